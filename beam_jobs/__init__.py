@@ -1,0 +1,1 @@
+"""Making datasets: sources, and the Beam jobs that index, write and verify them."""

@@ -1,0 +1,73 @@
+"""What an example's identity and time are: from the spec, else from what its source says."""
+
+import datetime
+import functools
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from shardline.beam_jobs.sources.base import LabelError, label_text, split_named
+from shardline.beam_jobs.sources.tree import fold
+
+_VIDEO = re.compile(r"(.+?[._](?:mp4|mov|avi|mkv|webm|m4v|mpe?g|wmv))[-_#]|(.+?)[-_]frame[-_]?\d+", re.I)
+_ROBOFLOW = re.compile(r"(.+?)(?:_(?:jpe?g|png|bmp|webp|tiff?))*\.rf\.\w{16,}\.", re.I)
+_GENERIC_FOLDERS = {"images", "jpegimages", "img", "imgs", "frames", ".."}
+
+
+def from_name(name: str) -> str | None:
+    """The video that a frame's name gives, or the photo that a Roboflow export copied."""
+    file = name.rpartition("/")[2]
+    lowered = file.lower()
+    if ".rf." in lowered or "frame" in lowered or "-" in file or "_" in file:
+        if match := _VIDEO.match(file) or _ROBOFLOW.match(file):
+            return fold(match[match.lastindex or 0])
+    return None
+
+
+def from_rule(rule: str, name: str, columns: Mapping[str, Any] | None) -> str:
+    """The identity by a column, `folder`, or a regular expression. P07 and p07 are one person."""
+    if rule == "folder" and _column(rule, columns) is None:
+        # The name alone, because train/ann and test/ann are the same Ann.
+        folders = (part for part in name.split("/")[-2::-1] if not split_named(part))
+        if folder := next((f for f in folders if f.lower() not in _GENERIC_FOLDERS), None):
+            return fold(folder)
+        raise LabelError("it is in no folder that could be its identity. Move it into one.")
+    return fold(_value("identity", rule, name, columns))
+
+
+def time_from_rule(rule: str, name: str, columns: Mapping[str, Any] | None) -> float:
+    """The time as a number that sorts rightly: a number as it is, a date in seconds."""
+    text = _value("time", rule, name, columns)
+    if re.fullmatch(r"-?\d+(\.\d+)?", text):
+        return float(text)
+    # Year first is the only order that cannot be misread.
+    if match := re.fullmatch(r"(\d{4})[-/._:](\d\d?)(?:[-/._:](\d\d?))?([T _].+)?", text):
+        year, month, day, clock = match.groups()
+        text = f"{year}-{month:0>2}-{day or 1:0>2}{clock or ''}"
+    try:
+        moment = datetime.datetime.fromisoformat(text)
+    except ValueError:
+        raise LabelError(f'its time is "{text}". Write it as a number or as 2024-01-31.') from None
+    return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()
+
+
+def _column(rule: str, columns: Mapping[str, Any] | None) -> str | None:
+    return next((key for key in columns or () if fold(str(key)) == fold(rule)), None)
+
+
+def _value(what: str, rule: str, name: str, columns: Mapping[str, Any] | None) -> str:
+    if columns and (key := _column(rule, columns)) is not None:
+        if text := label_text(columns[key]):
+            return text
+        raise LabelError(f'its {what}, "{key}", is empty. Fill it in.')
+    if re.fullmatch(r"[\w ]+", rule):
+        raise LabelError(
+            f'it has no column "{rule}" to give its {what}. Name one that the source has, or give '
+            "a regular expression on the path."
+        )
+    if match := _compiled(rule).search(name):
+        return "-".join(filter(None, match.groups())) or match[0]
+    raise LabelError(f"the {what} expression {rule} does not match {name}. Fix either one.")
+
+
+_compiled = functools.cache(re.compile)

@@ -1,0 +1,196 @@
+"""Indexing: a source becomes a small checked row for each example.
+
+The rows stay on disk in parts. The driver holds one part, or a few narrow columns of all.
+"""
+
+import functools
+import pickle
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardline import hashing, records, storage
+from shardline.beam_jobs import classes, findings, listing, probe, settle, sources
+from shardline.beam_jobs.findings import Finding
+from shardline.beam_jobs.references import Reference
+from shardline.beam_jobs.runner import Runner
+from shardline.beam_jobs.sources.base import Listing, chunks
+from shardline.beam_jobs.workspace import Workspace
+from shardline.errors import InputError
+from shardline.manifest import Task
+from shardline.spec import MAX_EXAMPLES, Spec
+from shardline.splitting import groups
+
+_ROWS_PER_PART = 200_000
+_IMAGES_PER_PROBE = 20_000
+_BYTES_PER_PROBE = 64 << 20
+
+
+@dataclass
+class Index:
+    parts: list[str]
+    source_format: str
+    listing: Listing
+    task: Task
+    classes: list[str]
+    findings: list[Finding]
+    examples: int
+
+    def tables(self) -> Iterator[tuple[slice, pa.Table]]:
+        """Each part, with the rows of the whole that it holds."""
+        start = 0
+        for path in self.parts:
+            table = storage.read_table(path)
+            yield slice(start, start + len(table)), table
+            start += len(table)
+
+    def column(self, name: str) -> np.ndarray:
+        return _column(self.parts, name)
+
+    def take(self, rows: np.ndarray, columns: Sequence[str] | None = None) -> pa.Table:
+        """The given rows, in the order given."""
+        order = np.argsort(rows, kind="stable")
+        pieces = []
+        for span, table in self.tables():
+            first, last = np.searchsorted(rows[order], [span.start, span.stop])
+            chosen = table.select(columns) if columns else table
+            pieces.append(chosen.take(rows[order[first:last]] - span.start))
+        return pa.concat_tables(pieces).take(np.argsort(order))
+
+    def labels(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each part, the row and class of every label or box."""
+        for span, table in self.tables():
+            owner, label = settle.labels_of(table)
+            yield owner + span.start, label
+
+
+def index_source(
+    spec: Spec,
+    workspace: Workspace,
+    runner: Runner,
+    earlier_classes: Sequence[str] = (),
+    *,
+    keep_repeats: bool = False,
+) -> Index:
+    """Lists, probes and checks every example of the source.
+
+    With `keep_repeats`, a file that the source lists in two splits gives a row for each.
+    """
+    source_format, source = sources.list_source(spec.data, spec.split, workspace.work)
+    rules = (f"{workspace.work}/spool", spec.split.identity, spec.split.time)
+    units = [functools.partial(listing.list_piece, pickle.dumps(r), *rules) for r in source.readers]
+    listed = runner.run("Listing examples", units)
+
+    found, counts, tasks, filled = list(source.findings), Counter[str](), set[Task](), []
+    for path in listed:
+        table = storage.read_table(path)
+        found += listing.findings_of(table)
+        tasks |= _tasks(table)
+        for names in (table["label_name"], pc.list_flatten(table["class_names"])):
+            counts.update({c["values"]: c["counts"] for c in pc.value_counts(names.drop_null()).to_pylist()})
+        filled += [path] * bool(len(table))
+    if len(tasks) > 1:
+        raise InputError(
+            f"{spec.data.source} mixes examples for {' and '.join(sorted(tasks))}. Exclude one kind."
+        )
+    task = tasks.pop() if tasks else "classification"
+    numbered = classes.number(counts, source.classes, earlier_classes, spec.data.rename)
+    found += numbered.findings
+    index = Index([], source_format, source, task, numbered.names, found, 0)
+    if not filled:
+        return index
+
+    ids = _column(filled, "id")
+    if len(ids) > MAX_EXAMPLES:
+        raise InputError(f"A version holds up to {MAX_EXAMPLES:,} examples. Make several datasets.")
+    repeated, renamed = _repeats(filled, ids, keep_repeats)
+    facts = _probe(filled, workspace, runner)
+    for span, table in _regrouped(filled):
+        table = settle.told_apart(table, ids[span], renamed[span])
+        for name in table["name"].filter(repeated[span]).to_pylist():
+            reason = "The source lists it more than once; kept it once, in its first split."
+            found.append(findings.repaired(name, "listed twice", reason))
+        table = table.filter(~repeated[span]) if repeated[span].any() else table
+        table = settle.settle(table, facts, task, numbered.numbers, spec.data, source.raw, found)
+        if len(table):
+            index.parts.append(f"{workspace.work}/index/{len(index.parts)}.arrow")
+            storage.write_table(index.parts[-1], table, durable=False)
+            index.examples += len(table)
+    return index
+
+
+def _column(paths: Sequence[str], name: str, default: int | None = None) -> np.ndarray:
+    def of(path: str) -> np.ndarray:
+        column = storage.read_table(path)[name]
+        column = column if default is None else column.fill_null(default)
+        return np.array(column.to_numpy())  # A copy, so that the file is unmapped again.
+
+    return np.concatenate([of(path) for path in paths])
+
+
+def _tasks(table: pa.Table) -> set[Task]:
+    if any(name.startswith(records.FEATURE) for name in table.column_names):
+        return {"table"}
+    markers: dict[Task, str] = {"objects": "corners", "classification": "label_name"}
+    return {task for task, name in markers.items() if table[name].null_count < len(table)}
+
+
+def _regrouped(paths: Sequence[str]) -> Iterator[tuple[slice, pa.Table]]:
+    start, pending = 0, []
+    for path in paths:
+        pending.append(storage.read_table(path))
+        count = sum(map(len, pending))
+        if count >= _ROWS_PER_PART or path == paths[-1]:
+            table = pa.concat_tables(pending).replace_schema_metadata().combine_chunks()
+            yield slice(start, start + count), table
+            start, pending = start + count, []
+
+
+def _repeats(paths: Sequence[str], ids: np.ndarray, keep: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Gives rows that share a name their own `ids`, in place.
+
+    Returns which rows only repeat another, and which are other images under a name already taken.
+    """
+    repeated, renamed = np.zeros((2, len(ids)), bool)
+    ordered = np.sort(ids)
+    if not len(shared := ordered[1:][ordered[1:] == ordered[:-1]]):
+        return repeated, renamed
+    rows = np.flatnonzero(np.isin(ids, shared))
+    rows = rows[np.lexsort((rows, _column(paths, "source_split", -1)[rows], ids[rows]))]
+    name = groups.number(ids[rows])[1]
+    first = np.searchsorted(name, name)
+    occurrence, keys = np.arange(len(rows)) - first, _column(paths, "key", 0)[rows]
+    repeated[rows] = (occurrence > 0) & (keys == keys[first]) & (not keep)
+    renamed[rows] = np.isin(name, name[keys != keys[first]])
+    fresh = (hashing.mix(occurrence, ids[rows].astype(np.uint64)) >> np.uint64(1)).astype(np.int64)
+    ids[rows] = np.where(occurrence > 0, fresh, ids[rows])
+    return repeated, renamed
+
+
+def _probe(paths: Sequence[str], workspace: Workspace, runner: Runner) -> pa.Table:
+    """The facts of every referenced image, sorted by key. Only unknown images are decoded."""
+    if not storage.read_table(paths[0])["key"][0].is_valid:
+        return probe.FACTS.empty_table()
+    known = workspace.recall("images", probe.FACTS)
+    keys = _column(paths, "key")
+    still_there = np.isin(known["key"].to_numpy(), keys)
+    unknown = np.zeros(len(keys), bool)
+    unknown[np.unique(keys, return_index=True)[1]] = True
+    unknown &= ~np.isin(keys, known["key"].to_numpy())
+    if still_there.all() and not unknown.any():
+        return known
+    units = []
+    for span, table in _regrouped(paths):
+        wanted = table.select(Reference._fields).filter(unknown[span])
+        typical = max(1, int(pc.mean(wanted["length"]).as_py() or 1))
+        most = min(_IMAGES_PER_PROBE, max(1, _BYTES_PER_PROBE // typical))
+        for rows in chunks(range(len(wanted)), most):
+            units.append(functools.partial(probe.probe_images, wanted.take(np.array(rows))))
+    fresh = map(storage.read_table, runner.run("Checking images", units))
+    facts = pa.concat_tables([known.filter(still_there), *fresh]).sort_by("key").combine_chunks()
+    workspace.remember("images", facts)
+    return facts

@@ -1,0 +1,68 @@
+"""The Beam pipeline of a job, on this machine or on a cluster."""
+
+import concurrent.futures
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import PipelineOptions
+
+from shardline import spec
+from shardline.beam_jobs import clusters, tasks
+
+# A DoFn is pickled even within one process, so it finds its pool here.
+_POOLS: dict[int, Any] = {}
+_FUTURES: dict[int, list[concurrent.futures.Future[None]]] = {}
+
+
+class _PerformInPool(beam.DoFn):
+    """Hands each task to a process pool.
+
+    FnApiRunner's own `multi_processing` mode takes four seconds to start, and divides the elements
+    beforehand, so that one slow unit idles the other cores.
+    """
+
+    def __init__(self, pool: int) -> None:
+        self._pool = pool
+
+    def process(self, task: tuple[bytes, str]) -> None:
+        future = _POOLS[self._pool].submit(tasks.perform, tasks.Task(*task))
+        _FUTURES[self._pool].append(future)
+
+    def finish_bundle(self) -> None:
+        concurrent.futures.wait(_FUTURES[self._pool], return_when="FIRST_EXCEPTION")
+
+
+def _perform(task: tuple[bytes, str]) -> None:
+    tasks.perform(tasks.Task(*task))
+
+
+def run_locally(job: list[tasks.Task], pool: Any) -> None:
+    key = id(pool)
+    _POOLS[key], _FUTURES[key] = pool, []
+    try:
+        # DirectRunner would try to download the Prism binary.
+        with beam.Pipeline("FnApiRunner", PipelineOptions([])) as pipeline:
+            elements = pipeline | beam.Create(map(tuple, job), reshuffle=False)
+            elements | "Perform" >> beam.ParDo(_PerformInPool(key))
+        for future in _FUTURES[key]:
+            if future.done() and (error := future.exception()):
+                if isinstance(error, concurrent.futures.BrokenExecutor):
+                    raise ChildProcessError(
+                        "A worker process was killed, perhaps for lack of memory. Run the same "
+                        "command again to resume, with fewer --workers if it recurs."
+                    )
+                raise error
+    finally:
+        del _POOLS[key], _FUTURES[key]
+
+
+def run_remotely(job: list[tasks.Task], settings: spec.Runner) -> None:
+    with clusters.prepared(settings, len(job)) as (runner, arguments):
+        pipeline = beam.Pipeline(runner, PipelineOptions(arguments))
+        pipeline | beam.Create(map(tuple, job)) | "Perform" >> beam.Map(_perform)
+        result = pipeline.run()
+        try:
+            result.wait_until_finish()
+        except BaseException:
+            clusters.cancel(result)
+            raise

@@ -1,0 +1,125 @@
+"""Running a job's units on Beam.
+
+Every job is one chain, `Create(tasks)` then a step that stores its own result. That is the one
+shape that all runners get right: Dask drops tagged outputs and second branches, and the local
+runner keeps whatever is shuffled in the driver's memory.
+"""
+
+import contextlib
+import pickle
+import posixpath
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self
+
+import pyarrow as pa
+
+from shardline import __version__, hashing, spec, storage, workers
+from shardline.beam_jobs import tasks
+from shardline.errors import CheckError, ShardlineError
+from shardline.progress import Progress
+
+
+class Runner:
+    """Runs units in parallel and keeps their results under `work`."""
+
+    def __init__(self, settings: spec.Runner, work: str) -> None:
+        self._settings, self._work = settings, work
+        self._pool: Any = None
+
+    def __enter__(self) -> Self:
+        if self._settings.name == "local":
+            size = self._settings.workers or workers.cores()
+            self._pool = workers.pool(size)
+            for _ in range(size):
+                self._pool.submit(tasks.warm_up)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._pool:
+            self._pool.shutdown(kill_workers=True)
+
+    def run(
+        self,
+        title: str,
+        units: Sequence[tasks.Unit],
+        still_good: Callable[[pa.Table], bool] = lambda result: True,
+    ) -> list[str]:
+        """The paths of the units' results, in order.
+
+        A result is named by a hash of its unit, so one that an interrupted run left is used again
+        if `still_good` accepts it. A unit must therefore hold all that its result depends on.
+        """
+        folder = f"{self._work}/{title.split()[0].lower()}"
+        job = []
+        for unit in units:
+            pickled = pickle.dumps(unit)
+            name = f"{hashing.of_bytes(pickled + __version__.encode()):016x}.arrow"
+            job.append(tasks.Task(pickled, f"{folder}/{name}"))
+        for stale in _stale(folder, job, still_good):
+            storage.remove(stale)
+        done = _present(folder)
+        if pending := [task for task in job if task.result not in done]:
+            with _reporting(title, folder, job):
+                self._submit(pending, folder)
+        # A runner has been seen to drop elements and still report success.
+        if lost := len({task.result for task in job} - _present(folder)):
+            raise CheckError(
+                f"{title}: the runner finished without {lost} of {len(job)} results. Run the same "
+                "command again to do the rest."
+            )
+        return [task.result for task in job]
+
+    def _submit(self, pending: list[tasks.Task], folder: str) -> None:
+        from shardline.beam_jobs import pipelines
+
+        if self._pool:
+            pipelines.run_locally(pending, self._pool)
+            return
+        try:
+            pipelines.run_remotely(pending, self._settings)
+        except Exception as error:
+            if failures := sorted(p for p in _present(folder) if p.endswith(tasks.ERROR)):
+                raise pickle.loads(storage.read(failures[0])) from None
+            if isinstance(error, ShardlineError):
+                raise
+            cause = str(error).strip().splitlines()[-1:] or [type(error).__name__]
+            raise ConnectionError(f"The {self._settings.name} runner failed: {cause[0]}") from error
+
+
+def _present(folder: str) -> set[str]:
+    return {posixpath.join(folder, name) for name in storage.names(folder)}
+
+
+def _stale(
+    folder: str, job: list[tasks.Task], still_good: Callable[[pa.Table], bool]
+) -> Iterator[str]:
+    wanted = {task.result for task in job}
+    for path in _present(folder):
+        try:
+            if path.endswith(tasks.ERROR) or (
+                path in wanted and not still_good(storage.read_table(path))
+            ):
+                yield path
+        except pa.ArrowInvalid:  # A power cut can leave a result's name without its content.
+            yield path
+
+
+@contextlib.contextmanager
+def _reporting(title: str, folder: str, job: list[tasks.Task]) -> Iterator[None]:
+    """Shows progress by watching results appear, which needs nothing from the runner."""
+    wanted = {task.result for task in job}
+    progress, finished = Progress(title, len(wanted)), threading.Event()
+
+    def watch() -> None:
+        while not finished.wait(2 if storage.is_remote(folder) else 0.25):
+            with contextlib.suppress(OSError):
+                progress.update(min(len(wanted & _present(folder)), len(wanted) - 1))
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        finished.set()
+    progress.update(len(wanted))

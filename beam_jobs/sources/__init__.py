@@ -1,0 +1,81 @@
+"""The formats. Each is a module with `recognise(tree)` and `list_examples(tree)`."""
+
+from shardline import storage, usercode
+from shardline.beam_jobs.sources import (
+    coco,
+    dots,
+    folders,
+    idx,
+    python,
+    records,
+    table,
+    tfrecord,
+    voc,
+    yolo,
+)
+from shardline.beam_jobs.sources.base import Listing
+from shardline.beam_jobs.sources.tree import Tree
+from shardline.errors import InputError
+from shardline.spec import Data, Split
+
+# Formats in tiers, the plainest reading first. Two that fit within one tier are for the user to
+# choose between.
+_TIERS = (
+    {"records": records},
+    {"voc": voc, "coco": coco, "yolo": yolo},
+    {"idx": idx, "table": table},
+    {"tfrecord": tfrecord},
+    {"folders": folders},
+)
+_FORMATS = {name: module for tier in _TIERS for name, module in tier.items()}
+
+
+def location(data: Data) -> str | None:
+    """The file or folder that the source is; None for dots. Raises if it does not exist."""
+    if data.source == "dots":
+        return None
+    is_code = usercode.is_reference(data.source)
+    path = storage.absolute(usercode.file_of(data.source) if is_code else data.source)
+    if not storage.stat(path) and not storage.names(path):
+        raise InputError(
+            f"{path}: no such file or folder, or it is empty. Give a path, `dots` or file.py:name."
+        )
+    return path
+
+
+def list_source(data: Data, split: Split, work: str) -> tuple[str, Listing]:
+    """The source's format and its listing."""
+    if data.source == "dots":
+        return "dots", dots.list_examples(data, split.seed)
+    if data.format == "python" or usercode.is_reference(data.source):
+        return "python", python.list_examples(data)
+    if data.examples:
+        raise InputError(
+            "`examples` applies to dots and Python sources. To leave files out, use `exclude`."
+        )
+    tree = Tree(data, split, work)
+    name, note = (data.format, "") if data.format != "auto" else _recognise(tree)
+    listing = _FORMATS[name].list_examples(tree)
+    listing.findings += tree.findings
+    listing.notes[:0] = [note] if note else []
+    return name, listing
+
+
+def _recognise(tree: Tree) -> tuple[str, str]:
+    if tree.source.lower().endswith((".zip", ".tar", ".tar.gz", ".tgz", ".rar", ".7z")):
+        raise InputError(f"{tree.source} is an archive. Unpack it and give the folder.")
+    tiers = [[name for name, module in tier.items() if module.recognise(tree)] for tier in _TIERS]
+    if not (fitting := [names for names in tiers if names]):
+        raise InputError(
+            f"{tree.source}: found no labels in a known layout. Expected a folder for each class, "
+            "VOC XML files, COCO JSON, YOLO text files, a table, IDX files or TFRecords. To see "
+            f"what one of them lacks, name it with --format ({', '.join(_FORMATS)})."
+        )
+    first, *others = fitting
+    if len(first) > 1:
+        choices = " or ".join(f"--format {name}" for name in first)
+        raise InputError(f"{tree.source} has labels in several formats. Choose one: {choices}.")
+    # Any labelled images in two folders also look like two classes, which is not worth saying.
+    also = [name for names in others for name in names if name != "folders"]
+    note = f"Reading it as {first[0]}. It also fits --format {' or '.join(also)}." if also else ""
+    return first[0], note

@@ -1,0 +1,181 @@
+"""The interface of a source. It only lists examples; all checking happens once, downstream."""
+
+import functools
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from shardline.beam_jobs.findings import Finding
+from shardline.beam_jobs.references import Reference, Spool
+from shardline.errors import InputError
+
+T = TypeVar("T")
+
+TRAINVAL = "trainval"
+_SPLIT_WORDS = {
+    "train": "train", "training": "train", "trainval": TRAINVAL,
+    "val": "val", "valid": "val", "validation": "val", "validate": "val", "dev": "val",
+    "eval": "val", "test": "test", "testing": "test",
+}  # fmt: skip
+
+
+class LabelError(InputError):
+    """One example's label cannot be used. It rejects the example, not the build."""
+
+
+class Box(NamedTuple):
+    """An object as the source gives it."""
+
+    label: str
+    xmin: float
+    ymin: float
+    xmax: float
+    ymax: float
+    crowd: bool = False
+
+
+@dataclass(slots=True)
+class Example:
+    name: str
+    """The image's path relative to the source, or its place in a file of many."""
+    image: Reference
+    label: str | None = None
+    boxes: Sequence[Box] | None = None
+    relative: bool = False
+    """Whether the boxes run from 0 to 1, rather than in pixels."""
+    declared: tuple[float, float] | None = None
+    """The width and height that the labels claim for the image."""
+    origin: str | None = None
+    """The file that holds the labels, for messages."""
+    split: str | None = None
+    identity: str | None = None
+    anonymous: bool = False
+    """Whether the name is only a position, which says nothing about the example."""
+    columns: Mapping[str, Any] | None = None
+    """Further values, which `identity` and `time` can name."""
+    metadata: str | None = None
+    """JSON to keep in the record."""
+
+
+# A source whose rows need no Python object each (dots, table rows) yields them as a table with
+# columns of `listing.SCHEMA`.
+Item = Example | Finding | pa.Table
+Reader = Callable[[Spool], Iterable[Item]]
+
+
+@dataclass
+class Listing:
+    """What a source holds, cut into pieces that workers read in parallel."""
+
+    readers: Sequence[Reader]
+    """Picklable, and holding all that their output depends on."""
+    classes: Sequence[str] = ()
+    """Classes in the order that the source declares, if it does."""
+    findings: list[Finding] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    raw: bool = False
+    """Whether `auto` encoding means raw."""
+    render: Callable[[np.ndarray], np.ndarray] | None = None
+    """For generated examples: their `start` numbers to their pixels [N,H,W,C]."""
+
+
+def chunks(items: Sequence[T], most: int = 1000) -> Iterator[Sequence[T]]:
+    """Enough pieces to busy every core, none with more than `most` items."""
+    size = min(most, max(16, math.ceil(len(items) / 16)))
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def already_read(items: Sequence[Item]) -> list[Reader]:
+    """Readers for a source whose labels come in one piece that had to be read whole."""
+    return [functools.partial(_replay, chunk) for chunk in chunks(items, 10_000)]
+
+
+def _replay(items: Sequence[Item], spool: Spool) -> Sequence[Item]:
+    return items
+
+
+def split_named(word: str) -> str | None:
+    """The split that a folder's name or a cell means: `valid`, `Training`, `val2017`, `test_set`."""
+    match = re.fullmatch(
+        r"(?:(?:seg|images?|data)[ _-])?([a-z]+?)[ _-]?(?:set|data|images?|\d{4})?",
+        word.strip().lower(),
+    )
+    return _SPLIT_WORDS.get(match[1]) if match else None
+
+
+def split_in_cell(value: object) -> str | None:
+    """The split that a `split` column or key names, if it is filled in."""
+    if not (text := label_text(value)):
+        return None
+    if split := split_named(text):
+        return split
+    raise LabelError(f'its split is "{text}". Use train, val or test.')
+
+
+def split_of_folder(path: str) -> str | None:
+    """The split that the folders of a relative path name."""
+    return next(filter(None, map(split_named, path.split("/")[:-1])), None)
+
+
+def split_of_file(path: str) -> str | None:
+    """The split that a label file's own name says (`instances_val2017.json`), else its folders."""
+    words = re.findall(r"t10k|[a-z]+", path.rpartition("/")[2].lower())
+    said = {_SPLIT_WORDS.get("test" if word == "t10k" else word) for word in words} - {None}
+    if said == {"train", "val"}:
+        return TRAINVAL
+    return said.pop() if len(said) == 1 else split_of_folder(path)
+
+
+def without_overviews(examples: list[Example]) -> list[Example]:
+    """Drops the entries of `all.json` or `trainval.csv` for images that a split's own file has."""
+
+    def vagueness(example: Example) -> int:
+        return {None: 2, TRAINVAL: 1}.get(example.split, 0)
+
+    clearest: dict[str, int] = {}
+    for example in examples:
+        clearest[example.name] = min(clearest.get(example.name, 2), vagueness(example))
+    return [example for example in examples if vagueness(example) == clearest[example.name]]
+
+
+def number(value: object, what: str) -> float:
+    """A coordinate as people write it, with a decimal point or comma."""
+    try:
+        result = float(value.replace(",", ".") if isinstance(value, str) else value)  # type: ignore[arg-type]
+    except (TypeError, ValueError, OverflowError):
+        result = math.nan
+    if math.isfinite(result):
+        return result
+    fault = "is missing" if value in (None, "") else f'is "{str(value)[:40]}", not a number'
+    raise LabelError(f"{what} {fault}. Fix the label or remove the object.")
+
+
+def declared_size(width: object, height: object) -> tuple[float, float]:
+    """The size that labels claim; (0, 0) if it is not a size."""
+    try:
+        return number(width, "width"), number(height, "height")
+    except LabelError:
+        return 0, 0
+
+
+def label_text(value: object) -> str:
+    """A class as text. 1, 1.0 and "1.0" are one class."""
+    text = "" if value is None else str(value).strip()
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", text)
+
+
+def natural_order(text: str) -> list[str | int]:
+    """A sort key that puts 2 before 10."""
+    pieces = re.split(r"([0-9]{1,18})", text.casefold())
+    return [int(piece) if place % 2 else piece for place, piece in enumerate(pieces)]
+
+
+def around_points(label: str, points: Sequence[float]) -> Box:
+    """The box around a polygon given as x, y, x, y, ..."""
+    xs, ys = points[::2], points[1::2]
+    return Box(label, min(xs), min(ys), max(xs), max(ys))

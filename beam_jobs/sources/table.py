@@ -1,0 +1,108 @@
+"""Tables: a row per image or box, or rows of plain features."""
+
+import posixpath
+import re
+
+from shardline import storage
+from shardline.beam_jobs import findings
+from shardline.beam_jobs.sources import base, columns, features, grid, image_table
+from shardline.beam_jobs.sources.base import Listing
+from shardline.beam_jobs.sources.grid import Grid
+from shardline.beam_jobs.sources.tree import Tree, stem, suffix
+from shardline.errors import InputError
+
+_TABLES = (".csv", ".tsv", ".data", *grid.JSON_LINES, *grid.PARQUET)
+# Words in the names of features files, and those that replace them in their labels files.
+_PAIRS = {"x": "y", "features": "labels", "data": "labels", "inputs": "targets"}
+
+
+def recognise(tree: Tree) -> bool:
+    if not (names := list(_tables(tree))) or tree.single or not tree.own_images:
+        return bool(names)
+    # Class folders often come with a table of something else.
+    for name in names[:20]:
+        try:
+            if image_table.is_labelled(tree, _read(tree, name)):
+                return True
+        except InputError:
+            return True  # So that the build stops at the damaged table and says why.
+    return False
+
+
+def _tables(tree: Tree) -> dict[str, str | None]:
+    """Each table, with the file that holds its labels if that is another."""
+    if tree.single:
+        return dict.fromkeys(tree.with_suffix(*_TABLES, *grid.TEXT))
+    texts = {name.lower(): name for name in tree.with_suffix(*grid.TEXT)}
+    pairs: dict[str, str | None] = {}
+    for lowered, name in texts.items() if not tree.own_images else ():
+        folder, file = posixpath.split(lowered)
+        for word, partner in _PAIRS.items():
+            other = re.sub(rf"(?<![a-z.]){word}(?![a-z])", partner, file)
+            if other != file and (labels := texts.get(posixpath.join(folder, other))):
+                pairs[name] = labels
+    tables = (name for name in tree.with_suffix(*_TABLES) if "submission" not in stem(name))
+    return pairs or dict.fromkeys(tables)
+
+
+def _read(tree: Tree, name: str) -> Grid:
+    return grid.read(tree, name, columns.known_names(tree), tree.data.table.header)
+
+
+def list_examples(tree: Tree) -> Listing:
+    tables = _tables(tree) or dict.fromkeys(tree.files if tree.single else ())
+    if not tables:
+        raise InputError(f"{tree.source} has no CSV, TSV, JSON Lines or Parquet file.")
+    if given := tree.data.table.labels_file:
+        if not tree.single or not (file := storage.stat(storage.absolute(given))):
+            raise InputError(f"labels_file needs one features file as the source, and {given} to exist.")
+        tables = dict.fromkeys(tree.files, given)
+        tree.files[given] = file
+    grids = [_with_labels(tree, _read(tree, name), labels) for name, labels in tables.items()]
+    with_images = [table for table in grids if image_table.image_column(tree, table)]
+    usable = [t for t in with_images if image_table.is_labelled(tree, t)] or with_images
+    listing = (image_table if usable else features).list_examples(tree, usable or _one_set(grids))
+    for table in grids:
+        if any(table is used for used in usable or _one_set(grids)):
+            listing.findings += table.findings
+        else:
+            reason = "Other tables hold the examples. Give this one as the source to read it."
+            listing.findings.append(findings.ignored(table.name, "other table", reason))
+    return listing
+
+
+def _one_set(grids: list[Grid]) -> list[Grid]:
+    """The tables of features that belong together: the splits' own if there are any."""
+    chosen = [table for table in grids if base.split_of_file(table.name)] or grids
+    widest = max(chosen, key=lambda table: len(table.columns))
+    names = set(map(grid.plain, widest.columns))
+    for table in chosen:
+        # A test table without its label column is a competition's, whose answers are withheld.
+        withheld = base.split_of_file(table.name) == "test"
+        if set(map(grid.plain, table.columns)) != names and not withheld:
+            raise InputError(
+                f"{widest.name} and {table.name} have different columns. Give one of them as the "
+                "source, or exclude the other."
+            )
+    return [table for table in chosen if set(map(grid.plain, table.columns)) == names]
+
+
+def _with_labels(tree: Tree, table: Grid, name: str | None) -> Grid:
+    """Zips a features file with its labels file, line by line."""
+    if name is None:
+        return table
+    if suffix(name) not in grid.TEXT:
+        raise InputError(f"{name}: a labels file is text with one label on each line.")
+    labels = [line.strip().strip('"') for line in tree.text(name).splitlines() if line.strip()]
+    unread = [int(f.file.rpartition(":")[2]) for f in table.findings if f.action == "rejected"]
+    lines = sorted(table.lines + unread)
+    if len(labels) == len(lines) + 1 and grid.plain(labels[0]) in {"y", *columns.known_names(tree)}:
+        labels = labels[1:]
+    if len(labels) != len(lines):
+        raise InputError(
+            f"{table.name} has {len(lines):,} rows but {name} has {len(labels):,} labels, so they "
+            "cannot be paired. Give each row one label."
+        )
+    by_line = dict(zip(lines, labels, strict=True))
+    table.columns["label"] = [by_line[line] for line in table.lines]
+    return table

@@ -1,0 +1,254 @@
+"""The files of a source, listed once and shared by every format that looks at them."""
+
+import fnmatch
+import functools
+import gzip
+import json
+import posixpath
+import shutil
+import unicodedata
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from shardline import dataset, hashing, images, storage
+from shardline.beam_jobs import findings
+from shardline.beam_jobs.findings import Finding
+from shardline.beam_jobs.sources.base import LabelError, split_named, split_of_folder
+from shardline.errors import InputError
+from shardline.spec import Data, Split
+from shardline.storage import File
+
+MAX_LABEL_BYTES = 4 << 30
+_CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__", "@eadir", "$recycle.bin"}
+_NEVER_IMAGES = frozenset(
+    ".txt .xml .json .jsonl .csv .tsv .yaml .yml .md .py .gz .zip .parquet .npy .toml".split()
+)  # fmt: skip
+_IMAGE_FOLDERS = {"images", "jpegimages", "img", "imgs", "photos"}
+
+
+def suffix(name: str) -> str:
+    return posixpath.splitext(name)[1].lower()
+
+
+def stem(name: str) -> str:
+    """A file's name without folders or extension, as it is compared."""
+    return fold(posixpath.splitext(posixpath.basename(name))[0])
+
+
+def fold(text: str) -> str:
+    """Text as it is compared: file systems differ in case and in how they spell accents."""
+    return unicodedata.normalize("NFC", text).casefold()
+
+
+def read_bytes(file: File, limit: int = MAX_LABEL_BYTES) -> bytes:
+    if file.size > limit:
+        raise LabelError(f"larger than {limit >> 20:,} MB. Split it into several files.")
+    return storage.read(file.path)
+
+
+def read_text(file: File, limit: int = MAX_LABEL_BYTES) -> str:
+    """A text file in UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
+    content = read_bytes(file, limit)
+    try:
+        return content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise LabelError(f"line {line} is not UTF-8 text. Save the file as UTF-8.") from None
+
+
+class Tree:
+    """A source folder, or a source file with the images around it. Names are relative paths."""
+
+    def __init__(self, data: Data, split: Split, work: str) -> None:
+        self.data, self.split, self.work = data, split, work
+        self.source = storage.absolute(data.source)
+        self.single = storage.stat(self.source)
+        self.root = posixpath.dirname(self.source) if self.single else self.source
+        self.findings: list[Finding] = []
+
+    @functools.cached_property
+    def files(self) -> dict[str, File]:
+        """The files that may hold labels: all, or the one that is the source."""
+        if self.single:
+            return {posixpath.basename(self.source): self.single}
+        return self.around
+
+    @functools.cached_property
+    def around(self) -> dict[str, File]:
+        """Every file in the source's folder."""
+        return self._list(self.root)
+
+    @functools.cached_property
+    def own_images(self) -> dict[str, File]:
+        return _only_images(self.around)
+
+    @functools.cached_property
+    def images(self) -> dict[str, File]:
+        """The images that labels can refer to: in the source's folder, else in one beside it."""
+        if self.data.images:
+            if not storage.names(folder := storage.absolute(self.data.images)):
+                raise InputError(f"{folder}: no such folder of images. Check `images`.")
+            return _only_images(self._list(folder))
+        if self.own_images:
+            return self.own_images
+        parent, found = posixpath.dirname(self.root), {}
+        for name in storage.names(parent):
+            if (name.lower() in _IMAGE_FOLDERS or split_named(name)) and (
+                (folder := f"{parent}/{name}") != self.root
+            ):
+                found |= _only_images(self._list(folder))
+        return found
+
+    def with_suffix(self, *suffixes: str) -> list[str]:
+        return [name for name in self.files if name.lower().endswith(suffixes)]
+
+    def text(self, name: str) -> str:
+        """A file that the whole build depends on."""
+        try:
+            return read_text(self._file(name))
+        except LabelError as error:
+            raise InputError(f"{name}: {error}") from None
+
+    def is_excluded(self, name: str) -> bool:
+        """Whether a pattern of `exclude` matches the path, a folder on it or the file's name."""
+        if not self.data.exclude:
+            return False
+        patterns = (fold(p.replace("\\", "/").removeprefix("./").rstrip("/")) for p in self.data.exclude)
+        path = f"/{fold(name)}/"
+        return any(f"/{p}/" in path or fnmatch.fnmatchcase(path, f"*/{p}/*") for p in patterns)
+
+    def find_image(self, written: str, near: str, split: str | None = None) -> str:
+        """The image that a label means by `written`, which may lack folders or its extension.
+
+        `near` is the label's file; of several images with one name, the nearest is meant.
+        """
+        written = written.strip().replace("\\", "/")
+        base = posixpath.basename(written)
+        candidates = self._by_stem.get(fold(base)) or []
+        if suffix(base) in images.EXTENSIONS or not candidates:
+            candidates = self._by_stem.get(stem(base)) or candidates
+        if len(candidates) > 1:
+            scores = [_closeness(name, written, near, split) for name in candidates]
+            best = max(scores)
+            candidates = [name for name, s in zip(candidates, scores, strict=True) if s == best]
+        if len(candidates) > 1:
+            raise LabelError(
+                f'"{written}" could be {candidates[0]} or {candidates[1]}. Give its folder and '
+                "extension in the label."
+            )
+        if not candidates:
+            raise LabelError(f'there is no image "{written}". Add it or remove its labels.')
+        return candidates[0]
+
+    def has_image(self, written: str) -> bool:
+        return fold(posixpath.basename(written.replace("\\", "/"))) in self._by_stem
+
+    def is_left_out(self, written: str) -> bool:
+        """Whether a label's image was excluded, and so is not missing."""
+        base = posixpath.basename(written.strip().replace("\\", "/"))
+        return bool({stem(base), fold(base)} & self._excluded_stems)
+
+    def unused_images(self, used: Iterable[str]) -> Iterator[Finding]:
+        for name in sorted(self.images.keys() - set(used)):
+            yield findings.ignored(name, "image not in the labels", "No label mentions it.")
+
+    def unpacked(self, name: str) -> File:
+        """The file itself or, if it is gzipped, a copy in the work folder that can be referred to."""
+        file = self._file(name)
+        if storage.read(file.path, 0, 3) != b"\x1f\x8b\x08":
+            return file
+        path = f"{self.work}/unpacked/{hashing.of_text(*file):x}"
+        if not storage.stat(path):
+            try:
+                with storage.reader(file.path) as packed, storage.create(path) as target:
+                    shutil.copyfileobj(gzip.GzipFile(fileobj=packed), target, 1 << 20)
+            except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+                raise InputError(f"{name}: damaged gzip data ({error}). Fetch it again.") from None
+        copy = storage.stat(path)
+        assert copy
+        return copy._replace(stamp=file.stamp)
+
+    def head(self, name: str, length: int) -> bytes:
+        """The first bytes of a file, unzipped if need be."""
+        start = storage.read(self._file(name).path, 0, max(length, 4096))
+        if start[:3] != b"\x1f\x8b\x08":
+            return start[:length]
+        try:
+            return zlib.decompressobj(31).decompress(start, length)
+        except zlib.error:
+            return b""
+
+    def _file(self, name: str) -> File:
+        return self.files.get(name) or self.around[name]
+
+    @functools.cached_property
+    def _by_stem(self) -> dict[str, list[str]]:
+        index = defaultdict(list)
+        for name in self.images:
+            index[stem(name)].append(name)
+        return index
+
+    @functools.cached_property
+    def _excluded_stems(self) -> set[str]:
+        return {stem(f.file) for f in self.findings if f.fault == "excluded"}
+
+    def _list(self, folder: str) -> dict[str, File]:
+        def enter(path: str) -> bool:
+            return not posixpath.basename(path).startswith(".") and not dataset.versions(path)
+
+        inner, kept = len(folder.rstrip("/")) + 1, {}
+        prefix = "" if folder == self.root else posixpath.relpath(folder, self.root) + "/"
+        for file in storage.walk(folder, enter):
+            name = prefix + file.path[inner:]
+            if finding := self._unusable(name, file):
+                self.findings.append(finding)
+            else:
+                kept[name] = file
+        return kept
+
+    def _unusable(self, name: str, file: File) -> Finding | None:
+        parts = name.lower().split("/")
+        readable = name.encode(errors="replace").decode()
+        if not _CLUTTER.isdisjoint(parts) or any(p[0] == "." and p != ".." for p in parts):
+            return findings.ignored(readable, findings.CLUTTER, "A hidden or system file.")
+        if self.is_excluded(name):
+            return findings.ignored(readable, "excluded", "It matches a pattern of `exclude`.")
+        report = findings.rejected if suffix(name) in images.EXTENSIONS else findings.ignored
+        if readable != name:
+            return report(readable, "bad file name", "Its name is not valid Unicode. Rename it.")
+        if file.stamp == -1:
+            return report(name, "broken link", "The link leads nowhere. Mend or remove it.")
+        return None
+
+
+def _only_images(files: dict[str, File]) -> dict[str, File]:
+    return {name: file for name, file in files.items() if _is_image(name, file)}
+
+
+def _is_image(name: str, file: File) -> bool:
+    if (ending := suffix(name)) in images.EXTENSIONS or ending in _NEVER_IMAGES:
+        return ending in images.EXTENSIONS
+    try:
+        with images.opened(storage.read(file.path, 0, 1 << 18)):
+            return True
+    except (images.ImageError, PermissionError):
+        return False
+
+
+def _closeness(name: str, written: str, near: str, split: str | None) -> tuple[int, ...]:
+    def shared(a: list[str], b: list[str]) -> int:
+        return len(posixpath.commonprefix([a, b]))
+
+    parts, meant, label = (fold(path).split("/") for path in (name, written, near))
+    return (
+        name.endswith(written),
+        shared(parts[-2::-1], meant[-2::-1]),
+        split is not None and split_of_folder(name) == split,
+        shared(parts[:-1], label[:-1]),
+        len(set(parts[:-1]) & set(label[:-1])),
+        parts[-1] == meant[-1],
+        # VOC keeps masks, under the images' own names, beside JPEGImages.
+        not _IMAGE_FOLDERS.isdisjoint(parts),
+        parts[:-1] == label[:-1],
+    )

@@ -1,0 +1,197 @@
+"""YOLO: a text file of boxes or polygons for each image, and usually a data.yaml."""
+
+import functools
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import yaml
+
+from shardline.beam_jobs import findings, references
+from shardline.beam_jobs.references import Spool
+from shardline.beam_jobs.sources import base
+from shardline.beam_jobs.sources.base import Box, Example, Item, LabelError, Listing
+from shardline.beam_jobs.sources.tree import Tree, fold, read_text, stem
+from shardline.beam_jobs.sources.unlabelled import unlabelled
+from shardline.errors import InputError
+from shardline.storage import File
+
+MAX_TEXT_BYTES = 16 << 20
+MAX_YAML_BYTES = 1 << 20
+_CLASS_FILES = ("classes.txt", "classes.names", "obj.names", "_darknet.labels", "labels.txt")
+_LINE = re.compile(rb"\s*\d+(\.0+)?([ \t,]+-?\d*[.,]?\d+(e-?\d+)?){4}")
+
+
+class _Entry(NamedTuple):
+    name: str
+    image: File
+    origin: str
+    text: File
+    splits: Sequence[str | None]
+
+
+def recognise(tree: Tree) -> bool:
+    if _config_name(tree):
+        return True
+    names = _label_files(tree, tree.files)[:50]
+    heads = (tree.head(name, 200).removeprefix(b"\xef\xbb\xbf") for name in names)
+    stems = {stem(name) for name, head in zip(names, heads, strict=True) if _LINE.match(head)}
+    return bool(stems) and not tree.single and any(stem(name) in stems for name in tree.images)
+
+
+def _config_name(tree: Tree) -> str | None:
+    names = [n for n in tree.with_suffix(".yaml", ".yml") if tree.files[n].size < MAX_YAML_BYTES]
+    configs = [n for n in names if re.search(rb"(?mi)^\W*names\s*:", _without_nuls(tree, n))]
+    return min(configs, key=lambda n: (n.count("/"), stem(n) != "data", n), default=None)
+
+
+def _without_nuls(tree: Tree, name: str) -> bytes:
+    return tree.head(name, MAX_YAML_BYTES).replace(b"\0", b"")
+
+
+def _label_files(tree: Tree, files: dict[str, File]) -> list[str]:
+    def is_other(name: str) -> bool:
+        said = stem(name)
+        return said.startswith(("readme", "licen", "source")) or bool(base.split_named(said))
+
+    texts = (name for name in files if name.lower().endswith(".txt") and not is_other(name))
+    return [name for name in texts if posixpath.basename(name).lower() not in _CLASS_FILES]
+
+
+def list_examples(tree: Tree) -> Listing:
+    config_name = _config_name(tree)
+    config = _read_config(tree, config_name) if config_name else {}
+    classes = _classes(tree, config)
+    listed = _listed_splits(tree, config, posixpath.dirname(config_name or ""))
+
+    def splits_of(name: str) -> Sequence[str | None]:
+        return listed.get(name) or [base.split_of_folder(name)]
+
+    entries, found = [], []
+    for origin in _label_files(tree, tree.around):
+        try:
+            written = re.sub(r"(?i)(^|/)labels/(?!.*labels/)", r"\1images/", origin[:-4])
+            name = tree.find_image(written, origin, split := base.split_of_folder(origin))
+            if split and base.split_of_folder(name) not in (split, None):
+                raise LabelError(f"there is no image of its name in {split}. Add or remove it.")
+            entries.append(_Entry(name, tree.images[name], origin, tree.around[origin], splits_of(name)))
+        except LabelError as error:
+            if not tree.is_left_out(origin):
+                report = findings.rejected if "/" in origin else findings.ignored
+                found.append(report(origin, "label without image", str(error)))
+    if not entries:
+        raise InputError(
+            f"{tree.source}: no .txt label file has the name of an image. YOLO expects "
+            "images/NAME.jpg with labels/NAME.txt, or both in one folder."
+        )
+    others = unlabelled(tree, {entry.name: entry.splits for entry in entries}, splits_of)
+    names = {int(number): name for number, name in classes.items()}
+    read = functools.partial(_read, names, "kpt_shape" in config)
+    readers = [functools.partial(read, chunk) for chunk in base.chunks(entries)]
+    order = [names[number] for number in sorted(names)]
+    return Listing([*readers, *base.already_read(others)], order, found)
+
+
+def _read_config(tree: Tree, name: str) -> dict[str, Any]:
+    try:
+        # BaseLoader keeps classes such as `no`, `on` and `007` as the text they are.
+        config = yaml.load(tree.text(name).expandtabs(2), yaml.BaseLoader)
+        return {key.lower(): value for key, value in config.items()}
+    except (yaml.YAMLError, RecursionError, AttributeError) as error:
+        fault = " ".join(str(error).split())
+        raise InputError(f"{name}: not valid YAML ({fault}). Fix it.") from None
+
+
+def _classes(tree: Tree, config: dict[str, Any]) -> dict[str, str]:
+    """Names by number; none if the source gives none, and then the numbers are the names."""
+    names = config.get("names")
+    if not isinstance(names, list | dict):
+        wanted = (posixpath.basename(names).lower(),) if names else _CLASS_FILES
+        files = [n for n in tree.around if posixpath.basename(n).lower() in wanted]
+        if names and not files:
+            raise InputError(f"`names` is {names!r}. Make it a list, such as [cat, dog].")
+        names = tree.text(files[0]).strip().splitlines() if files else []
+    if isinstance(names, list):
+        names = {str(number): name for number, name in enumerate(names)}
+    if not all(n.isdecimal() and isinstance(name, str) and name.strip() for n, name in names.items()):
+        raise InputError("`names` must give a name for each class number, with no empty ones.")
+    return names
+
+
+def _listed_splits(tree: Tree, config: dict[str, Any], home: str) -> dict[str, list[str | None]]:
+    """The splits that the YAML file, or lists such as train.txt, give each image."""
+    places = {
+        split: [value] if isinstance(value, str) else value
+        for key, value in config.items()
+        if value and (split := base.split_named(key))
+    } or {
+        split: [name]
+        for name in tree.around
+        if name.endswith(".txt") and (split := base.split_named(stem(name)))
+    }
+    listed: dict[str, list[str | None]] = defaultdict(list)
+    for split, paths in places.items():
+        members = (_members(tree, path, home, split) for path in paths if isinstance(path, str))
+        for name in set().union(*members):
+            listed[name].append(split)
+    return listed
+
+
+def _members(tree: Tree, written: str, home: str, split: str) -> set[str]:
+    """The images at a path. Such paths are rarely right as written, so their start may be wrong."""
+    parts = [part for part in fold(written).replace("\\", "/").split("/") if part.strip(".")]
+    for skipped in range(len(parts)):
+        tail = "/".join(parts[skipped:])
+        if tail == "images" and skipped:
+            break
+        if lists := [n for n in tree.around if f"/{fold(n)}".endswith(f"/{tail}")]:
+            return set(_listed_images(tree, lists[0], split))
+        inside = {name for name in tree.images if f"/{tail}/" in f"/{fold(name)}"}
+        if inside:
+            return {name for name in inside if name.startswith(home)} or inside
+    return set()
+
+
+def _listed_images(tree: Tree, origin: str, split: str) -> Iterator[str]:
+    for line in filter(str.strip, tree.text(origin).splitlines()):
+        try:
+            yield tree.find_image(line, origin, split)
+        except LabelError as error:
+            tree.findings.append(findings.ignored(origin, "listed but absent", str(error)))
+
+
+def _read(
+    classes: dict[int, str], keypoints: bool, entries: Sequence[_Entry], spool: Spool
+) -> Iterator[Item]:
+    for name, image, origin, text, splits in entries:
+        try:
+            lines = enumerate(read_text(text, MAX_TEXT_BYTES).splitlines(), 1)
+            rows = [(n, line.partition("#")[0].strip()) for n, line in lines]
+            boxes = [_box(f"line {n}", line, classes, keypoints) for n, line in rows if line]
+        except LabelError as error:
+            yield findings.rejected(origin, "unreadable label", str(error))
+            continue
+        for split in splits:
+            reference = references.whole(image)
+            yield Example(name, reference, boxes=boxes, relative=True, origin=origin, split=split)
+
+
+def _box(where: str, line: str, classes: dict[int, str], keypoints: bool) -> Box:
+    cells = [cell.rstrip(",") for cell in line.replace(";", " ").split()]
+    cells = cells if len(cells) > 1 else line.split(",")
+    index, *values = (base.number(cell, f"a value on {where}") for cell in cells)
+    if not index.is_integer() or index < 0 or (classes and int(index) not in classes):
+        raise LabelError(f"{where} has class {index:g}, which `names` lacks. Fix either one.")
+    label = classes.get(int(index), str(int(index)))
+    # A fifth value is a confidence.
+    values = values[:4] if keypoints or len(values) == 5 else values
+    if len(values) < 4 or len(values) % 2:
+        raise LabelError(f"{where} is neither `class x y width height` nor a polygon. Fix it.")
+    if max(values) > 2:
+        raise LabelError(f"{where} is in pixels. Divide by the image's width and height.")
+    if len(values) > 4:
+        return base.around_points(label, values)
+    x, y, width, height = values
+    return Box(label, x - width / 2, y - height / 2, x + width / 2, y + height / 2)

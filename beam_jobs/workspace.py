@@ -1,0 +1,101 @@
+"""The output folder: whose it is, who is writing to it, and where unfinished work is kept."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from shardline import __version__, dataset, storage
+from shardline.errors import InputError
+from shardline.progress import log
+
+MARKER = ".shardline"
+FAILED_REJECTS = "failed-rejects.csv"
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: str
+
+    @property
+    def work(self) -> str:
+        """Results of the build in progress. A build that follows a crash picks them up."""
+        return f"{self.root}/{MARKER}/work"
+
+    def recall(self, name: str, schema: pa.Schema) -> pa.Table:
+        """What the last build remembered under `name`. Losing it costs time and nothing else."""
+        try:
+            return storage.read_table(self._memory(name))
+        except (FileNotFoundError, pa.ArrowInvalid):
+            return schema.empty_table()
+
+    def remember(self, name: str, table: pa.Table) -> None:
+        storage.write_table(self._memory(name), table)
+
+    def _memory(self, name: str) -> str:
+        return f"{self.root}/{MARKER}/{name}-{__version__}.arrow"
+
+    def tidy(self) -> None:
+        """Removes the work, and the versions that crashed builds began."""
+        published = dataset.versions(self.root)
+        newest = dataset.version_number(published[-1]) if published else 0
+        for name in storage.names(self.root):
+            # In a store there is no lock, so a higher number may be a build that is still going.
+            going = storage.is_remote(self.root) and dataset.version_number(name) > newest
+            if dataset.version_number(name) and name not in published and not going:
+                storage.remove(f"{self.root}/{name}")
+        storage.remove(f"{self.root}/{FAILED_REJECTS}")
+        storage.remove(self.work)
+
+
+def check_outside(out: str, source: str) -> None:
+    if not storage.is_remote(out):
+        out, source = os.path.realpath(out), os.path.realpath(source)
+    if f"{out}/".startswith(f"{source.rstrip('/')}/"):
+        raise InputError(
+            f"The output {out} lies inside the source {source}, which is never written to. "
+            "Choose an output folder outside it."
+        )
+
+
+@contextlib.contextmanager
+def claim(root: str) -> Iterator[Workspace]:
+    """Takes `root` for one writer at a time, if it is empty or holds a dataset."""
+    present = [name for name in storage.names(root) if not name.startswith(".")]
+    foreign = [n for n in present if not dataset.version_number(n) and n != FAILED_REJECTS]
+    if storage.stat(root) or (foreign and not dataset.versions(root)):
+        held = f"holds other files, such as {foreign[0]}" if foreign else "is a file"
+        raise InputError(f"{root} {held}. Choose a new or empty folder for the dataset.")
+    if storage.is_remote(root):
+        yield Workspace(root)
+        return
+    with locked(f"{root}/{MARKER}/lock", f"Another build is writing to {root}"):
+        yield Workspace(root)
+
+
+@contextlib.contextmanager
+def locked(path: str, busy: str) -> Iterator[None]:
+    """Holds a lock that the system releases when this process ends, however it ends."""
+    import filelock
+
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    lock = filelock.FileLock(path)
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        log.info("%s; waiting for it.", busy)
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextlib.contextmanager
+def temporary() -> Iterator[Workspace]:
+    """A workspace for jobs that publish nothing."""
+    with tempfile.TemporaryDirectory(prefix="shardline-") as folder:
+        yield Workspace(folder)

@@ -1,0 +1,1 @@
+"""Networks, training, evaluation, prediction and export."""

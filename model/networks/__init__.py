@@ -1,0 +1,1 @@
+"""The networks, each with its loss and its way of turning outputs into predictions."""

@@ -1,0 +1,153 @@
+"""Opening a dataset: its versions, manifest, index and records."""
+
+import functools
+import io
+import json
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import xxhash
+
+from shardline import records, storage, tfrecord
+from shardline.errors import CheckError, InputError, suggest
+from shardline.manifest import FORMAT_VERSION, INDEX, MANIFEST, Manifest, Shard
+from shardline.spec import SPLITS
+
+VERSION_NAME = re.compile(r"v(\d{4,})-[0-9a-f]{8}")
+REPAIR_HINT = "Run `shardline verify --repair` on the dataset to rewrite it from the source."
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """One immutable version of a dataset."""
+
+    path: str
+    manifest: Manifest
+
+    @functools.cached_property
+    def index(self) -> pa.Table:
+        """A row per example, in the order of the records."""
+        return self.read_index()
+
+    def read_index(
+        self, columns: Sequence[str] | None = None, splits: Sequence[str] | None = None
+    ) -> pa.Table:
+        """Some columns of the index, for the named stored splits."""
+        filters = [("split", "in", list(splits))] if splits else None
+        return self.read_parquet(INDEX, columns=columns and list(columns), filters=filters)
+
+    def read_parquet(self, name: str, **options: Any) -> pa.Table:
+        try:
+            with storage.reader(f"{self.path}/{name}") as stream:
+                return pq.read_table(stream, page_checksum_verification=True, **options)
+        except (OSError, pa.ArrowInvalid) as error:
+            raise CheckError(
+                f"{self.path}/{name} cannot be read ({error}). Restore it from a backup, or build "
+                "into a new folder."
+            ) from None
+
+    def stored_splits(self, split: str, fold: int = 0) -> list[str]:
+        """The stored splits that make up `split`.
+
+        With k folds, `test` is the fold given, `val` is the next one and `train` is the rest.
+        """
+        stored, folds = list(self.manifest.splits), self.manifest.folds
+        if not 0 <= fold < max(folds, 1):
+            raise InputError(f"{self.path} has {folds} folds, so there is no fold {fold}.")
+        if folds and split in SPLITS:
+            test, val, *train = stored[fold:] + stored[:fold]
+            return {"train": sorted(train, key=stored.index), "val": [val], "test": [test]}[split]
+        if split not in stored:
+            raise InputError(f'{self.path} has no split "{split}". {suggest(split, stored)}')
+        return [split]
+
+    def shards(self, splits: Sequence[str] | None = None) -> list[Shard]:
+        """The shards of the named stored splits, or all. The index's `shard` counts along all."""
+        stored = self.manifest.splits
+        return [shard for name in splits or stored for shard in stored[name].shards]
+
+    def file(self, shard: Shard) -> str:
+        return f"{self.path}/{shard.name}"
+
+    def is_in_place(self, shard: Shard) -> bool:
+        """Whether the shard's file exists and has its size. Only `verify` reads its content."""
+        file = storage.stat(self.file(shard))
+        return file is not None and file.size == shard.bytes
+
+    def record(self, row: dict[str, Any]) -> bytes:
+        """The serialized Example of an index row."""
+        path = self.file(self.shards()[row["shard"]])
+        try:
+            framed = storage.read(path, row["offset"], row["length"])
+            return next(tfrecord.read(io.BytesIO(framed), path))[1]
+        except (FileNotFoundError, StopIteration, CheckError):
+            raise CheckError(f"{path} is missing or damaged. {REPAIR_HINT}") from None
+
+    def pixels(self, row: dict[str, Any]) -> Any:
+        """The stored image of an index row, as a Pillow image."""
+        from shardline import images
+
+        example = records.parse(self.record(row))
+        if records.RAW in example:
+            shape = (row["height"], row["width"], row["channels"])
+            return images.from_raw(example[records.RAW][0], shape)
+        return images.decode(example[records.ENCODED][0])
+
+
+def checksum(path: str) -> str:
+    digest = xxhash.xxh3_128()
+    for block in storage.blocks(path):
+        digest.update(block)
+    return digest.hexdigest()
+
+
+def version_number(name: str) -> int:
+    match = VERSION_NAME.fullmatch(name)
+    return int(match[1]) if match else 0
+
+
+def versions(root: str) -> list[str]:
+    """The names of the published versions under `root`, oldest first."""
+    named = sorted(filter(version_number, storage.names(root)), key=version_number)
+    return [name for name in named if storage.stat(f"{root}/{name}/{MANIFEST}")]
+
+
+def find_dataset(path: str) -> Dataset | None:
+    """The version at `path`, or the newest one under it or under a run's `dataset`."""
+    for folder in (path, f"{path}/dataset"):
+        if published := versions(folder):
+            return _read(f"{folder}/{published[-1]}")
+    ours = all(storage.stat(f"{path}/{name}") for name in (MANIFEST, "dataset_info.json"))
+    return _read(path) if ours else None
+
+
+def open_dataset(path: "str | os.PathLike[str] | Dataset") -> Dataset:
+    """Opens a version's folder, or the newest version of a dataset."""
+    if isinstance(path, Dataset):
+        return path
+    if dataset := find_dataset(storage.absolute(path)):
+        return dataset
+    raise InputError(
+        f"{path}: no dataset here. Check the path, or make one with `shardline build SOURCE OUT`."
+    )
+
+
+def _read(folder: str) -> Dataset:
+    path = f"{folder}/{MANIFEST}"
+    try:
+        content = json.loads(storage.read(path))
+        if content["format_version"] > FORMAT_VERSION:
+            raise InputError(
+                f"{path} has format version {content['format_version']}; this Shardline reads up "
+                f"to {FORMAT_VERSION}. Upgrade Shardline."
+            )
+        return Dataset(folder, Manifest.model_validate(content))
+    except (ValueError, KeyError, TypeError):
+        raise CheckError(
+            f"{path} is damaged. Restore it from a backup, or build into a new folder."
+        ) from None

@@ -1,0 +1,79 @@
+"""The manifest: the one file that makes a folder a version of a dataset."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+INDEX = "index.parquet"
+LEDGER = "ledger.parquet"
+REJECTS = "rejects.csv"
+
+Task = Literal["objects", "classification", "table"]
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Shard(Frozen):
+    name: str
+    examples: int
+    bytes: int
+    checksum: str
+    """XXH3-128 of the file, in hexadecimal."""
+
+
+class SplitInfo(Frozen):
+    examples: int
+    identities: int
+    objects: int
+    most_objects: int
+    """In one image."""
+    classes: list[int]
+    """Examples of each class; for the `objects` task, objects."""
+    shards: list[Shard]
+
+
+class Images(Frozen):
+    encoding: Literal["raw", "encoded"]
+    channels: int
+    """1 if every image is grey, else 3."""
+    uniform: bool
+    """Whether all images have the same size and channels."""
+    height: int
+    width: int
+    """With `height`, the median size."""
+
+
+class Manifest(Frozen):
+    format_version: int = FORMAT_VERSION
+    version: str
+    fingerprint: str
+    """A hash of all that decides the version's content."""
+    spec: dict[str, dict[str, object]]
+    source_format: str
+    task: Task
+    classes: list[str]
+    images: Images | None
+    columns: dict[str, Literal["number", "text"]]
+    """The features of table rows."""
+    splits: dict[str, SplitInfo]
+    identified: bool
+    """False if nothing said who or what the examples show, so that only copies were checked."""
+    leaked_examples: int
+    """Above 0 only where the source's split was kept exactly."""
+    rejected: int
+    repaired: int
+    notes: list[str]
+    checksums: dict[str, str]
+    """Of the files that are not shards."""
+
+    @property
+    def generated(self) -> bool:
+        return self.source_format == "dots"
+
+    @property
+    def folds(self) -> int:
+        return sum(name.startswith("fold") for name in self.splits)

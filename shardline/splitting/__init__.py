@@ -1,0 +1,1 @@
+"""Splitting by identity, as pure functions of arrays."""

@@ -1,0 +1,110 @@
+"""The split rules: which split each identity goes to."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from shardline import hashing
+from shardline.splitting.balance import Balancer
+from shardline.splitting.groups import NOWHERE
+
+TRAIN = 0
+DEFAULT_SHARES = (0.8, 0.1, 0.1)
+
+
+@dataclass(frozen=True)
+class Identities:
+    """What is known of G identities, in the order of their keys."""
+
+    keys: np.ndarray
+    """[G] uint64, sorted."""
+    sizes: np.ndarray
+    """[G] examples of each."""
+    classes: np.ndarray
+    """[P,2] the distinct (identity, class) pairs, sorted."""
+    earlier: np.ndarray
+    """[G] the split that an earlier version gave, or NOWHERE."""
+    in_source: np.ndarray | None = None
+    """[G,3] examples that the source puts in train, val and test; None to ignore its split."""
+
+
+def source_shares(in_source: np.ndarray) -> np.ndarray:
+    """The source's own shares, with a missing `val` or `test` carved out of `train`."""
+    shares = in_source.sum(axis=0) / in_source.sum()
+    missing = shares == 0
+    carved = np.minimum(DEFAULT_SHARES, shares[TRAIN] / 4) * missing
+    shares += carved
+    shares[TRAIN] -= carved.sum()
+    return shares
+
+
+def assign(
+    identities: Identities, shares: np.ndarray, seed: int, *, stratify: bool = False
+) -> np.ndarray:
+    """[G] the split of each identity, as an index into `shares`."""
+    draw = hashing.uniform(hashing.mix(identities.keys, hashing.of_text("split", seed)))
+    split = _by_draw(draw, shares)
+    # Moves follow a fixed order of their own, so that similar data moves the same identities.
+    reluctance = hashing.uniform(hashing.mix(identities.keys, hashing.of_text("move", seed)))
+    allowed = np.tile(shares > 0, (len(split), 1))
+    if identities.in_source is not None:
+        _follow_source(identities.in_source, shares, draw, split, allowed, reluctance)
+    held = identities.earlier != NOWHERE
+    split[held], allowed[held] = identities.earlier[held], False
+
+    balancer = Balancer(split, identities.sizes, identities.classes, allowed, reluctance, shares)
+    balancer.fill_empty_splits()
+    balancer.cover_classes()
+    if stratify:
+        balancer.even_out_each_class()
+    balancer.even_out()
+    return split
+
+
+def _by_draw(draw: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    edges = np.cumsum(shares)
+    return np.searchsorted(edges / edges[-1], draw, side="right").astype(np.int8)
+
+
+def _follow_source(
+    in_source: np.ndarray,
+    shares: np.ndarray,
+    draw: np.ndarray,
+    split: np.ndarray,
+    allowed: np.ndarray,
+    reluctance: np.ndarray,
+) -> None:
+    """Puts identities where the source has most of them, and limits where they may move."""
+    homes = (in_source > 0).sum(axis=1)
+    listed, clean = homes > 0, homes == 1
+    split[listed] = in_source[listed].argmax(axis=1)
+    allowed[clean] = False
+    reluctance[clean] += 1
+
+    pool = ~in_source.any(axis=0)
+    pool[TRAIN] = True
+    in_train = listed & (split == TRAIN)
+    if pool.sum() > 1:
+        split[in_train] = _by_draw(draw[in_train], shares * pool)
+        allowed[in_train] |= pool
+    if (homes > 1).any():
+        # Mending a leak can drain val or test; train makes up for what those that leaked cannot.
+        allowed[in_train] = True
+
+
+def assign_by_time(identities: Identities, latest: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """[G] splits that follow each other in time, by each identity's latest example.
+
+    Identities of the same moment stay together.
+    """
+    moments, moment = np.unique(latest, return_inverse=True)
+    sizes = np.bincount(moment, identities.sizes)
+    middles = (np.cumsum(sizes) - sizes / 2) / sizes.sum()
+    wanted = np.flatnonzero(shares)
+    cuts = np.searchsorted(middles, np.cumsum(shares[wanted])[:-1] / shares.sum())
+    # Every split gets a moment at least, where there are enough.
+    steps = np.arange(1, len(cuts) + 1)
+    spare = max(len(moments) - len(wanted), 0)
+    cuts = np.maximum.accumulate((cuts - steps).clip(0, spare)) + steps
+    split = wanted[np.searchsorted(cuts, moment, side="right")]
+    return np.where(identities.earlier == NOWHERE, split, identities.earlier).astype(np.int8)

@@ -1,0 +1,40 @@
+"""Worker processes that end with the process that started them."""
+
+import os
+import signal
+import threading
+import time
+from typing import Any
+
+import loky
+
+# Each worker is meant to fill one core; thread pools inside it would only compete.
+_ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+
+
+def cores() -> int:
+    """The cores that this process may use, container limits included."""
+    return loky.cpu_count()
+
+
+def pool(size: int) -> Any:
+    """An executor of fresh interpreters.
+
+    Unlike those of `multiprocessing`, they neither fork a process that holds TensorFlow's threads
+    nor run the user's script again, and they take lambdas and closures.
+    """
+    return loky.ProcessPoolExecutor(
+        size, initializer=follow_parent, initargs=(os.getpid(),), env=_ONE_THREAD
+    )
+
+
+def follow_parent(parent: int) -> None:
+    """Leaves Ctrl-C to `parent`, and ends this process once that is gone, even by SIGKILL."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.1)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()
