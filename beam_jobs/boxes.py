@@ -79,7 +79,9 @@ def repair(rows: pa.Table) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[Fin
     ):
         for row in np.flatnonzero(affected):
             name, labels = origin(row)
-            said = "the size is given as {:g}×{:g} and ".format(*declared[row]) * bool(misstated[row])
+            said = "the size is given as {:g}×{:g} and ".format(*declared[row]) * bool(
+                misstated[row]
+            )
             reason = "{}{}the image is {:g}×{:g}: {}.".format(labels, said, *upright[row], remedy)
             found.append(findings.repaired(name, fault, reason))
     return boxes, owner, keep, found

@@ -66,7 +66,9 @@ def check_reachable(spec: Spec, *paths: str | None) -> None:
         try:
             importlib.import_module(module)
         except ImportError:
-            raise InputError(f"The {settings.name} runner needs Shardline's `{extra}` extra.") from None
+            raise InputError(
+                f"The {settings.name} runner needs Shardline's `{extra}` extra."
+            ) from None
 
 
 def _shares_this_disk(settings: Runner) -> bool:
@@ -75,7 +77,9 @@ def _shares_this_disk(settings: Runner) -> bool:
     address = settings.beam_options.get("dask_client_address", "")
     host = urlsplit(address if "://" in address else f"//{address}").hostname or ""
     try:
-        return settings.name == "dask" and (host == "localhost" or ipaddress.ip_address(host).is_loopback)
+        return settings.name == "dask" and (
+            host == "localhost" or ipaddress.ip_address(host).is_loopback
+        )
     except ValueError:
         return False
 
@@ -98,7 +102,9 @@ def prepared(settings: Runner, units: int) -> Iterator[tuple[str, list[str]]]:
 
 def cancel(result: Any) -> None:
     """Stops a job that this process is no longer going to wait for."""
-    with contextlib.suppress(Exception):  # It may have ended already, and each runner objects in its own way.
+    with contextlib.suppress(
+        Exception
+    ):  # It may have ended already, and each runner objects in its own way.
         result.cancel()
 
 
@@ -142,7 +148,9 @@ def _send_to_dask(address: str, wheel: str) -> None:
 
             def installed() -> bool:
                 asked = f"import shardline.beam_jobs.listing as m, shardline as s; assert s.__version__ == {version!r}"
-                return not subprocess.run([sys.executable, "-Pc", asked], capture_output=True).returncode
+                return not subprocess.run(
+                    [sys.executable, "-Pc", asked], capture_output=True
+                ).returncode
 
             if "shardline" not in sys.modules and not installed():
                 path = pathlib.Path(worker.local_directory, name)
@@ -152,7 +160,9 @@ def _send_to_dask(address: str, wheel: str) -> None:
 
     try:
         with distributed.Client(address, timeout=10, set_as_default=False) as client:
-            plugins = client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.worker_plugins))
+            plugins = client.run_on_scheduler(
+                lambda dask_scheduler: list(dask_scheduler.worker_plugins)
+            )
             if name not in plugins:
                 client.register_plugin(Install(), name=name)
     except OSError as error:

@@ -85,7 +85,9 @@ def _compare(ends: pa.Table) -> pa.Table:
 
     rows, details, same = ends.to_pylist(), {}, []
     for pair in zip(rows[::2], rows[1::2], strict=True):
-        side = likeness.detail_side(*(row[f"source_{s}"] for row in pair for s in ("height", "width")))
+        side = likeness.detail_side(
+            *(row[f"source_{s}"] for row in pair for s in ("height", "width"))
+        )
         for row in pair:
             if (row["checksum"], side) not in details:
                 (content,) = references.read_checked([row])

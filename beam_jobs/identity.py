@@ -9,7 +9,9 @@ from typing import Any
 from shardline.beam_jobs.sources.base import LabelError, label_text, split_named
 from shardline.beam_jobs.sources.tree import fold
 
-_VIDEO = re.compile(r"(.+?[._](?:mp4|mov|avi|mkv|webm|m4v|mpe?g|wmv))[-_#]|(.+?)[-_]frame[-_]?\d+", re.I)
+_VIDEO = re.compile(
+    r"(.+?[._](?:mp4|mov|avi|mkv|webm|m4v|mpe?g|wmv))[-_#]|(.+?)[-_]frame[-_]?\d+", re.I
+)
 _ROBOFLOW = re.compile(r"(.+?)(?:_(?:jpe?g|png|bmp|webp|tiff?))*\.rf\.\w{16,}\.", re.I)
 _GENERIC_FOLDERS = {"images", "jpegimages", "img", "imgs", "frames", ".."}
 

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardline import hashing, records, storage
-from shardline.beam_jobs import classes, findings, listing, probe, settle, sources
+from shardline.beam_jobs import classes, findings, listing, probe, settle
 from shardline.beam_jobs.findings import Finding
 from shardline.beam_jobs.references import Reference
 from shardline.beam_jobs.runner import Runner
@@ -51,6 +51,10 @@ class Index:
     def column(self, name: str) -> np.ndarray:
         return _column(self.parts, name)
 
+    def is_identified(self) -> bool:
+        """Whether the spec or the source says, of most examples, who or what they show."""
+        return bool(self.column("identified").mean() > 0.5)
+
     def take(self, rows: np.ndarray, columns: Sequence[str] | None = None) -> pa.Table:
         """The given rows, in the order given."""
         order = np.argsort(rows, kind="stable")
@@ -70,6 +74,7 @@ class Index:
 
 def index_source(
     spec: Spec,
+    listed_source: tuple[str, Listing],
     workspace: Workspace,
     runner: Runner,
     earlier_classes: Sequence[str] = (),
@@ -80,7 +85,7 @@ def index_source(
 
     With `keep_repeats`, a file that the source lists in two splits gives a row for each.
     """
-    source_format, source = sources.list_source(spec.data, spec.split, workspace.work)
+    source_format, source = listed_source
     rules = (f"{workspace.work}/spool", spec.split.identity, spec.split.time)
     units = [functools.partial(listing.list_piece, pickle.dumps(r), *rules) for r in source.readers]
     listed = runner.run("Listing examples", units)
@@ -91,7 +96,9 @@ def index_source(
         found += listing.findings_of(table)
         tasks |= _tasks(table)
         for names in (table["label_name"], pc.list_flatten(table["class_names"])):
-            counts.update({c["values"]: c["counts"] for c in pc.value_counts(names.drop_null()).to_pylist()})
+            counts.update(
+                {c["values"]: c["counts"] for c in pc.value_counts(names.drop_null()).to_pylist()}
+            )
         filled += [path] * bool(len(table))
     if len(tasks) > 1:
         raise InputError(

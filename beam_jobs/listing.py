@@ -88,8 +88,12 @@ def _columns(examples: list[Example]) -> dict[str, Any]:
     return {
         **{name: each(name) for name in plain},
         **dict(zip(("path", "start", "length", "key", "shape"), references, strict=True)),
-        **dict(zip(("declared_width", "declared_height"), zip(*declared, strict=True), strict=True)),
-        "identity": [e.identity or (None if e.anonymous else identity.from_name(e.name)) for e in examples],
+        **dict(
+            zip(("declared_width", "declared_height"), zip(*declared, strict=True), strict=True)
+        ),
+        "identity": [
+            e.identity or (None if e.anonymous else identity.from_name(e.name)) for e in examples
+        ],
         "label_name": each("label"),
         "class_names": of_boxes(lambda boxes: [box.label for box in boxes]),
         "corners": of_boxes(lambda boxes: [value for box in boxes for value in box[1:5]]),

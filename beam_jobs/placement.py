@@ -38,7 +38,9 @@ def place(index: Index, copies: np.ndarray, ledger: pa.Table, settings: Split) -
     pins = _pins(index, own, ledger)
     rejected = np.zeros(len(own), bool)
     if (pins != NOWHERE).any():
-        rank = np.lexsort((index.column("id"), (pins == NOWHERE).sum(axis=1), pins[:, 1] == NOWHERE))
+        rank = np.lexsort(
+            (index.column("id"), (pins == NOWHERE).sum(axis=1), pins[:, 1] == NOWHERE)
+        )
         torn_itself = (pins != NOWHERE).all(axis=1) & (pins[:, 0] != pins[:, 1])
         rejected = groups.bridges(own, copies, pins, np.argsort(rank) + len(own) * torn_itself)
         copies = copies[~rejected[copies].any(axis=1)]
@@ -94,7 +96,10 @@ def _pins(index: Index, own: np.ndarray, ledger: pa.Table) -> np.ndarray:
     """[N,2] where earlier versions put each row's identity, and its content."""
     if not len(ledger):
         return np.full((len(own), 2), NOWHERE, np.int8)
-    known, splits = ledger["key"].to_numpy(), np.append(ledger["split"].to_numpy(), np.int8(NOWHERE))
+    known, splits = (
+        ledger["key"].to_numpy(),
+        np.append(ledger["split"].to_numpy(), np.int8(NOWHERE)),
+    )
     pins = np.stack([splits[groups.look_up(known, k)] for k in (own, index.column("hash"))], axis=1)
     # Where the identity is only a file's name, the content counts: files get renumbered.
     pins[~index.column("identified") & (pins[:, 1] != NOWHERE), 0] = NOWHERE
@@ -123,7 +128,9 @@ def _class_pairs(
 ) -> np.ndarray:
     width = max(len(index.classes), 1)
     codes = [
-        groups.distinct((renumbered[group[owner]].astype(np.int64) * width + label)[~rejected[owner]])
+        groups.distinct(
+            (renumbered[group[owner]].astype(np.int64) * width + label)[~rejected[owner]]
+        )
         for owner, label in index.labels()
     ]
     distinct = groups.distinct(np.concatenate(codes))
@@ -132,7 +139,9 @@ def _class_pairs(
     return pairs
 
 
-def _as_in_source(index: Index, own: np.ndarray, split: np.ndarray, copies: np.ndarray) -> Placement:
+def _as_in_source(
+    index: Index, own: np.ndarray, split: np.ndarray, copies: np.ndarray
+) -> Placement:
     if (split == NOWHERE).all():
         raise InputError(
             "The source has no split of its own to keep. Leave out `--split source`, or give shares."
@@ -146,7 +155,9 @@ def _as_in_source(index: Index, own: np.ndarray, split: np.ndarray, copies: np.n
             "or test share an identity with an earlier split, so scores will be optimistic."
         )
     for name in index.take(np.flatnonzero(split == NOWHERE), ["name"])["name"].to_pylist():
-        placement.findings.append(findings.ignored(name, "in no split", "The source gives it none."))
+        placement.findings.append(
+            findings.ignored(name, "in no split", "The source gives it none.")
+        )
     return placement
 
 

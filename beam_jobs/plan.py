@@ -12,7 +12,7 @@ from shardline import hashing, storage
 from shardline.beam_jobs.index import Index
 from shardline.beam_jobs.placement import Placement
 from shardline.dataset import Dataset
-from shardline.manifest import Shard
+from shardline.manifest import INDEX, Shard
 from shardline.splitting import groups
 from shardline.splitting.groups import NOWHERE
 
@@ -43,14 +43,20 @@ def signatures(index: Index, placement: Placement) -> np.ndarray:
 
 
 def plan_shards(
-    index: Index, placement: Placement, signed: np.ndarray, earlier: Dataset | None, seed: int
+    index: Index,
+    placement: Placement,
+    signed: np.ndarray,
+    earlier: Dataset | None,
+    damaged: set[str],
+    seed: int,
 ) -> list[ShardPlan]:
+    """The shards of the new version. Those of `earlier` are kept if untouched and not `damaged`."""
     draw = hashing.mix(index.column("id"), hashing.of_text("order", seed))
     sizes, plans = index.column("bytes"), []
     for number, split in enumerate(placement.names):
         if not len(rows := np.flatnonzero(placement.split == number).astype(np.int32)):
             continue
-        kept = list(_reusable(earlier, split, rows, signed)) if earlier else []
+        kept = list(_reusable(earlier, damaged, split, rows, signed)) if earlier else []
         full = min(SHARD_BYTES / sizes[rows].mean(), SHARD_EXAMPLES, len(rows) / MIN_SHARDS)
         large = [plan for plan in kept if len(plan.rows) >= full / 4]
         if len(kept) - len(large) > MAX_SMALL_SHARDS and sum(len(p.rows) for p in kept) < len(rows):
@@ -71,16 +77,18 @@ def plan_shards(
     return plans
 
 
-def _reusable(earlier: Dataset, split: str, rows: np.ndarray, signed: np.ndarray) -> Iterator[ShardPlan]:
+def _reusable(
+    earlier: Dataset, damaged: set[str], split: str, rows: np.ndarray, signed: np.ndarray
+) -> Iterator[ShardPlan]:
     """The earlier shards of a split whose every record is wanted again."""
-    if split not in earlier.manifest.splits:
+    if split not in earlier.manifest.splits or INDEX in damaged:
         return
     old = earlier.read_index(["signature", "length"], [split])
     places = groups.look_up(signed[rows], old["signature"].to_numpy())
     lengths, start = old["length"].to_numpy(), 0
     for shard in earlier.shards([split]):
         span = slice(start, start := start + shard.examples)
-        if (places[span] != NOWHERE).all() and earlier.is_in_place(shard):
+        if (places[span] != NOWHERE).all() and shard.name not in damaged:
             yield ShardPlan("", split, rows[places[span]], shard, lengths[span])
 
 
@@ -97,13 +105,29 @@ def store_plans(
     pieces: list[list[pa.Table | str]] = [[] for _ in range(bucket_of_plan[-1] + 1)]
     for span, table in index.tables():
         names = pc.coalesce(
-            joined["identity"].take(pc.index_in(placement.keys[placement.group[span]], joined["identity_key"])),
+            joined["identity"].take(
+                pc.index_in(placement.keys[placement.group[span]], joined["identity_key"])
+            ),
             table["identity"],
         )
-        unneeded = ["identity", "signature", "identity_key", "identified", "source_split", "time", "thumb"]
+        unneeded = [
+            "identity",
+            "signature",
+            "identity_key",
+            "identified",
+            "source_split",
+            "time",
+            "thumb",
+        ]
         table = table.drop_columns([name for name in unneeded if name in table.column_names])
-        for name, column in {"identity": names, "signature": signed[span], "slot": slot[span]}.items():
-            table = table.append_column(name, pa.chunked_array(column if name == "identity" else [column]))
+        for name, column in {
+            "identity": names,
+            "signature": signed[span],
+            "slot": slot[span],
+        }.items():
+            table = table.append_column(
+                name, pa.chunked_array(column if name == "identity" else [column])
+            )
         bucket = bucket_of_plan[np.searchsorted(ends, slot[span], side="right")]
         for number, collected in enumerate(pieces):
             piece = table.filter((bucket == number) & (slot[span] != NOWHERE))

@@ -71,8 +71,7 @@ def _of_file(content: bytes) -> dict[str, Any]:
         }
         if is_jpeg and mode != "CMYK":
             facts = _of_jpeg(image, content, turn)
-            # TensorFlow refuses a JPEG without its end marker, even if no pixel is missing.
-            sound = content.rfind(b"\xff\xd9") > content.rfind(b"\xff\xda")
+            sound = images.has_jpeg_end(content)
         else:
             repairs["cut to its first frame"] = getattr(image, "is_animated", False)
             sound = image.format == "PNG" and _is_sound_png(content)

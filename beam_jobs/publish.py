@@ -66,7 +66,9 @@ def describe(
             most_objects=most[name],
             classes=counts.tolist(),
             shards=[
-                Shard(name=plan.name, examples=len(lengths), bytes=int(lengths.sum()), checksum=digest)
+                Shard(
+                    name=plan.name, examples=len(lengths), bytes=int(lengths.sum()), checksum=digest
+                )
                 for plan, _, lengths, digest in own
             ],
         )
@@ -118,7 +120,9 @@ def _images(shapes: Counter[tuple[int, ...]], rows: pa.Table) -> Images | None:
     if not shapes:
         return None
     sizes, counts = np.array(list(shapes)), list(shapes.values())
-    height, width = (np.quantile(s, 0.5, weights=counts, method="inverted_cdf") for s in sizes.T[:2])
+    height, width = (
+        np.quantile(s, 0.5, weights=counts, method="inverted_cdf") for s in sizes.T[:2]
+    )
     return Images(
         encoding="raw" if rows["format"][0].as_py() == "raw" else "encoded",
         channels=int(sizes[:, 2].max()),

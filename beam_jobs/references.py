@@ -17,7 +17,16 @@ _SPOOL_BYTES = 16 << 20
 _REMOTE_BLOCK = 4 << 20
 _REMOTE_READS = 16
 # The columns of an indexed row that `read_checked` and `source_image` need.
-COLUMNS = ("path", "start", "length", "checksum", "kind", "source_height", "source_width", "channels")
+COLUMNS = (
+    "path",
+    "start",
+    "length",
+    "checksum",
+    "kind",
+    "source_height",
+    "source_width",
+    "channels",
+)
 
 
 class Reference(NamedTuple):
@@ -77,7 +86,7 @@ def fetch(spans: Iterable[tuple[str, int, int]]) -> Iterator[bytes | OSError]:
         first = start - start % _REMOTE_BLOCK
         try:
             # A request for each digit of a file would take longer than all the rest of a build.
-            if 0 < start and length < 8192 and storage.is_remote(path):
+            if start > 0 and length < 8192 and storage.is_remote(path):
                 return block(path, first, _REMOTE_BLOCK + 8192)[start - first :][:length]
             return storage.read(path, start, length)
         except (FileNotFoundError, PermissionError) as error:
@@ -100,6 +109,12 @@ def read_checked(rows: Sequence[Mapping[str, Any]]) -> Iterator[bytes]:
         yield content
 
 
-def source_image(row: Mapping[str, Any], content: bytes, at_least: int | None = None) -> Image.Image:
+def source_image(
+    row: Mapping[str, Any], content: bytes, at_least: int | None = None
+) -> Image.Image:
     shape = row["source_height"], row["source_width"], row["channels"]
-    return images.from_raw(content, shape) if row["kind"] == "raw" else images.decode(content, at_least)
+    return (
+        images.from_raw(content, shape)
+        if row["kind"] == "raw"
+        else images.decode(content, at_least)
+    )

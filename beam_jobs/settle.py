@@ -64,7 +64,9 @@ def settle(
         | {
             "signature": hashing.of_rows(decisive),
             "identity": identity,
-            "identity_key": hashing.of_texts(coded.dictionary.to_pylist())[coded.indices.to_numpy()],
+            "identity_key": hashing.of_texts(coded.dictionary.to_pylist())[
+                coded.indices.to_numpy()
+            ],
             "identified": rows["identity"].is_valid(),
             "source_split": rows["source_split"].fill_null(-1),
             "time": rows["time"],
@@ -113,7 +115,9 @@ def _labels(
     crowd = pc.list_flatten(rows["crowd"]).to_numpy()
     return {
         "boxes": pa.ListArray.from_arrays(4 * offsets, corners[keep].ravel()),
-        "classes": pa.ListArray.from_arrays(offsets, numbered(pc.list_flatten(rows["class_names"]))[keep]),
+        "classes": pa.ListArray.from_arrays(
+            offsets, numbered(pc.list_flatten(rows["class_names"]))[keep]
+        ),
         "crowd": pa.ListArray.from_arrays(offsets, crowd[keep]),
     }
 

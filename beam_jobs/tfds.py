@@ -29,7 +29,9 @@ def files(manifest: Manifest) -> dict[str, str]:
 
 
 def _features(manifest: Manifest) -> dict[str, Any]:
-    label = _feature("class_label_feature.ClassLabel", "classLabel", numClasses=str(len(manifest.classes)))
+    label = _feature(
+        "class_label_feature.ClassLabel", "classLabel", numClasses=str(len(manifest.classes))
+    )
     text = _feature("text_feature.Text", "text")
     if manifest.images is None:
         kinds: Mapping[str, Any] = {"number": _tensor("float32"), "text": text}
@@ -39,12 +41,17 @@ def _features(manifest: Manifest) -> dict[str, Any]:
     sides = [info.height, info.width] if info.uniform else [-1, -1]
     shape = {"dimensions": [str(side) for side in (*sides, info.channels)]}
     if info.encoding == "encoded":
-        pixels = {records.ENCODED: _feature("image_feature.Image", "image", shape=shape, dtype="uint8")}
+        pixels = {
+            records.ENCODED: _feature("image_feature.Image", "image", shape=shape, dtype="uint8")
+        }
     else:
         pixels = {records.RAW: _tensor("uint8", shape, "bytes") if info.uniform else text}
     features = {
         **pixels,
-        **{f"image/{key}": text for key in ("source_id", "identity", "filename", "format", "metadata")},
+        **{
+            f"image/{key}": text
+            for key in ("source_id", "identity", "filename", "format", "metadata")
+        },
         **{f"image/{key}": _tensor("int64") for key in ("height", "width", "channels")},
     }
     if manifest.task == "classification":
@@ -52,7 +59,9 @@ def _features(manifest: Manifest) -> dict[str, Any]:
     lists = {f"bbox/{corner}": _tensor("float32") for corner in records.CORNERS}
     lists |= {"class/label": _tensor("int64"), "class/text": text, "is_crowd": _tensor("int64")}
     return features | {
-        f"image/object/{key}": _feature("sequence_feature.Sequence", "sequence", feature=item, length="-1")
+        f"image/object/{key}": _feature(
+            "sequence_feature.Sequence", "sequence", feature=item, length="-1"
+        )
         for key, item in lists.items()
     }
 
@@ -62,4 +71,6 @@ def _feature(python_class: str, kind: str, **content: Any) -> dict[str, Any]:
 
 
 def _tensor(dtype: str, shape: Any = None, encoding: str = "none") -> dict[str, Any]:
-    return _feature("tensor_feature.Tensor", "tensor", shape=shape or {}, dtype=dtype, encoding=encoding)
+    return _feature(
+        "tensor_feature.Tensor", "tensor", shape=shape or {}, dtype=dtype, encoding=encoding
+    )

@@ -35,7 +35,9 @@ def verify(version: Dataset, spec: Spec, *, repair: bool = False) -> Verdict:
     verdict, shards = Verdict(), version.shards()
     with _scratch(version, spec) as work, Runner(spec.runner, work) as runner:
         units = [functools.partial(_check_shard, version.file(shard), shard) for shard in shards]
-        faults = [storage.read_table(p)["fault"][0].as_py() for p in runner.run("Verifying shards", units)]
+        faults = [
+            storage.read_table(p)["fault"][0].as_py() for p in runner.run("Verifying shards", units)
+        ]
     damaged = {number: fault for number, fault in enumerate(faults) if fault}
     others = {
         name: "is missing" if not storage.stat(path) else "has another checksum than was recorded"
@@ -48,7 +50,7 @@ def verify(version: Dataset, spec: Spec, *, repair: bool = False) -> Verdict:
     named = {shards[number].name: fault for number, fault in damaged.items()} | others
     verdict.problems = [f"{version.path}/{name} {fault}." for name, fault in named.items()]
     if INDEX not in others:
-        verdict.problems += _index_problems(version)
+        verdict.problems += index_problems(version)
     return verdict
 
 
@@ -92,12 +94,17 @@ def _check_shard(path: str, shard: Shard) -> pa.Table:
                 return str(error).rstrip(".")
         if digesting.digest.hexdigest() != shard.checksum:
             return "has another checksum than was recorded"
-        return f"has {count:,} records instead of {shard.examples:,}" if count != shard.examples else None
+        return (
+            f"has {count:,} records instead of {shard.examples:,}"
+            if count != shard.examples
+            else None
+        )
 
     return pa.table({"fault": pa.array([fault()], pa.string())})
 
 
-def _index_problems(version: Dataset) -> list[str]:
+def index_problems(version: Dataset) -> list[str]:
+    """Counts that disagree, and identities in two splits."""
     manifest, problems = version.manifest, []
     counts = np.bincount(version.read_index(["shard"])["shard"].to_numpy())
     if counts.tolist() != [shard.examples for shard in version.shards()]:
@@ -125,7 +132,8 @@ def _rewrite(version: Dataset, numbers: list[int], current: Spec) -> None:
     clusters.check_reachable(spec, sources.location(spec.data))
     root = posixpath.dirname(version.path)
     with workspace.claim(root) as space, Runner(spec.runner, space.work) as runner:
-        index = index_source(spec, space, runner, manifest.classes, keep_repeats=True)
+        source = sources.list_source(spec.data, spec.split, space.work)
+        index = index_source(spec, source, space, runner, manifest.classes, keep_repeats=True)
         wanted = version.read_parquet(INDEX, filters=[("shard", "in", numbers)])
         known = index.column("checksum") if index.examples else np.zeros(0, np.uint64)
         places = groups.look_up(known, wanted["checksum"].to_numpy())
@@ -145,6 +153,8 @@ def _rewrite(version: Dataset, numbers: list[int], current: Spec) -> None:
         for number in numbers:
             shard, plan = version.shards()[number], f"{space.work}/repairs/{number}.arrow"
             storage.write_table(plan, wanted.filter(pc.equal(wanted["shard"], number)))
-            units.append(functools.partial(writer.write_shard, plan, version.file(shard), shard.checksum))
+            units.append(
+                functools.partial(writer.write_shard, plan, version.file(shard), shard.checksum)
+            )
         runner.run("Repairing shards", units, still_good=lambda receipt: False)
         storage.remove(space.work)

@@ -51,13 +51,13 @@ class Workspace:
         storage.remove(self.work)
 
 
-def check_outside(out: str, source: str) -> None:
+def check_outside(out: str, source: str, what: str = "source") -> None:
     if not storage.is_remote(out):
         out, source = os.path.realpath(out), os.path.realpath(source)
     if f"{out}/".startswith(f"{source.rstrip('/')}/"):
         raise InputError(
-            f"The output {out} lies inside the source {source}, which is never written to. "
-            "Choose an output folder outside it."
+            f"The output {out} lies inside the {what} {source}, which is never written to. "
+            "Choose a place outside it."
         )
 
 

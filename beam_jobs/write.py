@@ -79,6 +79,11 @@ def _stored(row: dict[str, Any], content: Any) -> Any:
     return images.encode(image, row["format"])
 
 
+def read_receipt(receipt: pa.Table) -> tuple[np.ndarray, str]:
+    """The lengths of a shard's records, and its checksum."""
+    return receipt["length"].to_numpy().copy(), receipt.schema.metadata[b"checksum"].decode()
+
+
 def is_delivered(receipt: pa.Table) -> bool:
     """Whether the shard that a receipt stands for is still there, whole."""
     file = storage.stat(receipt.schema.metadata[b"target"].decode())

@@ -137,6 +137,13 @@ def open_dataset(path: "str | os.PathLike[str] | Dataset") -> Dataset:
     )
 
 
+def previous(version: Dataset) -> Dataset:
+    root, _, name = version.path.rpartition("/")
+    if earlier := [v for v in versions(root) if version_number(v) < version_number(name)]:
+        return _read(f"{root}/{earlier[-1]}")
+    raise InputError(f"{version.path} has no earlier version. Name two datasets to compare.")
+
+
 def _read(folder: str) -> Dataset:
     path = f"{folder}/{MANIFEST}"
     try:

@@ -14,8 +14,7 @@ from shardline.errors import InputError
 MAX_PIXELS = 150_000_000
 MAX_FILE_BYTES = 512 << 20
 EXTENSIONS = frozenset(
-    ".jpg .jpeg .jpe .jfif .png .bmp .gif .tif .tiff .webp .avif .pgm .ppm .pbm .pnm .heic .heif"
-    .split()
+    [".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".pgm", ".ppm", ".pbm", ".pnm", ".heic", ".heif"]
 )  # fmt: skip
 # Pillow's other readers include some that start outside programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
@@ -83,6 +82,22 @@ def normalised(image: Image.Image, content: bytes = b"") -> Image.Image:
         image = Image.alpha_composite(white, image.convert("RGBA"))
     mode = "L" if grey else "RGB"
     return image if image.mode == mode else image.convert(mode)
+
+
+def has_jpeg_end(content: bytes) -> bool:
+    """TensorFlow refuses a JPEG without its end marker, even if no pixel is missing."""
+    return content.rfind(b"\xff\xd9") > content.rfind(b"\xff\xda")
+
+
+def for_tensorflow(content: bytes) -> bytes:
+    """The file itself if it is a plain upright JPEG, else its true pixels as a PNG."""
+    with opened(content) as image:
+        if image.format == "JPEG" and image.mode != "CMYK" and orientation(image) == 1:
+            image.draft("L", (1, 1))
+            image.load()
+            if has_jpeg_end(content):
+                return content
+    return encode(decode(content), "png")
 
 
 def png_depth(content: bytes) -> int:

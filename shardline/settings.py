@@ -3,7 +3,7 @@
 import os
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
@@ -41,15 +41,20 @@ class Setting(NamedTuple):
 def declared(model: type[Section] = Spec, above: tuple[str, ...] = ()) -> Iterator[Setting]:
     """Every setting, in the order of the spec."""
     for name, field in model.model_fields.items():
-        if isinstance(field.default, Section):
-            yield from declared(type(field.default), (*above, name))
+        kind = next(iter(get_args(field.annotation)), field.annotation)
+        if isinstance(kind, type) and issubclass(kind, Section):
+            yield from declared(kind, (*above, name))
         else:
             yield Setting((*above, name), field)
 
 
 def within(scopes: Sequence[str]) -> list[Setting]:
-    """The settings in the named sections, or with the given dotted names."""
-    return [s for s in declared() if s.place[0] in scopes or ".".join(s.place) in scopes]
+    """The settings that have, or lie in a section that has, one of these dotted names."""
+    return [
+        s
+        for s in declared()
+        if ".".join((*s.place, "")).startswith(tuple(f"{scope}." for scope in scopes))
+    ]
 
 
 def is_spec_file(argument: object) -> bool:
@@ -135,5 +140,5 @@ def _explain(fault: Any) -> str:
         return f"{name} is not a setting. {suggest(place[-1], siblings)}"
     reason = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
     if isinstance(fault["input"], dict):
-        return f"{name}: {reason}."
+        return f"{name or 'The spec'}: {reason}{'.' * (reason[-1] != '?')}"
     return f"{name} is {fault['input']!r}: {reason}."

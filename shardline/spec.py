@@ -6,9 +6,16 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
+from shardline.errors import suggest
+
 SPLITS = ("train", "val", "test")
 MAX_EXAMPLES = 50_000_000
 MAX_SIDE = 8192
+METRICS = (
+    "position_color_accuracy", "position_accuracy", "color_accuracy", "mean_error_px",
+    "precision", "recall", "f1", "count_error", "ap50", "ap", "accuracy", "auc",
+)  # fmt: skip
+LOWER_IS_BETTER = ("mean_error_px", "count_error")
 
 Format = Literal[
     "auto", "voc", "coco", "yolo", "folders", "table", "idx", "records", "tfrecord", "python"
@@ -151,7 +158,9 @@ class Split(Section):
         if unknown := set(shares) - set(SPLITS):
             raise ValueError(f'"{min(unknown)}" is not a split. Use train, val and test')
         if not abs(sum(shares.values()) - 1) < 0.011 or min(shares.values()) < 0:
-            raise ValueError(f"shares lie from 0 to 1 and add up to 1, not {sum(shares.values()):g}")
+            raise ValueError(
+                f"shares lie from 0 to 1 and add up to 1, not {sum(shares.values()):g}"
+            )
         if not shares.get("train"):
             raise ValueError("train needs a share above 0")
         return {name: shares[name] for name in SPLITS if shares.get(name)}
@@ -249,6 +258,43 @@ class Evaluate(Section):
     )
 
 
+class Gate(Section):
+    """When a newly trained model replaces the current one. All of it is judged on `val`."""
+
+    metric: str | None = setting(None, "The metric to compare. Default: `f1`, `auc` or `accuracy`.")
+    margin: float = setting(0, "How much better than the current model the new one must be.", ge=0)
+    floors: dict[str, float] = setting(
+        {}, "The worst that each named metric may be; for errors, that is the most."
+    )
+    max_drift: float | None = setting(
+        None,
+        "The most that classes, sizes or features may have shifted since the current model.",
+        ge=0,
+        le=1,
+    )
+    fine_tune: bool = setting(False, "Start from the current model instead of afresh.")
+    notify: str | None = setting(
+        None,
+        "A Prefect notification block, as type/name, to tell when a model is held back.",
+        pattern=r"^[\w-]+/[\w-]+$",
+    )
+
+    @model_validator(mode="after")
+    def _known_metrics(self) -> Self:
+        for name in (*filter(None, [self.metric]), *self.floors):
+            if name not in METRICS:
+                raise ValueError(f'"{name}" is not a metric. {suggest(name, METRICS).rstrip(".")}')
+        return self
+
+
+class Flow(Section):
+    """How Prefect runs the steps."""
+
+    retries: int = setting(2, "Further tries of a step after a transient failure.", ge=0, le=20)
+    retry_seconds: float = setting(10, "The pause before such a try.", ge=0)
+    timeout_seconds: float | None = setting(None, "The longest that one step may take.", gt=0)
+
+
 class Spec(Section):
     """All the settings of a run."""
 
@@ -257,3 +303,11 @@ class Spec(Section):
     runner: Runner = Runner()
     train: Train = Train()
     evaluate: Evaluate = Evaluate()
+    gate: Gate | None = Field(None, description="Without one, a new model always becomes current.")
+    flow: Flow = Flow()
+
+    @model_validator(mode="after")
+    def _one_model_to_gate(self) -> Self:
+        if self.gate and self.split.folds:
+            raise ValueError("a gate judges one model, and folds give several. Remove one of them")
+        return self

@@ -46,7 +46,9 @@ def list_examples(tree: Tree) -> Listing:
     for origin in origins:
         try:
             content = json.loads(tree.text(origin))
-            names = {base.label_text(c["id"]): str(c["name"]) for c in content.get("categories", [])}
+            names = {
+                base.label_text(c["id"]): str(c["name"]) for c in content.get("categories", [])
+            }
             for item in _read(tree, origin, content, names):
                 found.append(item) if isinstance(item, Finding) else examples.append(item)
             classes |= dict.fromkeys(names[key] for key in sorted(names, key=base.natural_order))

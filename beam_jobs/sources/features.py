@@ -53,7 +53,9 @@ def list_examples(tree: Tree, grids: list[Grid]) -> Listing:
     if not any(grid.lines for grid in grids):
         raise InputError(f"{first.name} has no rows that can be read. Check the file.")
     roles = columns.roles(tree, first)
-    if "split" in roles and not any(base.split_named(str(c)) for c in first.columns[roles["split"]]):
+    if "split" in roles and not any(
+        base.split_named(str(c)) for c in first.columns[roles["split"]]
+    ):
         del roles["split"]
     label = _label_column(first, roles, listing.notes)
     named = columns.split_columns(tree, first)
@@ -62,7 +64,9 @@ def list_examples(tree: Tree, grids: list[Grid]) -> Listing:
     codes = {columns.require(first, name) for name in tree.data.table.categorical}
     candidates = [column for column in first.columns if column not in left_out]
     numeric = [c for c in candidates if c not in codes and numbers.mostly_numbers(first.columns[c])]
-    free_text = [c for c in candidates if c not in {*numeric, *codes} and _is_free(first.columns[c])]
+    free_text = [
+        c for c in candidates if c not in {*numeric, *codes} and _is_free(first.columns[c])
+    ]
     kept = [column for column in candidates if column not in free_text]
     if unused := [*filter(None, [roles.get("id")]), *free_text]:
         listing.notes.append(f"Not features, as they only name rows: {', '.join(unused)}.")
@@ -87,13 +91,15 @@ def list_examples(tree: Tree, grids: list[Grid]) -> Listing:
                     raise LabelError(faults[i])
                 split = base.split_in_cell(splits[i]) or own_split
             except LabelError as error:
-                listing.findings.append(findings.rejected(f"{grid.name}:{line}", "unreadable row", str(error)))
+                listing.findings.append(
+                    findings.rejected(f"{grid.name}:{line}", "unreadable row", str(error))
+                )
                 continue
             said = {name: base.label_text(cells[column][i]) for name, column in named.items()}
             rows.append((f"{grid.name}:{line}", _text(cells[label][i]), split, said))
             good.append(i)
         for column in kept:
-            source = parsed.get(column) or [_text(cell).casefold() for cell in cells[column]]
+            source = parsed.get(column) or _categories(cells[column])
             values[column] += [source[i] for i in good]
     if rows:
         names, labels, splits, said_columns = map(list, zip(*rows, strict=True))
@@ -103,6 +109,26 @@ def list_examples(tree: Tree, grids: list[Grid]) -> Listing:
         for span in base.chunks(range(len(table)), _ROWS_PER_READER):
             listing.readers = [*listing.readers, *base.already_read([table.take(list(span))])]
     return listing
+
+
+def read_rows(tree: Tree, grid: Grid, wanted: Mapping[str, str]) -> dict[str, list[Any]]:
+    """The columns that a model takes (`number` or `text`), read just as a build reads them."""
+    faults = [finding for finding in grid.findings if finding.action == "rejected"]
+    if faults:
+        raise InputError(f"{faults[0].file}: {faults[0].reason}")
+    grid.columns = {name: grid.columns[columns.require(grid, name)] for name in wanted}
+    parsed = columns.amounts(
+        tree, grid, [name for name, kind in wanted.items() if kind == "number"]
+    )
+    for row, fault in _faults(parsed).items():
+        raise InputError(f"{grid.name}:{grid.lines[row]}: {fault}")
+    return {
+        name: parsed[name] if name in parsed else _categories(grid.columns[name]) for name in wanted
+    }
+
+
+def _categories(cells: list[Any]) -> list[str]:
+    return [_text(cell).casefold() for cell in cells]
 
 
 def _text(cell: Any) -> str:

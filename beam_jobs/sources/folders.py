@@ -46,7 +46,9 @@ def _meanings(tree: Tree) -> dict[str, tuple[str, str | None]]:
         rest = {path: parts for path, parts in rest.items() if splits[path]}
     while True:
         rest = {path: parts for path, parts in rest.items() if parts}
-        if len({parts[0] for parts in rest.values()}) > 1 or all(len(p) == 1 for p in rest.values()):
+        if len({parts[0] for parts in rest.values()}) > 1 or all(
+            len(p) == 1 for p in rest.values()
+        ):
             return {"/".join(path): (parts[0], splits[path]) for path, parts in rest.items()}
         rest = {path: parts[1:] for path, parts in rest.items()}
 

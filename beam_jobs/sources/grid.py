@@ -53,7 +53,9 @@ def read(tree: Tree, name: str, known: Collection[str] = (), header: bool | None
     try:
         return _read_text(name, tree.text(name), known, header)
     except csv.Error as error:
-        raise InputError(f"{name}: not a table that can be read ({error}). Check its quotes.") from None
+        raise InputError(
+            f"{name}: not a table that can be read ({error}). Check its quotes."
+        ) from None
 
 
 def _read_parquet(name: str, path: str) -> Grid:
@@ -175,7 +177,10 @@ def _is_title(cells: list[str], width: int) -> bool:
 def _is_header(first: list[str], body: list[list[str]], known: Collection[str]) -> bool:
     if any(suffix(cell) in images.EXTENSIONS for cell in first):
         return False
-    if len(first) > 2 and first in ([str(i) for i in range(len(first))], ["", *map(str, range(len(first) - 1))]):
+    if len(first) > 2 and first in (
+        [str(i) for i in range(len(first))],
+        ["", *map(str, range(len(first) - 1))],
+    ):
         return True
     columns = list(zip(first, *(cells for cells in body if len(cells) >= len(first)), strict=False))
     for title, *cells in columns:

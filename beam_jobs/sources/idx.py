@@ -36,7 +36,9 @@ def _with_magic(tree: Tree, names: list[str], magics: tuple[bytes, ...]) -> dict
 
 def list_examples(tree: Tree) -> Listing:
     if not (images := _with_magic(tree, list(tree.files), _IMAGES)):
-        raise InputError(f"{tree.source} has no IDX file of images, such as train-images-idx3-ubyte.")
+        raise InputError(
+            f"{tree.source} has no IDX file of images, such as train-images-idx3-ubyte."
+        )
     labels = _with_magic(tree, list(tree.around), _LABELS)
     readers: list[Reader] = []
     for key, name in sorted(images.items()):

@@ -111,7 +111,9 @@ def _rows(tree: Tree, grid: Grid, roles: dict[str, str], notes: list[str]) -> It
     form, box_list = _box_form(roles), _box_list(grid)
     if not form and (partial := [role for role in _CORNERS if role in roles]):
         missing = next(role for role in _CORNERS if role not in partial)
-        raise InputError(f"{grid.name} has no column for {missing}. Name it: --columns {missing}=NAME.")
+        raise InputError(
+            f"{grid.name} has no column for {missing}. Name it: --columns {missing}=NAME."
+        )
     if "label" not in roles and not form and not box_list:
         raise InputError(
             f"{grid.name} has no column of classes or boxes among {', '.join(grid.columns)}. "
@@ -154,7 +156,9 @@ def _box(label: str, form: Sequence[str], cell: dict[str, Any], roles: dict[str,
     if form[0] == "x_centre":
         a, b = a - c / 2, b - d / 2
     crowd = base.label_text(cell.get("crowd")).lower() in ("1", "true", "yes")
-    return [Box(label, a, b, c, d, crowd) if form == _CORNERS else Box(label, a, b, a + c, b + d, crowd)]
+    return [
+        Box(label, a, b, c, d, crowd) if form == _CORNERS else Box(label, a, b, a + c, b + d, crowd)
+    ]
 
 
 def _listed_boxes(label: str, cell: Any) -> list[Box]:
@@ -241,7 +245,9 @@ def _read_base64(cells: list[Any], rows: list[_Row], spool: Spool) -> Iterator[I
         try:
             return base64.b64decode(str(cell).rpartition(",")[2])
         except (binascii.Error, ValueError):
-            return str(cell).encode()  # Rejected downstream, like any other bytes that are no image.
+            return str(
+                cell
+            ).encode()  # Rejected downstream, like any other bytes that are no image.
 
     return _with_bytes(map(content, cells), rows, spool)
 

@@ -90,7 +90,9 @@ def _convert(reference: str, i: int, item: Any, classes: list[str], spool: Spool
         image, name = fields.pop("image"), fields.pop("name", None)
         if isinstance(image, str | os.PathLike):
             name, image = name or image, os.path.join(posixpath.dirname(reference), image)
-        example = Example(str(name or place), _image(image, spool), origin=place, anonymous=not name)
+        example = Example(
+            str(name or place), _image(image, spool), origin=place, anonymous=not name
+        )
         _take_labels(example, fields, classes)
         example.identity = base.label_text(fields.pop("identity", None)) or None
         example.split = base.split_in_cell(fields.pop("split", None))

@@ -2,6 +2,8 @@
 
 import posixpath
 import re
+from collections.abc import Mapping
+from typing import Any
 
 from shardline import storage
 from shardline.beam_jobs import findings
@@ -10,6 +12,7 @@ from shardline.beam_jobs.sources.base import Listing
 from shardline.beam_jobs.sources.grid import Grid
 from shardline.beam_jobs.sources.tree import Tree, stem, suffix
 from shardline.errors import InputError
+from shardline.spec import Data, Split
 
 _TABLES = (".csv", ".tsv", ".data", *grid.JSON_LINES, *grid.PARQUET)
 # Words in the names of features files, and those that replace them in their labels files.
@@ -49,13 +52,24 @@ def _read(tree: Tree, name: str) -> Grid:
     return grid.read(tree, name, columns.known_names(tree), tree.data.table.header)
 
 
+def rows_to_predict(path: str, wanted: Mapping[str, str]) -> tuple[list[str], dict[str, list[Any]]]:
+    """The name of each row of a table file, and the columns that a model takes."""
+    tree = Tree(Data(source=path), Split(), work="")
+    if not tree.single:
+        raise InputError(f"{path}: no such file. This model takes a table with its columns.")
+    table = grid.read(tree, next(iter(tree.files)), set(map(grid.plain, wanted)))
+    return [f"{path}:{line}" for line in table.lines], features.read_rows(tree, table, wanted)
+
+
 def list_examples(tree: Tree) -> Listing:
     tables = _tables(tree) or dict.fromkeys(tree.files if tree.single else ())
     if not tables:
         raise InputError(f"{tree.source} has no CSV, TSV, JSON Lines or Parquet file.")
     if given := tree.data.table.labels_file:
         if not tree.single or not (file := storage.stat(storage.absolute(given))):
-            raise InputError(f"labels_file needs one features file as the source, and {given} to exist.")
+            raise InputError(
+                f"labels_file needs one features file as the source, and {given} to exist."
+            )
         tables = dict.fromkeys(tree.files, given)
         tree.files[given] = file
     grids = [_with_labels(tree, _read(tree, name), labels) for name, labels in tables.items()]

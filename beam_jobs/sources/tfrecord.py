@@ -61,7 +61,9 @@ def list_examples(tree: Tree) -> Listing:
     if not tree.single:
         _check_complete(tree, names)
     classes = _class_names(tree)
-    shards = [_Shard(name, tree.unpacked(name), base.split_of_file(name), classes) for name in names]
+    shards = [
+        _Shard(name, tree.unpacked(name), base.split_of_file(name), classes) for name in names
+    ]
     return Listing(
         [functools.partial(_read, shard) for shard in shards],
         classes=[classes[number] for number in sorted(classes)],
@@ -137,7 +139,9 @@ def _read(shard: _Shard, spool: Spool) -> Iterator[Item]:
 def _table_rows(shard: _Shard, rows: list[Features]) -> Item:
     keys = [key for key in sorted(rows[0]) if key.startswith(records.FEATURE)]
     return features.rows_table(
-        values={key.removeprefix(records.FEATURE): [_first(r, [key]) for r in rows] for key in keys},
+        values={
+            key.removeprefix(records.FEATURE): [_first(r, [key]) for r in rows] for key in keys
+        },
         labels=[_class(shard, _first(row, ["label"])) for row in rows],
         names=[f"{shard.name}#{i}" for i in range(len(rows))],
         split=[shard.split] * len(rows),
@@ -173,14 +177,18 @@ def _example(shard: _Shard, place: str, found: Features, offset: int, record: by
     elif label:
         example.label = label
     else:
-        raise LabelError(f"it has no label or boxes under a known key, only: {', '.join(sorted(found))}.")
+        raise LabelError(
+            f"it has no label or boxes under a known key, only: {', '.join(sorted(found))}."
+        )
     return example
 
 
 def _image(shard: _Shard, found: Features, offset: int, record: bytes) -> Reference:
     content = next((found[key][0] for key in _IMAGE_KEYS if found.get(key)), None)
     if not isinstance(content, bytes):
-        raise LabelError(f"it has no image bytes under a known key, only: {', '.join(sorted(found))}.")
+        raise LabelError(
+            f"it has no image bytes under a known key, only: {', '.join(sorted(found))}."
+        )
     shape = None
     sides = [_first(found, [f"image/{side}", side]) for side in ("height", "width")]
     if records.ENCODED not in found and all(isinstance(side, int) and side > 0 for side in sides):
@@ -198,7 +206,9 @@ def _boxes(shard: _Shard, found: Features) -> list[Box]:
         ymin, xmin, ymax, xmax = (found.get(f"image/object/bbox/{c}", []) for c in records.CORNERS)
         labels = found.get("image/object/class/text") or found.get("image/object/class/label", [])
         crowd = found.get("image/object/is_crowd")
-    names = [v.decode(errors="replace") if isinstance(v, bytes) else _class(shard, v) for v in labels]
+    names = [
+        v.decode(errors="replace") if isinstance(v, bytes) else _class(shard, v) for v in labels
+    ]
     columns = (names, xmin, ymin, xmax, ymax, crowd or [0] * len(names))
     if len({len(column) for column in columns}) > 1:
         raise LabelError("its lists of corners and classes differ in length. Write it again.")

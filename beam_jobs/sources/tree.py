@@ -22,7 +22,7 @@ from shardline.storage import File
 MAX_LABEL_BYTES = 4 << 30
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__", "@eadir", "$recycle.bin"}
 _NEVER_IMAGES = frozenset(
-    ".txt .xml .json .jsonl .csv .tsv .yaml .yml .md .py .gz .zip .parquet .npy .toml".split()
+    [".txt", ".xml", ".json", ".jsonl", ".csv", ".tsv", ".yaml", ".yml", ".md", ".py", ".gz", ".zip", ".parquet", ".npy", ".toml"]
 )  # fmt: skip
 _IMAGE_FOLDERS = {"images", "jpegimages", "img", "imgs", "photos"}
 
@@ -114,7 +114,9 @@ class Tree:
         """Whether a pattern of `exclude` matches the path, a folder on it or the file's name."""
         if not self.data.exclude:
             return False
-        patterns = (fold(p.replace("\\", "/").removeprefix("./").rstrip("/")) for p in self.data.exclude)
+        patterns = (
+            fold(p.replace("\\", "/").removeprefix("./").rstrip("/")) for p in self.data.exclude
+        )
         path = f"/{fold(name)}/"
         return any(f"/{p}/" in path or fnmatch.fnmatchcase(path, f"*/{p}/*") for p in patterns)
 

@@ -129,7 +129,9 @@ def _read(entries: Sequence[_Entry], spool: Spool) -> Iterator[Item]:
             declared = base.declared_size(_text(size, "width"), _text(size, "height"))
         for split in splits:
             reference = references.whole(image)
-            yield Example(name, reference, boxes=boxes, declared=declared, origin=origin, split=split)
+            yield Example(
+                name, reference, boxes=boxes, declared=declared, origin=origin, split=split
+            )
 
 
 def _parse(xml: File) -> Element:

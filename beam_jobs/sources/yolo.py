@@ -76,7 +76,9 @@ def list_examples(tree: Tree) -> Listing:
             name = tree.find_image(written, origin, split := base.split_of_folder(origin))
             if split and base.split_of_folder(name) not in (split, None):
                 raise LabelError(f"there is no image of its name in {split}. Add or remove it.")
-            entries.append(_Entry(name, tree.images[name], origin, tree.around[origin], splits_of(name)))
+            entries.append(
+                _Entry(name, tree.images[name], origin, tree.around[origin], splits_of(name))
+            )
         except LabelError as error:
             if not tree.is_left_out(origin):
                 report = findings.rejected if "/" in origin else findings.ignored
@@ -115,7 +117,9 @@ def _classes(tree: Tree, config: dict[str, Any]) -> dict[str, str]:
         names = tree.text(files[0]).strip().splitlines() if files else []
     if isinstance(names, list):
         names = {str(number): name for number, name in enumerate(names)}
-    if not all(n.isdecimal() and isinstance(name, str) and name.strip() for n, name in names.items()):
+    if not all(
+        n.isdecimal() and isinstance(name, str) and name.strip() for n, name in names.items()
+    ):
         raise InputError("`names` must give a name for each class number, with no empty ones.")
     return names
 

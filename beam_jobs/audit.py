@@ -1,0 +1,161 @@
+"""Auditing anyone's split: what leaks between its parts, and which labels contradict each other."""
+
+from typing import Any
+
+import numpy as np
+
+from shardline import dataset, drawing, pages, storage, summary
+from shardline.beam_jobs import copies, findings, listing, references, sources, workspace
+from shardline.beam_jobs.index import Index, index_source
+from shardline.beam_jobs.runner import Runner
+from shardline.errors import InputError
+from shardline.spec import Spec
+from shardline.splitting import groups
+from shardline.splitting.groups import NOWHERE
+
+_PAIRS_SHOWN = 24
+# Two people never draw quite the same box; more than this share of the side is a disagreement.
+_BOX_SLACK = 0.02
+
+
+def audit(spec: Spec, page: str | None = None) -> dict[str, Any]:
+    """The content of `audit --json`. With `page`, also writes the pairs side by side there."""
+    source = sources.location(spec.data)
+    if source is None:
+        raise InputError("dots has no split until it is built. Audit the dataset instead.")
+    if page:
+        workspace.check_outside(page := storage.absolute(page), source)
+    ours = dataset.find_dataset(source)
+    with workspace.temporary() as space, Runner(spec.runner, space.work) as runner:
+        listed = sources.list_source(spec.data, spec.split, space.work)
+        index = index_source(spec, listed, space, runner, keep_repeats=True)
+        if not index.examples:
+            raise InputError(
+                f"{source} has no examples that can be read. {' '.join(findings.summary(index.findings))}"
+            )
+        # Generated scenes can look alike by chance, and join nothing.
+        found = copies.NONE
+        if not (ours and ours.manifest.generated):
+            found = copies.find(index, space, runner, near=spec.split.copies == "near", every=True)
+        result, pairs = _examine(index, found)
+        result = {"source": source, "format": index.source_format, **result}
+        if page:
+            galleries = {
+                kind: [_pictures(index, pair) for pair in rows[:_PAIRS_SHOWN]]
+                for kind, rows in pairs.items()
+            }
+            storage.write(page, pages.render("audit.html", result=result, galleries=galleries))
+    return result | {"page": page}
+
+
+def _examine(index: Index, found: copies.Copies) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    own, split = index.column("identity_key"), index.column("source_split")
+    leaked = groups.leaked(groups.join(own, found.all)[1], split)
+    present = [int(number) for number in np.unique(split) if number != NOWHERE]
+    has_class = np.zeros((len(listing.SOURCE_SPLITS) + 1, len(index.classes)), bool)
+    for owner, label in index.labels():
+        has_class[split[owner], label] = True
+
+    def across(pairs: np.ndarray) -> np.ndarray:
+        ends = split[pairs]
+        return pairs[(ends[:, 0] != ends[:, 1]) & (ends != NOWHERE).all(axis=1)]
+
+    shared, examples = _shared_identities(index, own, split)
+    pairs = {
+        "exact_duplicates": across(found.exact),
+        "near_duplicates": across(found.near),
+        "conflicting_labels": _conflicts(index, found.all),
+    }
+    notes = [*index.listing.notes, *findings.summary(index.findings)]
+    if len(present) < 2:
+        notes.append("The source has no split of its own, so nothing can leak between splits yet.")
+    elif not index.is_identified():
+        notes.append(
+            "Nothing says who or what the examples show, so only copies were checked. See --identity."
+        )
+    splits = {
+        listing.SOURCE_SPLITS[number]: {
+            "examples": int((split == number).sum()),
+            "leaked": int(leaked[split == number].sum()),
+            "missing_classes": [
+                index.classes[i] for i in np.flatnonzero(has_class.any(axis=0) & ~has_class[number])
+            ],
+        }
+        for number in present
+    }
+    result = {
+        "examples": index.examples,
+        "leaked_examples": int(leaked.sum()),
+        "splits": splits,
+        "shared_identities": shared,
+        **{kind: _named(index, rows) for kind, rows in pairs.items()},
+        "label_faults": [
+            finding._asdict() for finding in sorted(index.findings) if finding.action != "ignored"
+        ],
+        "notes": notes,
+    }
+    return result, {"shared_identities": examples, **pairs}
+
+
+def _split_name(number: int) -> str | None:
+    return None if number == NOWHERE else listing.SOURCE_SPLITS[number]
+
+
+def _shared_identities(
+    index: Index, own: np.ndarray, split: np.ndarray
+) -> tuple[list[Any], np.ndarray]:
+    """The named identities that lie in several splits, and for each a pair of rows that shows it."""
+    identity = groups.number(own)[1]
+    rows = np.flatnonzero(
+        groups.spread(identity, split)[identity] & (split != NOWHERE) & index.column("identified")
+    )
+    rows = rows[np.lexsort((split[rows], identity[rows]))]
+    members = np.split(rows, np.flatnonzero(np.diff(identity[rows])) + 1) if len(rows) else []
+    pairs = np.array([group[[0, -1]] for group in members], int).reshape(-1, 2)
+    names = index.take(pairs[:, 0], ["identity"])["identity"].to_pylist()
+    tallies = (zip(*np.unique(split[group], return_counts=True), strict=True) for group in members)
+    shared = [
+        {"identity": name, "examples": {_split_name(number): int(count) for number, count in tally}}
+        for name, tally in zip(names, tallies, strict=True)
+    ]
+    return shared, pairs
+
+
+def _named(index: Index, pairs: np.ndarray) -> list[list[dict[str, Any]]]:
+    rows = index.take(pairs.ravel(), ["name", "source_split"]).to_pylist()
+    ends = [{"name": row["name"], "split": _split_name(row["source_split"])} for row in rows]
+    return [ends[i : i + 2] for i in range(0, len(ends), 2)]
+
+
+def _conflicts(index: Index, pairs: np.ndarray) -> np.ndarray:
+    rows = index.take(
+        pairs.ravel(), ["boxes", "classes"] if index.task == "objects" else ["label"]
+    ).to_pylist()
+
+    def disagree(a: dict[str, Any], b: dict[str, Any]) -> bool:
+        if "label" in a or sorted(a["classes"]) != sorted(b["classes"]) or not a["classes"]:
+            return a != b
+        gaps = np.abs(np.reshape(a["boxes"], (-1, 1, 4)) - np.reshape(b["boxes"], (-1, 4))).max(
+            axis=2
+        )
+        alike = (gaps <= _BOX_SLACK) & np.equal.outer(a["classes"], b["classes"])
+        return not (alike.any(axis=0).all() and alike.any(axis=1).all())
+
+    return pairs[np.fromiter(map(disagree, rows[::2], rows[1::2]), bool)]
+
+
+def _pictures(index: Index, pair: np.ndarray) -> list[tuple[str | None, str]]:
+    pictures = []
+    for row in index.take(pair).to_pylist():
+        picture = None
+        if index.task != "table":
+            (content,) = references.read_checked([row])
+            image = references.source_image(row, content, at_least=240)
+            picture = drawing.data_uri(
+                drawing.tile(image, summary.marks_of(row, index.classes)), "jpeg"
+            )
+        label = f" ({index.classes[row['label']]})" if "label" in row else ""
+        pictures.append(
+            (picture, f"{_split_name(row['source_split']) or 'no split'}: {row['name']}{label}")
+        )
+    return pictures

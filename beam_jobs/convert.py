@@ -1,0 +1,165 @@
+"""Writing a version's split back out as CSV, COCO or YOLO, for training elsewhere."""
+
+import json
+import math
+import posixpath
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import yaml
+
+from shardline import images, pages, records, storage, tfrecord
+from shardline.beam_jobs import workspace
+from shardline.dataset import Dataset
+from shardline.errors import InputError
+from shardline.progress import Progress
+
+Rows = list[dict[str, Any]]
+
+
+def convert(dataset: Dataset, out: str, kind: str) -> None:
+    """Writes the stored images, upright and as the loader sees them, with their labels."""
+    manifest, out = dataset.manifest, storage.absolute(out)
+    if kind != "csv" and manifest.task != "objects":
+        raise InputError(
+            f"{kind} is for boxes, and this is a {manifest.task} dataset. Use --to csv."
+        )
+    if storage.stat(out) or storage.names(out):
+        raise InputError(f"{out} is not empty. Choose a new folder.")
+    workspace.check_outside(out, dataset.path)
+    progress, done, labels = (
+        Progress("Writing images", sum(s.examples for s in dataset.shards())),
+        0,
+        {},
+    )
+    for split in manifest.splits:
+        rows, taken = dataset.read_index(splits=[split]).to_pylist(), set[str]()
+        for row, record in (
+            zip(rows, _records(dataset, split), strict=True) if manifest.images else ()
+        ):
+            row["file"] = f"images/{split}/{_file_name(row, taken)}"
+            storage.write(f"{out}/{row['file']}", _image_file(row, record), durable=False)
+            progress.update(done := done + 1)
+        labels |= {"csv": _csv, "coco": _coco, "yolo": _yolo}[kind](split, rows, manifest.classes)
+    if kind == "yolo":
+        config = {
+            **{split: f"images/{split}" for split in manifest.splits},
+            "names": dict(enumerate(manifest.classes)),
+        }
+        labels["data.yaml"] = yaml.safe_dump(config, allow_unicode=True, sort_keys=False)
+    for name, text in labels.items():
+        storage.write(f"{out}/{name}", text, durable=False)
+
+
+def _records(dataset: Dataset, split: str) -> Iterator[bytes]:
+    for path in map(dataset.file, dataset.shards([split])):
+        with storage.sequential(path) as stream:
+            yield from (record for _, record in tfrecord.read(stream, path))
+
+
+def _file_name(row: dict[str, Any], taken: set[str]) -> str:
+    """The source's name where that is safe and free, else with the id added."""
+    base = posixpath.basename(row["name"])
+    base = base.rpartition(".")[0] if base.lower().endswith(tuple(images.EXTENSIONS)) else base
+    stem = re.sub(r"[^\w.-]+", "_", base).lstrip(".-")[:150]
+    if not stem or stem.casefold() in taken:
+        stem = f"{stem}_{row['id']}"
+    taken.add(stem.casefold())
+    return f"{stem}.{'jpg' if row['format'] == 'jpeg' else 'png'}"
+
+
+def _image_file(row: dict[str, Any], record: bytes) -> bytes:
+    example = records.parse(record)
+    if records.ENCODED in example:
+        return example[records.ENCODED][0]
+    shape = row["height"], row["width"], row["channels"]
+    return images.encode(images.from_raw(example[records.RAW][0], shape), "png")
+
+
+def _objects(row: dict[str, Any]) -> Iterator[tuple[int, bool, list[float]]]:
+    """Each object's class, whether it is a crowd, and xmin, ymin, xmax, ymax in pixels."""
+    corners = np.reshape(row["boxes"], (-1, 4))[:, [1, 0, 3, 2]] * (
+        [row["width"], row["height"]] * 2
+    )
+    return zip(row["classes"], row["crowd"], corners.round(3).tolist(), strict=True)
+
+
+def _csv(split: str, rows: Rows, classes: list[str]) -> dict[str, str]:
+    lines: list[list[Any]] = []
+    if features := [name for name in rows[0] if name.startswith(records.FEATURE)]:
+        header = [*(name.removeprefix(records.FEATURE) for name in features), "label"]
+        lines = [[*(_cell(row[name]) for name in features), classes[row["label"]]] for row in rows]
+    elif "label" in rows[0]:
+        header = ["filename", "label", "identity"]
+        lines = [[row["file"], classes[row["label"]], row["identity"]] for row in rows]
+    else:
+        header = [
+            "filename",
+            "width",
+            "height",
+            "identity",
+            "class",
+            "xmin",
+            "ymin",
+            "xmax",
+            "ymax",
+            "is_crowd",
+        ]
+        for row in rows:
+            objects = [[classes[label], *box, int(crowd)] for label, crowd, box in _objects(row)]
+            lines += [
+                [row["file"], row["width"], row["height"], row["identity"], *o]
+                for o in objects or [[""] * 6]
+            ]
+    return {f"{split}.csv": pages.spreadsheet(header, lines)}
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, float):
+        return "" if math.isnan(value) else np.float32(value)
+    return value
+
+
+def _coco(split: str, rows: Rows, classes: list[str]) -> dict[str, str]:
+    entries, annotations = [], list[dict[str, Any]]()
+    for number, row in enumerate(rows, 1):
+        entries.append(
+            {
+                "id": number,
+                "file_name": row["file"],
+                **{k: row[k] for k in ("width", "height", "identity")},
+            }
+        )
+        for label, crowd, (xmin, ymin, xmax, ymax) in _objects(row):
+            width, height = round(xmax - xmin, 3), round(ymax - ymin, 3)
+            shape = {
+                "bbox": [xmin, ymin, width, height],
+                "area": width * height,
+                "iscrowd": int(crowd),
+            }
+            annotations.append(
+                {"id": len(annotations) + 1, "image_id": number, "category_id": label + 1, **shape}
+            )
+    categories = [{"id": number, "name": name} for number, name in enumerate(classes, 1)]
+    content = {"info": {}, "images": entries, "annotations": annotations, "categories": categories}
+    return {f"{split}.json": json.dumps(content)}
+
+
+def _yolo(split: str, rows: Rows, classes: list[str]) -> dict[str, str]:
+    """YOLO has no crowd regions, so they are left out."""
+
+    def lines(row: dict[str, Any]) -> Iterator[str]:
+        boxes = np.reshape(row["boxes"], (-1, 4))
+        for label, crowd, (ymin, xmin, ymax, xmax) in zip(
+            row["classes"], row["crowd"], boxes, strict=True
+        ):
+            values = ((xmin + xmax) / 2, (ymin + ymax) / 2, xmax - xmin, ymax - ymin)
+            yield "" if crowd else f"{label} {' '.join(f'{value:.7f}' for value in values)}\n"
+
+    stems = (posixpath.splitext(posixpath.basename(row["file"]))[0] for row in rows)
+    return {
+        f"labels/{split}/{stem}.txt": "".join(lines(row))
+        for stem, row in zip(stems, rows, strict=True)
+    }

@@ -1,0 +1,114 @@
+"""One run's model, from training to the decision on it. Each step can tell whether it is already done."""
+
+import json
+from typing import Any
+
+from shardline import dataset as datasets
+from shardline import hashing, storage, summary
+from shardline.flows import gate, steps
+from shardline.flows.runs import Run, Runs
+from shardline.model import card as cards
+from shardline.model import keys
+from shardline.spec import METRICS, Spec
+
+_OUTPUTS = ("metrics.json", "report.html")
+
+
+class Candidate:
+    def __init__(self, runs: Runs, dataset: str, spec: Spec) -> None:
+        self._runs, self._dataset, self._spec = runs, datasets.open_dataset(dataset), spec
+        self._dataset.stored_splits(spec.evaluate.split)  # Better to hear of it before training.
+        fine_tune = bool(spec.gate and spec.gate.fine_tune)
+        # The current model stays out of the key, or each promotion would call for another training.
+        key = hashing.of_text(keys.training_key(self._dataset, spec), fine_tune)
+        self.name = runs.name_for(f"{key:016x}")
+        self.folder = runs.folder(self.name)
+        self.model = f"{self.folder}/model"
+        self._rival = name if (name := runs.current()) and name != self.name else None
+        self._parent = f"{runs.folder(self._rival)}/model" if fine_tune and self._rival else None
+
+    def is_trained(self) -> bool:
+        files = cards.files_in(self.model)
+        return len(files) == max(self._dataset.manifest.folds, 1) and all(
+            map(cards.is_whole, files)
+        )
+
+    def train(self) -> str:
+        spec = self._spec
+        if self._parent:
+            spec = spec.model_copy(
+                update={"train": spec.train.model_copy(update={"from_model": self._parent})}
+            )
+        for stale in ("evaluated", "run.json"):
+            storage.remove(f"{self.folder}/{stale}")
+        steps.train(self._dataset.path, self.model, spec)
+        return self.model
+
+    def is_evaluated(self) -> bool:
+        try:
+            return storage.read(f"{self.folder}/evaluated").decode() == self._evaluation_state()
+        except FileNotFoundError:
+            return False
+
+    def evaluate(self) -> None:
+        steps.evaluate(self.model, self._dataset.path, self._spec, self.folder)
+        storage.write(f"{self.folder}/evaluated", self._evaluation_state())
+
+    def metrics(self) -> dict[str, Any]:
+        return json.loads(storage.read(f"{self.folder}/metrics.json"))
+
+    def earlier_decision(self) -> Run | None:
+        """The decision on this model, if it was the last one made and under the same gate.
+
+        So a model that was rolled back stays so until something changes.
+        """
+        run = self._runs.read(self.name)
+        if not run or run.gate != self._gate or run.metrics != self._headline():
+            return None
+        is_last = all(other.time <= run.time for other in self._runs.finished())
+        return run if is_last and (run.outcome != "promoted" or self._runs.current()) else None
+
+    def decide(self) -> Run:
+        spec, rival = self._spec, self._rival and self._runs.read(self._rival)
+        profile, val, current_val = summary.profile(self._dataset), {}, None
+        drift = summary.drift(rival.profile, profile) if rival else {}
+        if spec.gate:
+            models = [
+                self.model,
+                *([f"{self._runs.folder(self._rival)}/model"] if self._rival else []),
+            ]
+            val, *others = steps.compare(models, self._dataset.path, spec)
+            current_val = others[0] if others else None
+        decision = gate.decide(spec.gate, val, current_val, drift)
+        # Before the record: if this is cut short, the next run must not think it done.
+        if decision.outcome == "promoted":
+            self._runs.make_current(self.name)
+        return self._runs.record(
+            self.name,
+            version=self._dataset.manifest.version,
+            settings=spec.train.model_dump(mode="json", exclude_defaults=True),
+            gate=self._gate,
+            val=val,
+            current_val=current_val,
+            metrics=self._headline(),
+            drift=drift,
+            profile=profile,
+            **decision._asdict(),
+        )
+
+    @property
+    def _gate(self) -> dict[str, Any] | None:
+        return (
+            self._spec.gate.model_dump(mode="json", exclude={"notify"}) if self._spec.gate else None
+        )
+
+    def _headline(self) -> dict[str, Any]:
+        return {
+            name: value
+            for name, value in self.metrics().items()
+            if name in ("split", "examples", *METRICS)
+        }
+
+    def _evaluation_state(self) -> str:
+        checksums = (datasets.checksum(f"{self.folder}/{name}") for name in _OUTPUTS)
+        return " ".join([self._spec.evaluate.model_dump_json(), *checksums])

@@ -1,0 +1,108 @@
+"""Running a TensorFlow step in a child process.
+
+That frees the GPU afterwards, lets each step set up its own devices, keeps TensorFlow's noise out
+of the terminal, and makes the step something that can be killed.
+"""
+
+import importlib
+import logging
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+import traceback
+from multiprocessing.connection import Connection, Pipe
+from typing import Any
+
+from shardline import workers
+from shardline.errors import ShardlineError
+from shardline.progress import log
+
+_DEFAULTS = {
+    "TF_CPP_MIN_LOG_LEVEL": "2",
+    "TF_FORCE_GPU_ALLOW_GROWTH": "true",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+if platform.machine() == "x86_64":
+    # TensorFlow leaves oneDNN off on many AMD processors, where it trains 2.5 times as fast.
+    _DEFAULTS["TF_ENABLE_ONEDNN_OPTS"] = "1"
+
+
+def call(target: str, *arguments: Any) -> Any:
+    """The result of `module:function` of `shardline.model`. Its log records arrive here as it runs."""
+    ours, theirs = Pipe()
+    command = [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), str(os.getpid())]
+    with tempfile.TemporaryFile() as noise, ours:
+        output = 2 if os.environ.get("SHARDLINE_VERBOSE") else noise
+        environment = _DEFAULTS | os.environ | {"KERAS_BACKEND": "tensorflow"}
+        with theirs:
+            process = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env=environment,
+                pass_fds=[theirs.fileno()],
+            )
+        try:
+            ours.send((target, arguments))
+            while isinstance(message := ours.recv(), logging.LogRecord):
+                if log.isEnabledFor(message.levelno):
+                    log.handle(message)
+        except (EOFError, ConnectionError):
+            status = process.wait()
+            noise.seek(0)
+            last = noise.read().decode(errors="replace").strip().splitlines()[-1:]
+            cause = (
+                "was killed, perhaps for lack of memory"
+                if status == -9
+                else f"ended with status {status}: {''.join(last)}"
+            )
+            raise ChildProcessError(
+                f"The TensorFlow process {cause}. Run the same command again to resume."
+            ) from None
+        finally:
+            process.kill()
+            process.wait()
+    result, error = message
+    if error:
+        raise error
+    return result
+
+
+class _ToParent(logging.Handler):
+    def __init__(self, parent: Connection) -> None:
+        super().__init__()
+        self._parent = parent
+
+    def emit(self, record: logging.LogRecord) -> None:
+        record.msg, record.args = record.getMessage(), None
+        self._parent.send(record)
+
+
+def _serve(parent: Connection) -> None:
+    log.addHandler(_ToParent(parent))
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    target, arguments = parent.recv()
+    module, function = target.split(":")
+    try:
+        parent.send(
+            (
+                getattr(importlib.import_module(f"shardline.model.{module}"), function)(*arguments),
+                None,
+            )
+        )
+    except (ShardlineError, OSError) as error:
+        parent.send((None, error))
+    except Exception:
+        parent.send(
+            (None, RuntimeError(f"The TensorFlow process failed:\n{traceback.format_exc()}"))
+        )
+
+
+if __name__ == "__main__":
+    workers.follow_parent(int(sys.argv[2]))
+    os.set_inheritable(int(sys.argv[1]), False)
+    _serve(Connection(int(sys.argv[1])))

@@ -1,0 +1,94 @@
+"""Predictions as JSON Lines, CSV or COCO."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from shardline import pages, storage
+from shardline.beam_jobs import workspace
+from shardline.errors import CheckError, InputError, plural
+from shardline.flows import steps
+from shardline.model import card as cards
+from shardline.model.card import Design
+
+_BY_SUFFIX = {"csv": "csv", "json": "coco"}
+_OBJECT_COLUMNS = ("class", "score", "x", "y", "xmin", "ymin", "xmax", "ymax")
+
+
+def predict_to_file(
+    model: str,
+    inputs: Sequence[str],
+    out: str | None,
+    kind: str | None = None,
+    draw: str | None = None,
+) -> None:
+    """Writes to `out`, or to standard output. Unreadable inputs fail it after the rest are written."""
+    design = cards.read_card(cards.model_file(model)).design
+    kind = kind or _BY_SUFFIX.get((out or "").rpartition(".")[2].lower(), "jsonl")
+    if kind == "coco" and design.task != "objects":
+        raise InputError("COCO is for located objects. Choose jsonl or csv.")
+    for source in inputs if out else ():
+        workspace.check_outside(storage.absolute(out or ""), storage.absolute(source))
+    results = steps.predict(model, inputs, draw)
+    good = [result for result in results if "error" not in result]
+    if kind == "jsonl":
+        text = "".join(json.dumps(result, ensure_ascii=False) + "\n" for result in results)
+    else:
+        text = {"csv": _csv, "coco": _coco}[kind](good, design)
+    if out:
+        storage.write(storage.absolute(out), text)
+    else:
+        print(text, end="")
+    if failed := [result for result in results if "error" in result]:
+        listed = "".join(f"\n  {result['input']}: {result['error']}" for result in failed[:10])
+        raise CheckError(
+            f"{plural(len(failed), 'input')} of {len(results):,} could not be read:{listed}"
+        )
+
+
+def _csv(results: list[dict[str, Any]], design: Design) -> str:
+    if design.task != "objects":
+        rows = ([r["input"], r["class"], r["score"], *r["probabilities"].values()] for r in results)
+        return pages.spreadsheet(
+            ["input", "class", "score", *(f"p({name})" for name in design.classes)], rows
+        )
+    # An image in which nothing was found still has its row.
+    rows = (
+        [r["input"], *map(one.get, _OBJECT_COLUMNS)]
+        for r in results
+        for one in r["objects"] or [{}]
+    )
+    return pages.spreadsheet(["input", *_OBJECT_COLUMNS], rows)
+
+
+def _coco(results: list[dict[str, Any]], design: Design) -> str:
+    images, annotations = [], list[dict[str, Any]]()
+    for number, result in enumerate(results, 1):
+        images.append(
+            {
+                "id": number,
+                "file_name": result["input"],
+                "width": result["width"],
+                "height": result["height"],
+            }
+        )
+        for one in result["objects"]:
+            width, height = round(one["xmax"] - one["xmin"], 2), round(one["ymax"] - one["ymin"], 2)
+            annotations.append(
+                {
+                    "id": len(annotations) + 1,
+                    "image_id": number,
+                    "category_id": design.classes.index(one["class"]) + 1,
+                    "bbox": [one["xmin"], one["ymin"], width, height],
+                    "area": round(width * height, 2),
+                    "iscrowd": 0,
+                    "score": one["score"],
+                }
+            )
+    categories = [{"id": number, "name": name} for number, name in enumerate(design.classes, 1)]
+    return (
+        json.dumps(
+            {"info": {}, "images": images, "annotations": annotations, "categories": categories}
+        )
+        + "\n"
+    )

@@ -1,0 +1,24 @@
+"""Prefect's defaults for us. This must be imported before Prefect is."""
+
+import os
+
+_DEFAULTS = {
+    # Prefect reports usage unless told not to.
+    "DO_NOT_TRACK": "1",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
+    "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+    # With no server configured, use the embedded one. Its first start migrates a database.
+    "PREFECT_SERVER_EPHEMERAL_ENABLED": "true",
+    "PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS": "180",
+}
+for _name, _value in _DEFAULTS.items():
+    os.environ.setdefault(_name, _value)
+
+
+def silence_console() -> None:
+    """Prefect's own log lines then go to its server alone, and the terminal stays ours."""
+    if not os.environ.get("SHARDLINE_VERBOSE"):
+        for handler in ("CONSOLE", "DEBUG"):
+            os.environ.setdefault(f"PREFECT_LOGGING_HANDLERS_{handler}_LEVEL", "CRITICAL")
+        os.environ.setdefault("PREFECT_LOGGING_INTERNAL_LEVEL", "CRITICAL")

@@ -1,0 +1,151 @@
+"""The folder of a pipeline: its runs, and which of them is current.
+
+    DIR/dataset/
+    DIR/runs/0001-<key>/     model/, metrics.json, report.html, errors.csv, run.json
+    DIR/current              a link to one run; model, metrics.json and report.html lead through it
+
+A store has no links, so there the three are copies and `current` is a file with the run's name.
+"""
+
+import contextlib
+import datetime
+import os
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import ValidationError
+
+from shardline import dataset, storage
+from shardline.beam_jobs import workspace
+from shardline.errors import InputError, suggest
+from shardline.manifest import Frozen
+from shardline.model import card as cards
+
+_RESULTS = ("model", "metrics.json", "report.html")
+_NAME = re.compile(r"(\d{4,})-([0-9a-f]{12})")
+
+
+class Run(Frozen):
+    """What run.json holds."""
+
+    name: str
+    time: str
+    version: str
+    settings: dict[str, Any]
+    outcome: str
+    reason: str
+    gate: dict[str, Any] | None
+    val: dict[str, Any]
+    current_val: dict[str, Any] | None
+    """The then current model's figures on the same examples."""
+    metrics: dict[str, Any]
+    drift: dict[str, float]
+    profile: dict[str, dict[str, float]]
+    """Of the dataset, kept here so that drift can be measured after its version is pruned."""
+
+
+class Runs:
+    def __init__(self, root: str) -> None:
+        self.root = storage.absolute(root)
+
+    @contextlib.contextmanager
+    def exclusively(self) -> Iterator[None]:
+        """Holds a local folder for one run at a time."""
+        if storage.is_remote(self.root):
+            yield
+            return
+        with workspace.locked(f"{self.root}/.lock", f"Another run is using {self.root}"):
+            yield
+
+    def check_ours(self) -> None:
+        """Refuses a folder in which a run would replace something that it did not make."""
+        present = set(storage.names(self.root))
+        taken = present & {*_RESULTS, "current"} if not self._names() else set()
+        if storage.stat(self.root) or taken or dataset.versions(self.root):
+            held = f"already has {min(taken)}" if taken else "is a file or a dataset"
+            raise InputError(f"{self.root} {held}. Choose another folder for the run.")
+
+    def folder(self, name: str) -> str:
+        return f"{self.root}/runs/{name}"
+
+    def name_for(self, key: str) -> str:
+        """The run that trains what `key` stands for: an earlier one if there is one, else the next."""
+        names = self._names()
+        number = int(names[-1].partition("-")[0]) + 1 if names else 1
+        return next((name for name in names if name.endswith(key[:12])), f"{number:04d}-{key[:12]}")
+
+    def read(self, name: str) -> Run | None:
+        try:
+            return Run.model_validate_json(storage.read(f"{self.folder(name)}/run.json"))
+        except (FileNotFoundError, ValidationError):
+            return None
+
+    def record(self, name: str, **fields: Any) -> Run:
+        run = Run(
+            name=name,
+            time=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+            **fields,
+        )
+        storage.write(f"{self.folder(name)}/run.json", run.model_dump_json(indent=1))
+        return run
+
+    def finished(self) -> list[Run]:
+        """Oldest first."""
+        return [run for name in self._names() if (run := self.read(name))]
+
+    def find(self, wanted: str) -> Run:
+        """A run by its name or its number."""
+        runs = self.finished()
+        for run in runs:
+            if wanted == run.name or wanted.lstrip("0") == run.name.partition("-")[0].lstrip("0"):
+                return run
+        raise InputError(
+            f'{self.root} has no run "{wanted}". {suggest(wanted, [r.name for r in runs])}'
+        )
+
+    def current(self) -> str | None:
+        pointer = f"{self.root}/current"
+        if storage.is_remote(self.root):
+            return storage.read(pointer).decode() if storage.stat(pointer) else None
+        return os.path.basename(os.readlink(pointer)) if os.path.isdir(pointer) else None
+
+    def make_current(self, name: str) -> None:
+        """Locally, one rename switches the model, its metrics and its report together."""
+        folder = self.folder(name)
+        if storage.is_remote(self.root):
+            for file in storage.walk(folder):
+                if (inner := file.path[len(folder) + 1 :]).partition("/")[0] in _RESULTS:
+                    storage.share(file.path, f"{self.root}/{inner}")
+            storage.write(f"{self.root}/current", name)
+            return
+        for link, target in {
+            **{r: f"current/{r}" for r in _RESULTS},
+            "current": f"runs/{name}",
+        }.items():
+            storage.remove(temporary := f"{self.root}/.{link}.tmp")
+            os.symlink(target, temporary)
+            os.replace(temporary, f"{self.root}/{link}")
+        storage.sync_folder(self.root)
+
+    def roll_back(self, wanted: str | None) -> Run:
+        """Makes the named run current; by default, the promoted one before the current one."""
+        with self.exclusively():
+            current = self.current() or ""
+            earlier = [
+                run for run in self.finished() if run.outcome == "promoted" and run.name < current
+            ]
+            if not wanted and not earlier:
+                raise InputError(
+                    f"{self.root} has no earlier promoted run. Name one; `shardline runs` lists them."
+                )
+            run = self.find(wanted) if wanted else earlier[-1]
+            if not all(map(cards.is_whole, cards.model_files(self.folder(run.name)))):
+                raise InputError(f"The model of run {run.name} is damaged. Choose another.")
+            self.make_current(run.name)
+        return run
+
+    def _names(self) -> list[str]:
+        return sorted(
+            filter(_NAME.fullmatch, storage.names(f"{self.root}/runs")), key=lambda n: (len(n), n)
+        )

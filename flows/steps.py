@@ -1,0 +1,137 @@
+"""The model's steps as the command line, Python and Prefect all call them: checked, then run in a child."""
+
+import itertools
+import json
+import posixpath
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from shardline import settings, storage
+from shardline.beam_jobs import workspace
+from shardline.dataset import open_dataset
+from shardline.errors import InputError
+from shardline.flows import child, gate
+from shardline.model import card as cards
+from shardline.model import keys
+from shardline.spec import LOWER_IS_BETTER, Spec
+
+MAX_TRIALS = 200
+
+
+def train(dataset: str, out: str, spec: Spec) -> list[str]:
+    """Trains into `out` and returns the model's file, or one for each fold."""
+    version, out = open_dataset(dataset), storage.absolute(out)
+    workspace.check_outside(out, posixpath.dirname(version.path), "dataset")
+    if storage.stat(out):
+        raise InputError(
+            f"{out} is a file. Name a folder; the model goes into it as {cards.MODEL_FILE}."
+        )
+    earlier = cards.files_in(out)
+    for file in earlier:
+        if not storage.stat(f"{posixpath.dirname(file)}/card.json") and not cards.is_whole(file):
+            raise InputError(
+                f"{file} is not a model of ours, so it is left alone. Choose another folder."
+            )
+    files = child.call("training:train", version.path, out, spec)
+    for stale in set(earlier) - set(files):
+        storage.remove(stale)
+    return files
+
+
+def is_trained(dataset: str, out: str, spec: Spec) -> bool:
+    """Whether `out` holds, whole, the very models that `train` would make."""
+    version, files = open_dataset(dataset), cards.files_in(storage.absolute(out))
+    if len(files) != max(version.manifest.folds, 1) or not all(map(cards.is_whole, files)):
+        return False
+    return {cards.read_card(file).key for file in files} == {keys.training_key(version, spec)}
+
+
+def folder_of(model: str) -> str:
+    """The folder that a model, or its folds, lie in."""
+    first, *folds = cards.model_files(model)
+    return posixpath.dirname(posixpath.dirname(first) if folds else first)
+
+
+def evaluate(model: str, dataset: str | None, spec: Spec, out: str | None) -> dict[str, Any]:
+    """The metrics. The report and the table of errors go to `out`, by default beside the model."""
+    out = storage.absolute(out) if out else f"{folder_of(model)}/evaluation"
+    version = open_dataset(dataset).path if dataset else None
+    metrics = child.call("evaluation:evaluate", storage.absolute(model), version, spec, out)
+    return metrics | {"report": f"{out}/report.html"}
+
+
+def compare(models: Sequence[str], dataset: str, spec: Spec) -> list[dict[str, Any]]:
+    return child.call("evaluation:compare", models, dataset, spec)
+
+
+def predict(model: str, inputs: Sequence[str], draw: str | None = None) -> list[dict[str, Any]]:
+    """A prediction for each image or table row."""
+    file = cards.model_file(model)
+    if columns := cards.read_card(file).design.columns:
+        from shardline.beam_jobs.sources import table
+
+        if draw:
+            raise InputError("This model takes table rows, so there is nothing to draw.")
+        names, values = zip(*(table.rows_to_predict(path, columns) for path in inputs), strict=True)
+        joined = {column: [cell for part in values for cell in part[column]] for column in columns}
+        return child.call("prediction:predict_rows", file, [*itertools.chain(*names)], joined)
+    for source in inputs if draw else ():
+        workspace.check_outside(storage.absolute(draw or ""), storage.absolute(source))
+    return child.call("prediction:predict_images", file, inputs, draw and storage.absolute(draw))
+
+
+def export(
+    model: str, dataset: str | None, out: str | None, spec: Spec, *, int8: bool = False
+) -> dict[str, Any]:
+    file = cards.model_file(model)
+    out = storage.absolute(out) if out else f"{posixpath.dirname(file)}/export"
+    if storage.names(out) and not storage.stat(f"{out}/export.json"):
+        raise InputError(f"{out} holds other files. Choose a new or empty folder.")
+    return child.call(
+        "export:export", file, dataset and open_dataset(dataset).path, out, spec, int8
+    )
+
+
+def diagnose(dataset: str, spec: Spec) -> dict[str, Any]:
+    return child.call("diagnosis:diagnose", open_dataset(dataset).path, spec)
+
+
+def trial(dataset: str, out: str, spec: Spec) -> dict[str, Any]:
+    """Trains one setting of a sweep, unless that is done, and scores it on `val`."""
+    if not is_trained(dataset, out, spec):
+        train(dataset, out, spec)
+    on_val = spec.model_copy(update={"evaluate": spec.evaluate.model_copy(update={"split": "val"})})
+    return evaluate(out, dataset, on_val, None)
+
+
+def sweep(
+    dataset: str,
+    out: str,
+    spec: Spec,
+    vary: Mapping[str, Sequence[Any]],
+    run_trial: Callable[[str, str, Spec], dict[str, Any]] = trial,
+) -> list[dict[str, Any]]:
+    """Trains each combination of the varied `[train]` settings, and ranks them on `val`."""
+    version, out = open_dataset(dataset), storage.absolute(out)
+    choices = [
+        dict(zip(vary, values, strict=True))
+        for values in itertools.islice(itertools.product(*vary.values()), MAX_TRIALS + 1)
+    ]
+    if not vary or not 0 < len(choices) <= MAX_TRIALS:
+        raise InputError(
+            f"A sweep has 1 to {MAX_TRIALS} trials. Give values such as learning_rate=0.001,0.003."
+        )
+    specs = [settings.make_spec(spec, ["train"], choice) for choice in choices]
+    results = []
+    for choice, own in zip(choices, specs, strict=True):
+        folder = f"{out}/trial-{keys.training_key(version, own)[:8]}"
+        metrics = run_trial(version.path, folder, own)
+        metric = gate.metric_of(spec.gate, metrics)
+        results.append(
+            {"settings": choice, "model": folder, "metric": metric, "val": metrics[metric]}
+        )
+    results.sort(
+        key=lambda result: result["val"] or 0, reverse=results[0]["metric"] not in LOWER_IS_BETTER
+    )
+    storage.write(f"{out}/sweep.json", json.dumps(results, indent=1))
+    return results

@@ -1,0 +1,191 @@
+"""The metric for located objects: a prediction is right if its centre is near a true one of its class."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+Tensors = Mapping[str, Any]
+
+_SINGLE = ("single", "position_color", "position", "color", "error_px")
+_PER_CLASS = ("hits", "predicted", "actual", "miscount")
+
+
+def _centres(boxes: tf.Tensor) -> tf.Tensor:
+    return (boxes[..., :2] + boxes[..., 2:]) / 2
+
+
+def match(truth: Tensors, predicted: Tensors, reach: tf.Tensor) -> tuple[tf.Tensor, ...]:
+    """Gives each prediction in turn the nearest unmatched true centre of its class within reach.
+
+    Args:
+        truth: `boxes` [B,N,4] in pixels, `classes` [B,N] padded with -1, `crowd` [B,N].
+        predicted: `boxes` [B,K,4] and `classes` [B,K], the most confident first.
+        reach: [B] in pixels.
+
+    Returns:
+        [B,K] the distance to its match, infinite without one; [B,K] whether a prediction without
+        one lies in a crowd of its class, and so counts neither way; [B,K] its match, or -1.
+    """
+    centres = _centres(predicted["boxes"])[:, :, None]
+    distances = tf.norm(centres - _centres(truth["boxes"])[:, None], axis=-1)
+    same = predicted["classes"][:, :, None] == truth["classes"][:, None]
+    crowd = truth["crowd"][:, None]
+    distances = tf.where(
+        same & ~crowd & (distances <= reach[:, None, None]), distances, float("inf")
+    )
+
+    def step(state: tuple[tf.Tensor, ...], row: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        free = tf.where(state[0], float("inf"), row)
+        nearest = tf.reduce_min(free, axis=1)
+        partner = tf.where(tf.math.is_finite(nearest), tf.argmin(free, 1, tf.int32), -1)
+        return state[0] | (tf.range(tf.shape(free)[1]) == partner[:, None]), nearest, partner
+
+    start = tf.zeros_like(truth["crowd"]), tf.zeros_like(reach), tf.zeros_like(reach, tf.int32)
+    matched, partner = map(
+        tf.transpose, tf.scan(step, tf.transpose(distances, [1, 0, 2]), start)[1:]
+    )
+    boxes = truth["boxes"][:, None]
+    inside = tf.reduce_all((centres >= boxes[..., :2]) & (centres <= boxes[..., 2:]), axis=-1)
+    return matched, tf.reduce_any(inside & same & crowd, axis=2) & (partner < 0), partner
+
+
+def tally(
+    truth: Tensors, predicted: Tensors, reach: tf.Tensor, min_confidence: Any, classes: int
+) -> dict[str, tf.Tensor]:
+    """What each example adds to the figures: [B] for images with one object, [B,C] by class."""
+    matched, excused, _ = match(truth, predicted, reach)
+    counted = (predicted["scores"] >= min_confidence) & ~excused & (predicted["classes"] >= 0)
+    real = (truth["classes"] >= 0) & ~truth["crowd"]
+
+    def by_class(labels: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(tf.one_hot(tf.where(mask, labels, -1), classes), axis=1)
+
+    counts = {
+        "hits": by_class(predicted["classes"], counted & tf.math.is_finite(matched)),
+        "predicted": by_class(predicted["classes"], counted),
+        "actual": by_class(truth["classes"], real),
+    }
+    surplus = counts["predicted"] - counts["actual"]
+    only = tf.argmax(tf.cast(real, tf.int32), axis=1)
+    box, label = (tf.gather(truth[key], only, batch_dims=1) for key in ("boxes", "classes"))
+    error = tf.norm(_centres(predicted["boxes"][:, 0]) - _centres(box), axis=-1)
+    single = (tf.reduce_sum(counts["actual"], axis=1) == 1) & ~tf.reduce_any(truth["crowd"], axis=1)
+    near, same = error <= reach, predicted["classes"][:, 0] == label
+    flags = {"single": single, "position_color": near & same, "position": near, "color": same}
+    return {
+        **counts,
+        **{name: tf.cast(flag & single, tf.float32) for name, flag in flags.items()},
+        "error_px": tf.where(single, error, 0.0),
+        "miscount": tf.abs(surplus),
+        "total_miscount": tf.abs(tf.reduce_sum(surplus, axis=1)),
+        "examples": tf.ones_like(reach),
+    }
+
+
+def rates(hits: Any, predicted: Any, actual: Any) -> dict[str, Any]:
+    """Precision, recall and F1 from counts; 0 where there is nothing to divide by."""
+    return {
+        "precision": hits / (predicted + 1e-30),
+        "recall": hits / (actual + 1e-30),
+        "f1": 2 * hits / (predicted + actual + 1e-30),
+    }
+
+
+def figures(sums: Tensors, total: Any) -> dict[str, Any]:
+    """The figures from summed tallies, as NumPy arrays or tensors. `total` sums over classes.
+
+    Those of images with one object are NaN if there is none.
+    """
+    return {
+        "position_color_accuracy": sums["position_color"] / sums["single"],
+        "position_accuracy": sums["position"] / sums["single"],
+        "color_accuracy": sums["color"] / sums["single"],
+        "mean_error_px": sums["error_px"] / sums["single"],
+        **rates(*(total(sums[name]) for name in ("hits", "predicted", "actual"))),
+        "count_error": sums["total_miscount"] / sums["examples"],
+    }
+
+
+@keras.saving.register_keras_serializable("shardline")
+class CentreMetric(keras.metrics.Metric):
+    """Position and class accuracy, precision, recall and F1, by centres.
+
+    Labels and predictions are dicts of `boxes` [B,N,4] from 0 to 1 and `classes` [B,N], padded
+    with -1; predictions also have `scores` [B,N]. For a network that finds one object, both may
+    be vectors [B,2+C] of y, x and one-hot class instead.
+
+    Args:
+        classes: how many there are.
+        image_size: (height, width) in pixels, unless the labels have their own `size` [B,2].
+        max_distance: how near a right prediction is, as a share of the image's longer side.
+        min_confidence: predictions below it do not count towards precision and recall.
+    """
+
+    def __init__(
+        self,
+        classes: int,
+        image_size: tuple[int, int] = (1, 1),
+        max_distance: float = 0.05,
+        min_confidence: float = 0.5,
+        name: str = "centres",
+        dtype: str | None = None,
+    ) -> None:
+        super().__init__(name=name, dtype=dtype)
+        self.classes, self.image_size = classes, tuple(image_size)
+        self.max_distance, self.min_confidence = max_distance, min_confidence
+        shapes = dict.fromkeys((*_SINGLE, "total_miscount", "examples"), ()) | dict.fromkeys(
+            _PER_CLASS, (classes,)
+        )
+        self._sums = {
+            key: self.add_variable(shape, "zeros", dtype="float64", name=key)
+            for key, shape in shapes.items()
+        }
+
+    def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
+        truth, predicted = _as_objects(y_true), _as_objects(y_pred)
+        size = tf.cast(truth.get("size", [self.image_size]), tf.float32) * tf.ones_like(
+            truth["boxes"][:, 0, :2]
+        )
+        order = tf.math.top_k(predicted["scores"], tf.shape(predicted["scores"])[1]).indices
+        predicted = {
+            key: tf.gather(predicted[key], order, batch_dims=1)
+            for key in ("boxes", "classes", "scores")
+        }
+        for objects in (truth, predicted):
+            objects["boxes"] *= tf.tile(size, [1, 2])[:, None]
+        truth.setdefault("crowd", tf.zeros_like(truth["classes"], tf.bool))
+        reach = self.max_distance * tf.reduce_max(size, axis=1)
+        weights = tf.ones_like(reach) if sample_weight is None else tf.reshape(sample_weight, [-1])
+        for key, values in tally(
+            truth, predicted, reach, self.min_confidence, self.classes
+        ).items():
+            self._sums[key].assign_add(
+                tf.tensordot(*(tf.cast(t, tf.float64) for t in (weights, values)), 1)
+            )
+
+    def result(self) -> dict[str, tf.Tensor]:
+        # Tensors, not the variables: `fit` would let validation overwrite the training values.
+        return figures(
+            {key: tf.identity(total) for key, total in self._sums.items()}, tf.reduce_sum
+        )
+
+    def get_config(self) -> dict[str, Any]:
+        names = ("classes", "image_size", "max_distance", "min_confidence")
+        return super().get_config() | {name: getattr(self, name) for name in names}
+
+
+def _as_objects(value: Any) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        vectors = tf.cast(value, tf.float32)[:, None]
+        value = {
+            "boxes": tf.tile(vectors[..., :2], [1, 1, 2]),
+            "classes": tf.argmax(vectors[..., 2:], axis=-1),
+            "scores": tf.reduce_max(vectors[..., 2:], axis=-1),
+        }
+    return {
+        **value,
+        "boxes": tf.cast(value["boxes"], tf.float32),
+        "classes": tf.cast(value["classes"], tf.int32),
+    }

@@ -1,0 +1,145 @@
+"""The distribution strategy, and running a network over a split under it."""
+
+import json
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from shardline.errors import InputError
+from shardline.loader.parsing import Batch
+
+_LOGICAL_GPU_MEGABYTES = 2048
+
+
+@dataclass(frozen=True)
+class Devices:
+    strategy: tf.distribute.Strategy
+    worker: int = 0
+    workers: int = 1
+
+    @property
+    def replicas(self) -> int:
+        """Over all workers."""
+        return self.strategy.num_replicas_in_sync
+
+    @property
+    def local_replicas(self) -> int:
+        return self.replicas // self.workers
+
+    @property
+    def is_chief(self) -> bool:
+        return self.worker == 0
+
+    def wait_for_all(self) -> None:
+        """Returns once every worker is here. One that left early would take the others down."""
+        if self.workers > 1:
+            self.strategy.reduce(
+                "SUM", self.strategy.run(lambda: tf.constant(1.0)), axis=None
+            ).numpy()
+
+    def shared_out(self, batches: tf.data.Dataset) -> Any:
+        """This worker's batches, each cut evenly among its replicas."""
+        count = self.local_replicas
+
+        def cut(batch: Batch) -> Batch:
+            return {
+                k: tf.reshape(v, [count, v.shape[0] // count, *v.shape[1:]])
+                for k, v in batch.items()
+            }
+
+        pieces = batches.map(cut).unbatch() if count > 1 else batches
+        return self.strategy.distribute_datasets_from_function(lambda _: pieces)
+
+    def collector(
+        self, function: Callable[[Batch], dict[str, Any]], batches: tf.data.Dataset, size: int
+    ) -> Callable[[], dict[str, np.ndarray]]:
+        """A call that runs `function` on every example of every worker's batches exactly once.
+
+        A short last batch is padded to `size`, so that each replica has a full share, and the
+        padding is taken out of the results by its id of -1.
+        """
+
+        def padded(batch: Batch) -> Batch:
+            def pad(values: tf.Tensor, filler: Any) -> tf.Tensor:
+                margins = [[0, size - tf.shape(values)[0]], *[[0, 0]] * (values.shape.rank - 1)]
+                return tf.ensure_shape(
+                    tf.pad(values, margins, constant_values=filler), [size, *values.shape[1:]]
+                )
+
+            fillers = {tf.string: "", tf.bool: False}
+            return {
+                k: pad(v, -1 if k in ("id", "classes") else fillers.get(v.dtype, 0))
+                for k, v in batch.items()
+            }
+
+        @tf.function(autograph=False)
+        def step(batch: Any) -> Any:
+            results = self.strategy.run(lambda b: function(b) | {"id": b["id"]}, (batch,))
+            return {name: self.strategy.gather(results[name], axis=0) for name in sorted(results)}
+
+        shared: Iterable[Any] = self.shared_out(batches.map(padded))
+
+        def collect() -> dict[str, np.ndarray]:
+            results = tf.nest.map_structure(
+                lambda *parts: np.concatenate(parts), *map(step, shared)
+            )
+            return {name: values[results["id"] >= 0] for name, values in results.items()}
+
+        return collect
+
+
+def set_up(replicas: int | None) -> Devices:
+    """All visible GPUs, else the CPU, on each machine that TF_CONFIG names.
+
+    It must come before any other use of TensorFlow in the process.
+    """
+    gpus = tf.config.list_physical_devices("GPU")
+    kind, count = ("GPU", replicas or len(gpus)) if gpus else ("CPU", replicas or 1)
+    if count > max(len(gpus), 1):
+        first = tf.config.list_physical_devices(kind)[0]
+        memory = {"memory_limit": _LOGICAL_GPU_MEGABYTES} if gpus else {}
+        extra = count - len(gpus[1:])
+        tf.config.set_logical_device_configuration(
+            first, [tf.config.LogicalDeviceConfiguration(**memory)] * extra
+        )
+    elif gpus:
+        tf.config.set_visible_devices(gpus[:count], "GPU")
+    worker, workers = _place_in_cluster()
+    if workers > 1:
+        if not gpus and count > 1:
+            raise InputError("With TF_CONFIG each CPU worker is one replica. Leave out --replicas.")
+        return Devices(tf.distribute.MultiWorkerMirroredStrategy(), worker, workers)
+    # NCCL, the default, needs each replica on a GPU of its own.
+    reduction = tf.distribute.ReductionToOneDevice() if count > len(gpus) else None
+    return Devices(tf.distribute.MirroredStrategy([f"{kind}:{i}" for i in range(count)], reduction))
+
+
+def _place_in_cluster() -> tuple[int, int]:
+    try:
+        config = json.loads(os.environ.get("TF_CONFIG") or "{}")
+        if not config.get("cluster"):
+            return 0, 1
+        members = [
+            (job, i)
+            for job in ("chief", "worker")
+            for i in range(len(config["cluster"].get(job, ())))
+        ]
+        return members.index((config["task"]["type"], int(config["task"]["index"]))), len(members)
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise InputError(
+            'TF_CONFIG must be JSON such as {"cluster": {"worker": ["a:2222", "b:2222"]}, '
+            '"task": {"type": "worker", "index": 0}}, with a task that is in the cluster.'
+        ) from None
+
+
+def precision(wanted: str) -> str:
+    """The dtype policy for `auto`: bfloat16 from compute capability 8, float16 from 7."""
+    if wanted != "auto":
+        return wanted
+    details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
+    oldest = min((d.get("compute_capability", (0,))[0] for d in details), default=0)
+    return "mixed_bfloat16" if oldest >= 8 else "mixed_float16" if oldest >= 7 else "float32"

@@ -1,0 +1,179 @@
+"""Scoring a saved model on a split, never on what it has seen."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from shardline import pages, storage
+from shardline.dataset import Dataset, open_dataset
+from shardline.errors import CheckError, InputError, plural
+from shardline.model import card as cards
+from shardline.model import devices as device_setup
+from shardline.model import fingerprints, outcome, report, saving, scoring
+from shardline.model.card import Card
+from shardline.model.devices import Devices
+from shardline.model.inference import Predictor, Split
+from shardline.model.outcome import Outcome
+from shardline.spec import METRICS, Spec
+
+
+def evaluate(model: str, dataset: str | None, spec: Spec, out: str | None) -> dict[str, Any]:
+    """The metrics of a model, or their mean and spread over its folds.
+
+    With `out`, writes metrics.json, errors.csv and report.html there.
+    """
+    devices, files = device_setup.set_up(spec.train.replicas), cards.model_files(model)
+    out = out if devices.is_chief else None
+    results = [
+        _evaluate_one(
+            file, dataset, spec, devices, out and (f"{out}/fold{fold}" if files[1:] else out)
+        )
+        for fold, file in enumerate(files)
+    ]
+    metrics = _over_folds(results) if files[1:] else results[0]
+    if out and files[1:]:
+        storage.write(f"{out}/report.html", pages.render("folds.html", metrics=metrics))
+    if out:
+        storage.write(f"{out}/metrics.json", json.dumps(metrics, indent=1))
+    devices.wait_for_all()
+    return metrics
+
+
+def compare(models: Sequence[str], dataset: str, spec: Spec) -> list[dict[str, Any]]:
+    """Each model's figures on the same `val` examples: those that none of them trained on."""
+    devices, data = device_setup.set_up(spec.train.replicas), open_dataset(dataset)
+    files = [cards.model_file(model) for model in models]
+    splits = [split_for(cards.read_card(file), data, "val") for file in files]
+    unseen = np.all(
+        [_unseen(file, split, ["train"]) for file, split in zip(files, splits, strict=True)], axis=0
+    )
+    _check_some_left(unseen, splits[0])
+    outcomes = (
+        _run(file, split, unseen, spec, devices) for file, split in zip(files, splits, strict=True)
+    )
+    return [{"examples": int(unseen.sum()), **one.figures()} for one in outcomes]
+
+
+def dataset_of(card: Card, path: str | None) -> Dataset:
+    if path is None and not storage.names(card.dataset):
+        raise InputError(f"The model's own dataset, {card.dataset}, is gone. Name a dataset.")
+    return open_dataset(path or card.dataset)
+
+
+def split_for(card: Card, dataset: Dataset, name: str) -> Split:
+    design, manifest = card.design, dataset.manifest
+    if design.task != manifest.task:
+        raise InputError(
+            f"The model is for {design.task} data, and {dataset.path} has {manifest.task} data."
+        )
+    if lacking := [c for c, kind in design.columns.items() if manifest.columns.get(c) != kind]:
+        raise InputError(
+            f"{dataset.path} lacks the model's {design.columns[lacking[0]]} column {lacking[0]}."
+        )
+    split = Split(dataset, name, card.fold if card.fold < manifest.folds else 0, design)
+    if len(split.classes) == len(design.classes) + len(manifest.classes):
+        raise InputError(
+            f"The model knows {', '.join(design.classes[:5])}, and {dataset.path} has none of these "
+            "classes. Build it with `rename` if they are only named otherwise."
+        )
+    return split
+
+
+def unseen_rows(file: str, split: Split) -> np.ndarray:
+    unseen = _unseen(file, split, fingerprints.ROLES)
+    _check_some_left(unseen, split)
+    return unseen
+
+
+def outcome_of(
+    card: Card, split: Split, predicted: scoring.Arrays, rows: np.ndarray, max_distance: float
+) -> Outcome:
+    """`predicted` has a row for each of the split's; `rows` says which of them count."""
+    truth, predicted = (
+        {name: values[rows] for name, values in side.items()} for side in (split.truth(), predicted)
+    )
+    if card.design.task == "objects":
+        return outcome.of_objects(
+            split.rows.filter(rows),
+            split.classes,
+            truth,
+            predicted,
+            max_distance,
+            card.min_confidence,
+        )
+    return outcome.of_classes(
+        split.rows.filter(rows), split.classes, truth["label"], predicted["probabilities"]
+    )
+
+
+def _unseen(file: str, split: Split, roles: Sequence[str]) -> np.ndarray:
+    marks = cards.read_card(file).sightings, cards.read_fingerprints(file)
+    return ~fingerprints.seen(*marks, split.dataset, split.fold, split.rows, roles)
+
+
+def _check_some_left(unseen: np.ndarray, split: Split) -> None:
+    if not unseen.any():
+        raise CheckError(
+            f"The model was trained or tuned on all {len(unseen):,} examples in {split.name} of "
+            f"{split.dataset.path}, so none can score it. Choose another split or dataset."
+        )
+
+
+def _run(file: str, split: Split, rows: np.ndarray, spec: Spec, devices: Devices) -> Outcome:
+    with devices.strategy.scope():
+        core = saving.load_core(file)
+    predicted = Predictor(core, split, devices, cache="none", with_loss=False)()
+    return outcome_of(cards.read_card(file), split, predicted, rows, spec.evaluate.max_distance)
+
+
+def _evaluate_one(
+    file: str, path: str | None, spec: Spec, devices: Devices, out: str | None
+) -> dict[str, Any]:
+    card = cards.read_card(file)
+    dataset = dataset_of(card, path)
+    split = split_for(card, dataset, spec.evaluate.split)
+    unseen = unseen_rows(file, split)
+    result = _run(file, split, unseen, spec, devices)
+    metrics = {
+        "split": split.name,
+        "dataset": dataset.path,
+        "left_out": int((~unseen).sum()),
+        **result.metrics(),
+    }
+    if card.design.task == "objects":
+        metrics |= {
+            "max_distance": spec.evaluate.max_distance,
+            "min_confidence": card.min_confidence,
+        }
+    is_own = card.sightings[-1].fingerprint == dataset.manifest.fingerprint
+    notes = {
+        f"Left out {plural(metrics['left_out'], 'example')} that the model was trained or tuned on.": metrics[
+            "left_out"
+        ],
+        f"The model was trained or tuned on {split.name}, so these figures flatter it.": is_own
+        and split.name != "test",
+        f"With {plural(metrics['identities'], 'identity')} in {split.name} there is no interval, and the figures "
+        "may be far off. Build with --folds to score on every identity.": metrics["identities"]
+        < scoring.MIN_IDENTITIES,
+    }
+    metrics["notes"] = [note for note, applies in notes.items() if applies]
+    if out:
+        report.write(out, card, dataset, metrics, result)
+    return metrics
+
+
+def _over_folds(results: list[dict[str, Any]]) -> dict[str, Any]:
+    values = {
+        name: [result.get(name) for result in results] for name in METRICS if name in results[0]
+    }
+    known = {name: [v for v in per_fold if v is not None] for name, per_fold in values.items()}
+    return {
+        "split": results[0]["split"],
+        "examples": sum(result["examples"] for result in results),
+        **{name: float(np.mean(v)) if v else None for name, v in known.items()},
+        "spread": {name: float(np.std(v, ddof=1)) for name, v in known.items() if len(v) > 1},
+        "folds": results,
+        "notes": [f"The mean of {len(results)} folds; the spread is their standard deviation."],
+    }

@@ -1,0 +1,52 @@
+"""Making a network's layers compute faster, without changing what is saved."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+
+def layers_of(model: Any) -> Iterator[Any]:
+    """A model and every layer in it, however nested."""
+    yield model
+    for layer in getattr(model, "layers", ()):
+        yield from layers_of(layer)
+
+
+def set_precision(core: keras.Model, policy: str) -> None:
+    """Sets the dtype that an image body computes in. Weights and the head stay float32."""
+    for layer in layers_of(core.get_layer("body")) if not isinstance(core.input, dict) else ():
+        if not isinstance(layer, keras.layers.InputLayer):
+            layer.dtype_policy = policy
+
+
+def fuse_normalisation(core: keras.Model) -> None:
+    """Has BatchNorm use TensorFlow's single kernel while training.
+
+    Keras 3 spells it out in a dozen operations, which take nearly half of a small network's step.
+    Only the instances are changed, so they are saved as the stock layers that they are.
+    """
+    for layer in layers_of(core):
+        if type(layer) is keras.layers.BatchNormalization and layer.trainable:
+            plain = layer.scale and layer.center and not layer.synchronized
+            if plain and layer.input_spec.ndim == 4 and layer.axis in (-1, 3):
+                # Past Keras's attribute tracking, which would take the function for state.
+                vars(layer)["call"] = functools.partial(_fused, layer)
+
+
+def _fused(
+    layer: Any, inputs: tf.Tensor, training: bool | None = None, mask: Any = None
+) -> tf.Tensor:
+    if not training:
+        return type(layer).call(layer, inputs, training=False)
+    outputs, *statistics = tf.compat.v1.nn.fused_batch_norm(
+        inputs,
+        tf.cast(layer.gamma, tf.float32),
+        tf.cast(layer.beta, tf.float32),
+        epsilon=layer.epsilon,
+    )
+    for moving, current in zip((layer.moving_mean, layer.moving_variance), statistics, strict=True):
+        moving.assign(moving * layer.momentum + current * (1 - layer.momentum))
+    return outputs

@@ -1,0 +1,55 @@
+"""Hashes of all that decides a result, by which finished work is recognised. No TensorFlow here."""
+
+import json
+import posixpath
+
+from shardline import __version__, hashing, storage, usercode
+from shardline.dataset import Dataset
+from shardline.model import card
+from shardline.spec import Spec
+
+# These change what is logged or how fast, not the weights.
+_INCIDENTAL = {"cache", "tensorboard", "profile", "from_model"}
+
+
+def training_key(dataset: Dataset, spec: Spec) -> str:
+    """Covers the data, the settings, users' code, the model to start from and our version."""
+    settings = spec.train
+    code = [
+        _code(name)
+        for name in (settings.network, settings.transform)
+        if name and usercode.is_reference(name)
+    ]
+    parent = settings.from_model and card.read_card(card.model_file(settings.from_model)).key
+    values = json.dumps(settings.model_dump(mode="json", exclude=_INCIDENTAL))
+    shards = [shard.checksum for shard in dataset.shards()]
+    parts = (
+        dataset.manifest.fingerprint,
+        shards,
+        values,
+        spec.evaluate.max_distance,
+        code,
+        parent,
+        __version__,
+    )
+    return f"{hashing.of_text(*parts):016x}"
+
+
+def _code(reference: str) -> list[int]:
+    """The Python files beside the user's, since it may import any of them."""
+    folder = posixpath.dirname(usercode.file_of(reference))
+    scripts = (f"{folder}/{name}" for name in storage.names(folder) if name.endswith(".py"))
+    packages = (
+        f"{folder}/{name}"
+        for name in storage.names(folder)
+        if storage.stat(f"{folder}/{name}/__init__.py")
+    )
+    nested = (
+        file.path
+        for package in packages
+        for file in storage.walk(package)
+        if file.path.endswith(".py")
+    )
+    return [
+        hashing.of_bytes(storage.read(path)) for path in (*scripts, *nested) if storage.stat(path)
+    ]

@@ -1,0 +1,135 @@
+"""A centre heat map for each class, with sub-pixel offsets and box sizes.
+
+The output is [B,h,w,C+4]: a logit for each class, the offset (y, x) from the cell's middle to the
+object's centre in cells, and the log of the object's height and width over the usual ones.
+"""
+
+import math
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import ops
+
+from shardline.loader.parsing import Batch
+from shardline.model.card import Design
+from shardline.model.networks import layers
+
+_FILTERS = {2: 16, 4: 32, 8: 48, 16: 64, 32: 96, 64: 128}
+_PRIOR = 0.01
+# The spread of an object's peak: a share of its side, but never much under a cell.
+_SIGMA_OF_SIDE, _LEAST_SIGMA = 0.09, 0.6
+
+
+def stride_for(smallest: float, several: bool) -> int:
+    """The coarsest grid on which neighbouring objects of the smallest class stay apart."""
+    return 2 if smallest < 8 and several else 4 if smallest < 14 else 8
+
+
+def body(features: Any, stride: int, largest: float) -> Any:
+    """Deep enough that the coarsest level sees the largest objects whole."""
+    levels = []
+    for level, filters in _FILTERS.items():
+        features = layers.convolve(features, filters, stride=2)
+        if level >= stride:
+            features = layers.convolve(features, filters)
+            levels.append(features)
+            if 5 * level >= largest:
+                break
+    return layers.merge_upwards(levels, _FILTERS[stride])
+
+
+def head(features: Any, design: Design) -> Any:
+    prior = keras.initializers.Constant(math.log(_PRIOR / (1 - _PRIOR)))
+    heat = keras.layers.Conv2D(len(design.classes), 1, bias_initializer=prior, name="per_class")
+    geometry = keras.layers.Conv2D(4, 1, kernel_initializer="zeros", name="geometry")
+    return keras.layers.Concatenate()([heat(features), geometry(features)])
+
+
+def _cell(outputs: Any, design: Design) -> tuple[np.ndarray, np.ndarray]:
+    """The side of a cell in pixels, and the middle of each cell [h*w,2] in cells."""
+    grid = tuple(outputs.shape[1:3])
+    side = np.ceil(np.divide(design.size or grid, grid))
+    return side.astype(np.float32), np.indices(grid, np.float32).reshape(2, -1).T + 0.5
+
+
+def loss(batch: Batch, outputs: tf.Tensor, design: Design) -> tf.Tensor:
+    """[B] a focal loss on the peaks, and an L1 loss on the geometry around them."""
+    count, (side, middles) = len(design.classes), _cell(outputs, design)
+    rows, columns = outputs.shape[1:3]
+    flat = tf.reshape(outputs, [-1, rows * columns, count + 4])
+    logits, geometry = flat[..., :count], flat[..., count:]
+    corners = tf.reshape(batch["boxes"], [-1, batch["boxes"].shape[1], 2, 2]) * (design.size / side)
+    corners = tf.cast(corners, tf.float32)
+    centres, sizes = tf.reduce_mean(corners, axis=2), corners[:, :, 1] - corners[:, :, 0]
+    present = batch["classes"] >= 0
+    real = tf.cast(present & ~batch["crowd"], tf.float32)
+    classes = tf.one_hot(batch["classes"], count)
+
+    def on_grid(along: Any) -> tf.Tensor:
+        """[B,N,h*w] from a function of the signed distance along one axis."""
+        down, across = (
+            along(tf.range(n, dtype=tf.float32) + 0.5 - centres[..., a, None], a)
+            for a, n in enumerate((rows, columns))
+        )
+        return tf.reshape(
+            down[..., None] * across[..., None, :], [-1, down.shape[1], rows * columns]
+        )
+
+    sigmas = tf.maximum(sizes * _SIGMA_OF_SIDE, _LEAST_SIGMA)
+    bells = (
+        on_grid(lambda d, a: tf.exp(-0.5 * tf.square(d / sigmas[..., a, None]))) * real[..., None]
+    )
+    own_cell = on_grid(lambda d, _: tf.cast((d > -0.5) & (d <= 0.5), tf.float32)) * real[..., None]
+    inside = on_grid(lambda d, a: tf.cast(tf.abs(d) <= sizes[..., a, None] / 2 + 0.5, tf.float32))
+
+    def by_class(values: tf.Tensor, objects: tf.Tensor) -> tf.Tensor:
+        return tf.minimum(tf.matmul(values, objects, transpose_a=True), 1)
+
+    peaks = by_class(own_cell, classes)
+    ignored = by_class(inside, classes * (1 - real[..., None]))
+    blame = tf.square(tf.square(1 - by_class(bells, classes))) * (1 - peaks) * (1 - ignored)
+    chance = tf.sigmoid(logits)
+    focal = peaks * tf.square(1 - chance) * tf.nn.softplus(-logits)
+    focal += blame * tf.square(chance) * tf.nn.softplus(logits)
+
+    # The cells beside a centre learn it too, so that it does not matter which of them wins.
+    weights = bells / tf.maximum(tf.reduce_sum(bells, axis=2, keepdims=True), 1e-6)
+    wanted = tf.concat([centres, tf.math.log(tf.maximum(sizes * side, 0.5) / design.box)], axis=-1)
+    nearest = tf.gather(wanted, tf.argmax(weights, axis=1), batch_dims=1)
+    errors = tf.abs(geometry - (nearest - tf.pad(middles, [[0, 0], [0, 2]])))
+    regression = tf.reduce_max(weights, axis=1) * tf.reduce_sum(errors, axis=-1)
+
+    total = tf.reduce_sum(focal, axis=[1, 2]) + tf.reduce_sum(regression, axis=1)
+    return total / tf.maximum(tf.reduce_mean(tf.reduce_sum(real, axis=1)), 1)
+
+
+def decode(outputs: Any, design: Design) -> dict[str, Any]:
+    """The highest peaks, in order: `boxes` [B,K,4] from 0 to 1, `classes` and `scores` [B,K]."""
+    count, (side, _) = len(design.classes), _cell(outputs, design)
+    rows, columns = outputs.shape[1:3]
+    logits = outputs[..., :count]
+    # Peaks are found on logits: confident neighbours would tie once a sigmoid had flattened them.
+    is_peak = ops.greater_equal(logits, ops.max_pool(logits, 3, 1, "same"))
+    peaks = ops.reshape(
+        ops.sigmoid(logits) * ops.cast(is_peak, "float32"), (-1, rows * columns * count)
+    )
+    scores, places = ops.top_k(peaks, min(design.most_objects, rows * columns * count))
+    cells = places // count
+    geometry = ops.reshape(outputs[..., count:], (-1, rows * columns, 4))
+    geometry = ops.take_along_axis(geometry, ops.expand_dims(cells, -1), axis=1)
+    starts, ends = [], []
+    for axis, cell in enumerate((cells // columns, cells - cells // columns * columns)):
+        length = (design.size or (1, 1))[axis]
+        centre = (ops.cast(cell, "float32") + 0.5 + geometry[..., axis]) * float(
+            side[axis] / length
+        )
+        half = ops.exp(ops.minimum(geometry[..., 2 + axis], 8.0)) * (design.box[axis] / length / 2)
+        starts.append(centre - half)
+        ends.append(centre + half)
+    return {
+        "boxes": ops.stack(starts + ends, axis=-1),
+        "classes": places - cells * count,
+        "scores": scores,
+    }

@@ -1,0 +1,32 @@
+"""Building blocks. All are stock Keras layers, so a saved model needs nothing of ours."""
+
+from typing import Any
+
+import keras
+
+from shardline.model.card import Design
+
+
+def image_input(design: Design) -> tuple[Any, Any]:
+    """The uint8 input, and its pixels from 0 to 1."""
+    assert design.size
+    images = keras.Input((*design.size, design.channels), dtype="uint8", name="images")
+    return images, keras.layers.Rescaling(1 / 255)(images)
+
+
+def convolve(features: Any, filters: int, *, stride: int = 1, kernel: int = 3) -> Any:
+    features = keras.layers.Conv2D(filters, kernel, stride, "same", use_bias=False)(features)
+    # The usual 0.99 leaves the moving statistics far behind in a training of a few hundred steps.
+    features = keras.layers.BatchNormalization(momentum=0.9)(features)
+    return keras.layers.ReLU()(features)
+
+
+def merge_upwards(levels: list[Any], filters: int) -> Any:
+    """Feature maps from fine to coarse, as one at the finest that also sees what the coarsest does."""
+    *finer, features = levels
+    for level in reversed(finer):
+        coarse = keras.layers.UpSampling2D()(keras.layers.Conv2D(filters, 1)(features))
+        surplus = [(0, coarse.shape[axis] - level.shape[axis]) for axis in (1, 2)]
+        coarse = keras.layers.Cropping2D(surplus)(coarse)
+        features = convolve(coarse + keras.layers.Conv2D(filters, 1)(level), filters)
+    return features

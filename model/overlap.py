@@ -1,0 +1,81 @@
+"""Average precision by box overlap, as COCO defines it."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+THRESHOLDS = np.linspace(0.5, 0.95, 10)
+_RECALLS = np.linspace(0, 1, 101)
+_MOST_DETECTIONS = 100
+_IMAGES_AT_ONCE = 512
+
+Arrays = Mapping[str, np.ndarray]
+
+
+class AveragePrecision:
+    """Matches once, and then scores any weighting of the images, as resampling needs.
+
+    `truth` and `predicted` are as for `centres.match`, and `predicted` has `scores`.
+    """
+
+    def __init__(self, truth: Arrays, predicted: Arrays, classes: int) -> None:
+        blocks = [
+            slice(i, i + _IMAGES_AT_ONCE) for i in range(0, len(truth["boxes"]), _IMAGES_AT_ONCE)
+        ]
+        results = [
+            _match(*({k: v[b] for k, v in side.items()} for side in (truth, predicted)))
+            for b in blocks
+        ]
+        hit, excused = (np.concatenate(parts) for parts in zip(*results, strict=True))
+        self._classes = []
+        for label in range(classes):
+            own = predicted["classes"] == label
+            image, place = np.nonzero(own & (own.cumsum(axis=1) <= _MOST_DETECTIONS))
+            order = np.argsort(-predicted["scores"][image, place], kind="stable")
+            image, place = image[order], place[order]
+            actual = ((truth["classes"] == label) & ~truth["crowd"]).sum(axis=1)
+            # Whatever follows the last hit cannot raise the precision at any recall.
+            end = np.flatnonzero(hit[image, place].any(axis=1)).max(initial=-1) + 1
+            image, place = image[:end], place[:end]
+            self._classes.append((actual, image, hit[image, place].T, ~excused[image, place].T))
+
+    def __call__(self, weights: np.ndarray) -> dict[str, float]:
+        scores = []
+        for actual, image, hit, counted in self._classes:
+            if not (objects := weights @ actual):
+                continue
+            found, tried = ((mask * weights[image]).cumsum(axis=1) for mask in (hit, counted))
+            precision = np.pad(found / np.maximum(tried, 1e-30), ((0, 0), (0, 1)))
+            best = np.maximum.accumulate(precision[:, ::-1], axis=1)[:, ::-1]
+            scores.append(
+                [
+                    p[np.searchsorted(f / objects, _RECALLS)].mean()
+                    for p, f in zip(best, found, strict=True)
+                ]
+            )
+        by_threshold = np.mean(scores, axis=0) if scores else np.full(len(THRESHOLDS), np.nan)
+        return {"ap50": by_threshold[0], "ap": by_threshold.mean()}
+
+
+def _match(truth: Arrays, predicted: Arrays) -> tuple[np.ndarray, np.ndarray]:
+    """[B,K,T] whether each prediction hits at each threshold, and whether a crowd excuses its miss."""
+    mine, theirs = (
+        predicted["boxes"][:, :, None].astype(np.float64),
+        truth["boxes"][:, None].astype(np.float64),
+    )
+    sides = np.minimum(mine[..., 2:], theirs[..., 2:]) - np.maximum(mine[..., :2], theirs[..., :2])
+    shared = sides.clip(0).prod(axis=-1)
+    own, other = ((boxes[..., 2:] - boxes[..., :2]).prod(axis=-1) for boxes in (mine, theirs))
+    crowd = truth["crowd"][:, None]
+    overlap = shared / np.maximum(np.where(crowd, own, own + other - shared), 1e-30)
+    overlap *= predicted["classes"][:, :, None] == truth["classes"][:, None]
+
+    images, predictions, objects = overlap.shape
+    taken = np.broadcast_to(crowd, (images, len(THRESHOLDS), objects)).copy()
+    hit = np.zeros((images, predictions, len(THRESHOLDS)), bool)
+    for k in range(predictions):
+        free = np.where(taken, 0, overlap[:, k, None])
+        hit[:, k] = free.max(axis=2) >= THRESHOLDS
+        best = objects - 1 - free[..., ::-1].argmax(axis=2)  # Of equals, COCO takes the last.
+        taken |= hit[:, k, :, None] & (np.arange(objects) == best[..., None])
+    return hit, ((overlap * crowd).max(axis=2)[..., None] >= THRESHOLDS) & ~hit

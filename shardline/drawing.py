@@ -1,0 +1,79 @@
+"""Drawing boxes and captions on images, and laying them out as a sheet."""
+
+import base64
+import io
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from PIL import Image, ImageDraw, ImageFont
+
+TRUTH = "#ffffff"
+_COLOURS = ("#ffd60a", "#ff5cf4", "#2de2e6", "#ff8c42", "#8cff66", "#b39dff", "#ff6b6b", "#6ba8ff")
+_TILE, _CAPTION = 240, 18
+
+
+class Mark(NamedTuple):
+    box: Sequence[float]
+    """ymin, xmin, ymax, xmax from 0 to 1."""
+    text: str
+    colour: str
+
+
+def colour_of(label: int) -> str:
+    return _COLOURS[label % len(_COLOURS)]
+
+
+def marked(image: Image.Image, marks: Iterable[Mark], side: int | None = None) -> Image.Image:
+    """A copy of the image with the marks on it, scaled first to a longer side of `side`."""
+    image = image.convert("RGB")
+    if side:
+        scale = side / max(image.size)
+        smooth = Image.Resampling.NEAREST if scale > 1 else Image.Resampling.BILINEAR
+        image = image.resize([max(1, round(length * scale)) for length in image.size], smooth)
+    pen, weight = ImageDraw.Draw(image), max(1, max(image.size) // 400)
+    font = ImageFont.load_default(10 * weight)
+    for (ymin, xmin, ymax, xmax), text, colour in marks:
+        # Just outside the box, so that a dot of a few pixels stays visible within it.
+        left, top = xmin * image.width - weight - 1, ymin * image.height - weight - 1
+        pen.rectangle(
+            (left, top, xmax * image.width + weight, ymax * image.height + weight),
+            None,
+            colour,
+            weight,
+        )
+        place = min(
+            max(left, 0), image.width - pen.textlength(line := " ".join(text.split()), font)
+        )
+        above = top - 12 * weight if top > 12 * weight else ymax * image.height + weight + 1
+        pen.text(
+            (place, min(above, image.height - 12 * weight)),
+            line,
+            colour,
+            font,
+            stroke_width=1,
+            stroke_fill="black",
+        )
+    return image
+
+
+def tile(image: Image.Image, marks: Iterable[Mark] = ()) -> Image.Image:
+    return marked(image, marks, _TILE)
+
+
+def sheet(tiles: Sequence[tuple[Image.Image, str]], columns: int = 6) -> Image.Image:
+    """Tiles in a grid, each above its caption."""
+    columns = min(columns, len(tiles))
+    across, down = _TILE + 4, _TILE + _CAPTION + 4
+    page = Image.new("RGB", (columns * across, math.ceil(len(tiles) / columns) * down), "#20242b")
+    pen, font = ImageDraw.Draw(page), ImageFont.load_default(12)
+    for number, (image, caption) in enumerate(tiles):
+        left, top = number % columns * across + 2, number // columns * down + 2
+        page.paste(image, (left + (_TILE - image.width) // 2, top + (_TILE - image.height) // 2))
+        pen.text((left + 2, top + _TILE + 2), " ".join(caption.split())[:36], "#e6e6e6", font)
+    return page
+
+
+def data_uri(image: Image.Image, kind: str = "png") -> str:
+    image.save(stream := io.BytesIO(), kind, quality=88)
+    return f"data:image/{kind};base64,{base64.b64encode(stream.getvalue()).decode()}"

@@ -1,0 +1,52 @@
+"""The loader as NumPy arrays, for JAX, PyTorch and a look at one example."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow.compute as pc
+import tensorflow as tf
+
+from shardline.dataset import Dataset, open_dataset
+from shardline.errors import InputError
+from shardline.loader import parsing
+from shardline.loader.pipeline import Loader, Options, as_pairs
+
+
+class Batches:
+    """What `load` gives, with the same arguments, as NumPy arrays. Each iteration is an epoch."""
+
+    def __init__(
+        self, path: str | os.PathLike[str] | Dataset, split: str = "train", **options: Any
+    ) -> None:
+        with tf.device("CPU"):
+            self._loader = Loader(open_dataset(path), split, Options.of(options))
+            self._epochs = self._loader.epochs(as_pairs)
+
+    def __len__(self) -> int:
+        return self._loader.steps
+
+    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+        # PyTorch warns about the read-only arrays that `as_numpy_iterator` gives.
+        return (
+            tf.nest.map_structure(lambda tensor: tensor.numpy(), batch) for batch in self._epochs
+        )
+
+
+def example(path: str | os.PathLike[str] | Dataset, key: int | str) -> tuple[Any, Any]:
+    """One example's `(inputs, labels)` at its stored size, by its id or its name in the source."""
+    dataset = open_dataset(path)
+    index = dataset.index
+    matches = index.filter(
+        pc.or_(*(pc.equal(index[c].cast("string"), str(key)) for c in ("id", "name")))
+    )
+    if not len(matches):
+        raise InputError(f"{dataset.path} has no example with the id or name {key!r}.")
+    row = matches.to_pylist()[0]
+    size, objects = (row.get("height", 1), row.get("width", 1)), row.get("classes", ())
+    parse = parsing.Parser(dataset.manifest, size, row.get("channels", 0), len(objects))
+    pair = as_pairs(parse(tf.constant([dataset.record(row)])))
+    inputs, labels = tf.nest.map_structure(lambda tensor: tensor.numpy()[0], pair)
+    if isinstance(labels, dict):
+        labels = {name: values[labels["classes"] >= 0] for name, values in labels.items()}
+    return inputs, labels

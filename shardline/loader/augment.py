@@ -1,0 +1,80 @@
+"""Seeded augmentation of whole batches. Boxes move with the pixels."""
+
+import tensorflow as tf
+
+from shardline.loader.parsing import Batch
+from shardline.loader.pixels import to_uint8
+from shardline.spec import Augment
+
+# An object with less than this share left in view counts as neither there nor absent.
+_VISIBLE_SHARE = 0.4
+
+
+def augment(batch: Batch, settings: Augment, seed: tf.Tensor) -> Batch:
+    """Changes each image of the batch in its own way, as decided by `seed` [2]."""
+    count = tf.shape(batch["image"])[0]
+    draws = tf.random.stateless_uniform([8, count], seed, -1, 1, alg="philox")
+    batch = dict(batch)
+    for axis, direction in ((1, "vertical"), (2, "horizontal")):
+        if settings.flip in (direction, "both"):
+            batch |= _flipped(batch, axis, draws[axis - 1] > 0)
+    if settings.scale or settings.shift:
+        side = 1 + settings.scale * draws[2]
+        start = (1 - side[:, None]) / 2 + settings.shift * tf.transpose(draws[3:5])
+        batch |= _cropped(batch, start, side[:, None])
+    strengths = (settings.brightness, settings.contrast, settings.saturation)
+    if any(strengths):
+        factors = 1 + tf.constant(strengths, tf.float32)[:, None] * draws[5:]
+        batch["image"] = _recoloured(tf.cast(batch["image"], tf.float32), *tf.unstack(factors, 3))
+    if batch["image"].dtype != tf.uint8:
+        batch["image"] = to_uint8(batch["image"])
+    return batch
+
+
+def _flipped(batch: Batch, axis: int, chosen: tf.Tensor) -> Batch:
+    images = batch["image"]
+    result = {"image": tf.where(chosen[:, None, None, None], tf.reverse(images, [axis]), images)}
+    if "boxes" in batch:
+        corners = tf.unstack(batch["boxes"], axis=-1)
+        corners[axis - 1], corners[axis + 1] = 1 - corners[axis + 1], 1 - corners[axis - 1]
+        result["boxes"] = tf.where(chosen[:, None, None], tf.stack(corners, -1), batch["boxes"])
+    return result
+
+
+def _cropped(batch: Batch, start: tf.Tensor, side: tf.Tensor) -> Batch:
+    """Fills each image with its window from `start` [B,2] of `side` [B,1], in shares of the image."""
+    size = tuple(batch["image"].shape[1:3])
+    sides = tf.constant(size, tf.float32)
+    # crop_and_resize wants the centres of the first and last pixel, where boxes use their edges.
+    first = (start * sides + side / 2 - 0.5) / (sides - 1)
+    windows = tf.concat([first, first + side], axis=1)
+    images = tf.image.crop_and_resize(batch["image"], windows, tf.range(tf.shape(side)[0]), size)
+    if "boxes" not in batch:
+        return {"image": images}
+    moved = (batch["boxes"] - tf.tile(start, [1, 2])[:, None]) / side[:, None]
+    boxes = tf.clip_by_value(moved, 0, 1)
+    visible = tf.math.divide_no_nan(_area(boxes), _area(moved))
+    return {
+        "image": images,
+        "boxes": boxes,
+        "classes": tf.where(visible > 0, batch["classes"], -1),
+        "crowd": batch["crowd"] | (visible < _VISIBLE_SHARE),
+    }
+
+
+def _area(boxes: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_prod(boxes[..., 2:] - boxes[..., :2], axis=-1)
+
+
+def _recoloured(
+    images: tf.Tensor, brightness: tf.Tensor, contrast: tf.Tensor, saturation: tf.Tensor
+) -> tf.Tensor:
+    """All three as one matrix and offset for each image. None of them turns a hue."""
+    channels = images.shape[-1]
+    flat = tf.reshape(images, [-1, images.shape[1] * images.shape[2], channels])
+    mean = tf.reduce_mean(flat, axis=[1, 2])
+    saturation = saturation[:, None, None]
+    matrix = saturation * tf.eye(channels) + (1 - saturation) / channels
+    matrix *= (brightness * contrast)[:, None, None]
+    offset = (brightness * (1 - contrast) * mean)[:, None, None]
+    return tf.reshape(tf.matmul(flat, matrix) + offset, [-1, *images.shape[1:]])

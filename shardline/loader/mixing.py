@@ -1,0 +1,94 @@
+"""Drawing each batch from several datasets, by weight."""
+
+import dataclasses
+import math
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from shardline.dataset import Dataset, open_dataset
+from shardline.errors import InputError
+from shardline.loader import parsing
+from shardline.loader.pipeline import Loader, Options, as_pairs
+
+
+def mix(
+    weights: Mapping[str | os.PathLike[str], float], *, steps: int | None = None, **options: Any
+) -> tf.data.Dataset:
+    """Training batches in which each example comes from a dataset chosen by weight.
+
+    Classes are matched by name and numbered in order of appearance; the result's `classes` lists
+    them. An epoch has `steps` batches, by default as many as the datasets' `train` splits fill.
+    `options` are those of `load`; images take the first dataset's size unless one is given.
+    """
+    if not weights or not all(0 < weight < math.inf for weight in weights.values()):
+        raise InputError("mix needs a weight above 0 for each dataset, as {path: weight}.")
+    datasets, settings = [open_dataset(path) for path in weights], Options.of(options)
+    if settings.step:
+        raise InputError("A mix can start at any epoch, but not at a step within one.")
+    _check_compatible(datasets, settings.fold)
+    if images := [dataset.manifest.images for dataset in datasets if dataset.manifest.images]:
+        size = settings.image_size or (images[0].height, images[0].width)
+        channels = settings.channels or max(info.channels for info in images)
+        settings = dataclasses.replace(settings, image_size=size, channels=channels)
+    classes = list(dict.fromkeys(name for dataset in datasets for name in dataset.manifest.classes))
+    loaders = [
+        Loader(d, "train", dataclasses.replace(settings, drop_remainder=False)) for d in datasets
+    ]
+    most = max(loader.parse.most_objects for loader in loaders)
+
+    def examples(dataset: Dataset, loader: Loader) -> tf.data.Dataset:
+        numbers = tf.constant([-1, *map(classes.index, dataset.manifest.classes)])
+
+        def renumbered(batch: parsing.Batch) -> parsing.Batch:
+            if "label" in batch:
+                return batch | {"label": tf.gather(numbers, batch["label"] + 1)}
+            batch = batch | {"classes": batch["classes"] + 1}
+            batch |= {
+                key: parsing.padded(batch[key], most) for key in ("boxes", "classes", "crowd")
+            }
+            return batch | {"classes": tf.gather(numbers, batch["classes"])}
+
+        return loader.epochs(renumbered).repeat().unbatch()
+
+    shares = np.array([*weights.values()], float) / sum(weights.values())
+    mixed = tf.data.Dataset.sample_from_datasets(
+        [examples(*pair) for pair in zip(datasets, loaders, strict=True)],
+        shares.tolist(),
+        seed=settings.seed + settings.epoch,
+        rerandomize_each_iteration=True,
+    )
+    steps = steps or sum(loader.steps for loader in loaders)
+    batches = mixed.batch(settings.batch_size, drop_remainder=True).map(as_pairs).take(steps)
+    result = batches.apply(tf.data.experimental.assert_cardinality(steps)).prefetch(2)
+    result.classes, result._shardline_loaders = classes, loaders
+    return result
+
+
+def _check_compatible(datasets: list[Dataset], fold: int) -> None:
+    first = datasets[0].manifest
+    for dataset in datasets:
+        if (dataset.manifest.task, dataset.manifest.columns) != (first.task, first.columns):
+            raise InputError(
+                f"{dataset.path} has another task or other columns than {datasets[0].path}."
+            )
+        trained = dataset.stored_splits("train", fold)
+        for other in datasets if first.task != "table" else ():
+            held_out = [
+                name
+                for name in other.manifest.splits
+                if name not in other.stored_splits("train", fold)
+            ]
+            if other is not dataset and held_out:
+                hashes = (
+                    d.read_index(["hash"], s)["hash"]
+                    for d, s in ((dataset, trained), (other, held_out))
+                )
+                if shared := len(np.intersect1d(*(column.to_numpy() for column in hashes))):
+                    raise InputError(
+                        f"{shared:,} training images of {dataset.path} are held out in {other.path}, "
+                        "so a mix would leak. Build both with the same split, or as one dataset."
+                    )

@@ -1,0 +1,287 @@
+"""The tf.data pipeline, from shards to batches."""
+
+import itertools
+import math
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from shardline import __version__, hashing, storage, workers
+from shardline.dataset import REPAIR_HINT, Dataset, open_dataset
+from shardline.errors import CheckError, InputError, suggest
+from shardline.frames import Size
+from shardline.loader import cache, order, parsing
+from shardline.loader.augment import augment
+from shardline.loader.parsing import Batch
+from shardline.loader.remote import ShardCache
+from shardline.loader.transform import Transform
+from shardline.spec import MAX_SIDE, Augment
+
+_READ_BUFFER_BYTES = 1 << 18
+# Nothing here branches on a tensor, and AutoGraph would take a second to find that out.
+_plain_python = tf.autograph.experimental.do_not_convert
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The keywords of `load`, which describes them."""
+
+    batch_size: int = 32
+    image_size: int | Size | None = None
+    channels: int | None = None
+    shuffle: bool | None = None
+    seed: int = 0
+    augment: bool | Augment = False
+    transform: Callable[..., Any] | str | None = None
+    cache: str = "auto"
+    drop_remainder: bool = False
+    epoch: int = 0
+    step: int = 0
+    worker: int = 0
+    workers: int = 1
+    fold: int = 0
+
+    @classmethod
+    def of(cls, keywords: dict[str, Any]) -> "Options":
+        for name in keywords.keys() - cls.__dataclass_fields__.keys():
+            raise InputError(
+                f'"{name}" is not an option. {suggest(name, cls.__dataclass_fields__)}'
+            )
+        return cls(**keywords)
+
+    def __post_init__(self) -> None:
+        least = {"batch_size": 1, "workers": 1, "worker": 0, "epoch": 0, "step": 0, "seed": 0}
+        for name, floor in least.items():
+            if not isinstance(value := getattr(self, name), int | np.integer) or value < floor:
+                raise InputError(f"{name} is {value!r}. Give a whole number from {floor}.")
+        if self.worker >= self.workers:
+            raise InputError(
+                f"worker is {self.worker}. Give a number below workers, {self.workers}."
+            )
+        if self.channels not in (None, 1, 3):
+            raise InputError(f"channels is {self.channels!r}. Give 1 or 3.")
+        sides = np.ravel(1 if self.image_size is None else self.image_size)
+        if len(sides) > 2 or sides.dtype.kind != "i" or not all((sides > 0) & (sides <= MAX_SIDE)):
+            raise InputError(f"image_size is {self.image_size!r}. Give a side or (height, width).")
+
+
+def load(
+    path: str | os.PathLike[str] | Dataset, split: str = "train", **options: Any
+) -> tf.data.Dataset:
+    """A split as batches of `(inputs, labels)`, with known cardinality. Each iteration is an epoch.
+
+    Inputs are uint8 images [B,H,W,C], or a dict of columns [B]. Labels are classes [B], or
+    `{"boxes": [B,N,4], "classes": [B,N]}`: ymin, xmin, ymax, xmax from 0 to 1, padded with class -1.
+
+    Args:
+        path: a dataset, or one of its versions.
+        split: `train`, `val` or `test`.
+        batch_size: examples in a batch of this worker. Default 32.
+        image_size: a side, or (height, width), to letterbox to. Default: the median size.
+        channels: 1 or 3. Default: the dataset's.
+        shuffle: in an order that the seed and epoch decide. Default: only `train`.
+        seed: for the order, the augmentation and the transform.
+        augment: True, or an `Augment`.
+        transform: `function(image, label) -> (image, label)`, run in worker processes.
+        cache: where decoded examples stay between epochs: `auto`, `memory`, `disk` or `none`.
+        drop_remainder: leave out a last batch that is not full.
+        epoch, step: where the first iteration starts.
+        worker, workers: give this worker's part. All get the same number of steps.
+        fold: for a dataset with k folds, the one that is `test`.
+    """
+    return Loader(open_dataset(path), split, Options.of(options)).epochs(as_pairs)
+
+
+def as_pairs(batch: Batch) -> tuple[Any, Any]:
+    return parsing.inputs_of(batch), parsing.labels_of(batch)
+
+
+class Loader:
+    """One worker's view of a split."""
+
+    def __init__(self, dataset: Dataset, split: str, options: Options) -> None:
+        self._dataset, self._options = dataset, options
+        self._stored = dataset.stored_splits(split, options.fold)
+        shards, manifest = dataset.shards(self._stored), dataset.manifest
+        total = sum(shard.examples for shard in shards)
+        if total < options.workers:
+            raise InputError(
+                f"{split} has {total} examples, too few for {options.workers} workers."
+            )
+        self._pieces = order.pieces(shards, options.worker, options.workers)
+        self._count = sum(piece.take for piece in self._pieces)
+        self._remote = ShardCache(dataset) if storage.is_remote(dataset.path) else None
+        for shard, _, _ in self._pieces if not self._remote else ():
+            if not dataset.is_in_place(shard):
+                raise CheckError(f"{dataset.file(shard)} is missing or cut short. {REPAIR_HINT}")
+
+        shuffle = split == "train" if options.shuffle is None else options.shuffle
+        self._seed = options.seed if shuffle else None
+        # To keep workers in step, training drops one example at most, and evaluation none.
+        share = total // options.workers if shuffle else math.ceil(total / options.workers)
+        self.steps = math.ceil(share / options.batch_size)
+        if options.drop_remainder:
+            self.steps = total // options.workers // options.batch_size
+        if options.step > self.steps:
+            raise InputError(f"step is {options.step}, but an epoch has {self.steps} steps.")
+
+        info = manifest.images
+        if info is None and (options.augment or options.transform):
+            raise InputError(
+                "augment and transform are for images, and this dataset has table rows."
+            )
+        sides = np.broadcast_to(options.image_size or ((info.height, info.width) if info else 1), 2)
+        most = max(1, *(stored.most_objects for stored in manifest.splits.values()))
+        channels = options.channels or (info.channels if info else 0)
+        self.parse = parsing.Parser(manifest, (int(sides[0]), int(sides[1])), channels, most)
+        self.cache_place = "none"
+        self._cache = self._make_cache()
+        self._transform = (
+            Transform(options.transform, self._sample()) if options.transform else None
+        )
+
+    @_plain_python
+    def epochs(self, finish: Callable[[Batch], Any] = lambda batch: batch) -> tf.data.Dataset:
+        """A dataset of which each iteration is the next epoch. `finish` shapes each batch."""
+        options = self._options
+        positions = itertools.chain(
+            [(options.epoch, options.step)],
+            zip(itertools.count(options.epoch + 1), itertools.repeat(0)),
+        )
+
+        def begin() -> np.ndarray:
+            return np.array(
+                [*next(positions), bool(self._cache and self._cache.is_full())], np.int64
+            )
+
+        def one_pass(_: tf.Tensor) -> tf.data.Dataset:
+            epoch, step, cached = tf.unstack(tf.numpy_function(begin, [], tf.int64), 3)
+            # tf.data's optimizer crashes on a `skip` count that is not its op's first output.
+            return self._pass(epoch, tf.identity(step), cached > 0, finish)
+
+        batches = tf.data.Dataset.range(1).flat_map(one_pass)
+        # Later iterations of a resumed dataset are longer than its first, so it has no one length.
+        if not options.step:
+            batches = batches.apply(tf.data.experimental.assert_cardinality(self.steps))
+        result = batches.prefetch(2).with_options(self._tf_options())
+        result._shardline_loader = self  # TensorFlow holds our Python functions only weakly.
+        return result
+
+    def _pass(
+        self, epoch: tf.Tensor, step: tf.Tensor, cached: tf.Tensor, finish: Callable[[Batch], Any]
+    ) -> tf.data.Dataset:
+        options, at_once = self._options, workers.cores()
+
+        def batches(read: Any, convert: Any, parallel: bool) -> tf.data.Dataset:
+            # Records are shuffled and skipped while still cheap, and parsed only by the batch.
+            grouped = order.arrange(self._pieces, read, self._seed, epoch, parallel=parallel)
+            grouped = grouped.batch(options.batch_size)
+            if math.ceil(self._count / options.batch_size) < self.steps:
+                nothing = tf.zeros([0], grouped.element_spec.dtype)
+                grouped = grouped.concatenate(tf.data.Dataset.from_tensors(nothing))
+            return grouped.skip(step).map(convert, at_once, deterministic=True)
+
+        if store := self._cache:
+            reading = batches(self._records, lambda b: store.store(self.parse(b)), True)
+            replaying = batches(self._positions, store.fetch, False)
+            decoded = reading.take(tf.where(cached, np.int64(0), np.int64(-1)))
+            decoded = decoded.concatenate(
+                replaying.take(tf.where(cached, np.int64(-1), np.int64(0)))
+            )
+        else:
+            decoded = batches(self._records, self.parse, True)
+        numbered = decoded.enumerate(step)
+        if self.steps * options.batch_size < self._count:
+            # Dropped here, not before the cache, which must see every example to fill.
+            numbered = numbered.filter(lambda number, _: number < self.steps)
+
+        def vary(number: tf.Tensor, batch: Batch) -> Any:
+            if options.drop_remainder:
+                batch = {
+                    k: tf.ensure_shape(v, [options.batch_size, *v.shape[1:]])
+                    for k, v in batch.items()
+                }
+            seed = order.seed_of(options.seed, epoch, 2 + options.worker)
+            if options.augment:
+                settings = Augment() if options.augment is True else options.augment
+                batch = augment(batch, settings, tf.random.fold_in(seed, number, "philox"))
+            return finish(self._transform(batch, seed[0]) if self._transform else batch)
+
+        if self._transform:
+            return numbered.map(vary, self._transform.batches_at_once, deterministic=True)
+        return (
+            numbered.map(vary, at_once, deterministic=True)
+            if options.augment
+            else numbered.map(vary)
+        )
+
+    def _records(self, number: tf.Tensor) -> tf.data.Dataset:
+        if remote := self._remote:
+            path = tf.numpy_function(
+                lambda i: remote.path(self._pieces[i].shard), [number], tf.string
+            )
+            path = tf.ensure_shape(path, [])
+        else:
+            path = tf.gather([self._dataset.file(piece.shard) for piece in self._pieces], number)
+        records = tf.data.TFRecordDataset(path, buffer_size=_READ_BUFFER_BYTES)
+        if self._options.workers > 1:
+            spans = tf.constant([piece[1:] for piece in self._pieces], tf.int64)[number]
+            return records.skip(spans[0]).take(spans[1])
+        return records
+
+    def _positions(self, number: tf.Tensor) -> tf.data.Dataset:
+        edges = tf.constant([0, *itertools.accumulate(p.take for p in self._pieces)], tf.int64)
+        return tf.data.Dataset.range(edges[number], edges[number + 1])
+
+    def _ids(self) -> np.ndarray:
+        """The id at each position that `_positions` gives."""
+        ids = self._dataset.read_index(["id", "shard"], self._stored)
+        shard, numbers = (
+            ids["shard"].to_numpy(),
+            {s.name: i for i, s in enumerate(self._dataset.shards())},
+        )
+        starts = (np.searchsorted(shard, numbers[p.shard.name]) + p.skip for p in self._pieces)
+        spans = (
+            ids["id"][start : start + p.take] for start, p in zip(starts, self._pieces, strict=True)
+        )
+        return np.concatenate([span.to_numpy() for span in spans])
+
+    @_plain_python
+    def _make_cache(self) -> cache.Cache | None:
+        if self._options.cache == "none" or self._dataset.manifest.task == "table":
+            return None
+        spec = tf.data.Dataset.from_tensor_slices([b"", b""]).batch(3).map(self.parse).element_spec
+        size = cache.size_of(spec, self._count)
+        self.cache_place = place = cache.choose(
+            self._options.cache, size, not self.parse.is_stored_ready
+        )
+        if place == "none":
+            return None
+        content = [(piece.shard.checksum, *piece[1:]) for piece in self._pieces]
+        key = f"{hashing.of_text(content, cache.layout(spec, self._count), __version__, tf.__version__):016x}"
+        return cache.Cache(spec, self._count, self._ids, key if place == "disk" else None)
+
+    def _sample(self) -> dict[str, np.ndarray]:
+        row = self._dataset.read_index(["shard", "offset", "length"], self._stored[:1]).slice(0, 1)
+        batch = self.parse(tf.constant([self._dataset.record(row.to_pylist()[0])]))
+        return {name: values.numpy() for name, values in batch.items()}
+
+    def _tf_options(self) -> tf.data.Options:
+        settings = tf.data.Options()
+        # The tuner's thread sleeps in steps that double, and a pass cannot end before it wakes.
+        settings.autotune.enabled = False
+        # Workers take their parts through `worker` and `workers`; a strategy that shards again
+        # must do so by data, as the files are hidden from it.
+        settings.experimental_distribute.auto_shard_policy = (
+            tf.data.experimental.AutoShardPolicy.DATA
+        )
+        waiting = self._transform.batches_at_once if self._transform else 0
+        waiting += 3 * order.SHARDS_AT_ONCE if self._remote else 0
+        if waiting:
+            # Threads that wait for Python must not be the ones that the training step needs.
+            settings.threading.private_threadpool_size = workers.cores() + waiting
+        return settings

@@ -1,0 +1,73 @@
+"""The one preprocessing function of training, evaluation, prediction and serving."""
+
+import functools
+
+import tensorflow as tf
+
+from shardline import frames
+from shardline.frames import Size
+
+_JPEG_RATIOS = (1, 2, 4, 8)
+
+
+def from_encoded(content: tf.Tensor, size: Size, channels: int) -> tuple[tf.Tensor, tf.Tensor]:
+    """An image file's bytes as a uint8 letterbox [*size, channels], and the image's own size."""
+
+    def jpeg() -> tuple[tf.Tensor, tf.Tensor]:
+        sides = tf.image.extract_jpeg_shape(content)[:2]
+
+        def at(ratio: int) -> tf.Tensor:
+            return tf.io.decode_jpeg(content, channels, ratio, dct_method="INTEGER_ACCURATE")
+
+        # JPEG decodes at 1/2, 1/4 or 1/8 scale for a fraction of the cost.
+        room = 1 / frames.fit(*tf.unstack(tf.cast(sides, tf.float32)), size)
+        choice = tf.reduce_sum(tf.cast(room >= tf.constant(_JPEG_RATIOS[1:], tf.float32), tf.int32))
+        image = tf.switch_case(choice, [functools.partial(at, ratio) for ratio in _JPEG_RATIOS])
+        return letterbox(image, size, sides, tf.gather(_JPEG_RATIOS, choice)), sides
+
+    def other() -> tuple[tf.Tensor, tf.Tensor]:
+        image = tf.io.decode_image(content, channels=3, expand_animations=False)
+        return letterbox(with_channels(image, channels), size), tf.shape(image)[:2]
+
+    return tf.cond(tf.io.is_jpeg(content), jpeg, other)
+
+
+def with_channels(images: tf.Tensor, channels: int) -> tf.Tensor:
+    """Grey or RGB pixels [..., 1 or 3] with the channels asked for."""
+    if images.shape[-1] == channels:
+        return images
+    rgb = tf.broadcast_to(images, tf.concat([tf.shape(images)[:-1], [3]], axis=0))
+    if channels == 3:
+        return rgb
+    grey = tf.reduce_sum(tf.cast(rgb, tf.float32) * [0.299, 0.587, 0.114], -1, keepdims=True)
+    return to_uint8(grey)
+
+
+def letterbox(
+    image: tf.Tensor, size: Size, sides: tf.Tensor | None = None, ratio: tf.Tensor | int = 1
+) -> tf.Tensor:
+    """The image scaled to fit `size`, centred on black.
+
+    `sides` are its true height and width if it was decoded at 1/`ratio` of them.
+    """
+    sides = tf.shape(image)[:2] if sides is None else sides
+
+    def scaled() -> tf.Tensor:
+        true = tf.cast(sides, tf.float32)
+        scale = frames.fit(true[0], true[1], size)
+        # Unlike a resize and a pad, this rounds nothing, so boxes stay exactly on their pixels.
+        moved = tf.raw_ops.ScaleAndTranslate(
+            images=image[None],
+            size=size,
+            scale=tf.fill([2], scale * tf.cast(ratio, tf.float32)),
+            translation=(tf.constant(size, tf.float32) - true * scale) / 2,
+            kernel_type="triangle",
+        )
+        return to_uint8(moved[0])
+
+    fits = tf.reduce_all((tf.shape(image)[:2] == size) & (sides == tf.shape(image)[:2] * ratio))
+    return tf.ensure_shape(tf.cond(fits, lambda: image, scaled), [*size, image.shape[-1]])
+
+
+def to_uint8(values: tf.Tensor) -> tf.Tensor:
+    return tf.cast(tf.clip_by_value(values + 0.5, 0, 255), tf.uint8)

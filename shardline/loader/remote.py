@@ -1,0 +1,68 @@
+"""Local copies of shards in an object store, which TensorFlow reads at full speed."""
+
+import collections
+import contextlib
+import os
+import tempfile
+import threading
+from typing import IO
+
+import xxhash
+
+from shardline import storage
+from shardline.dataset import REPAIR_HINT, Dataset
+from shardline.errors import CheckError
+from shardline.loader import cache_folder
+from shardline.loader.order import SHARDS_AT_ONCE
+from shardline.manifest import Shard
+
+_DOWNLOADS = threading.Semaphore(4)
+_ADMISSION = threading.Lock()
+
+
+class ShardCache:
+    def __init__(self, dataset: Dataset) -> None:
+        self._dataset = dataset
+        self._open: collections.deque[IO[bytes]] = collections.deque(maxlen=4 * SHARDS_AT_ONCE)
+
+    def path(self, shard: Shard) -> str:
+        """A local path to the shard. It goes through an open file, so eviction cannot break it."""
+        path = os.path.join(cache_folder.folder(), f"{shard.checksum}.tfrecord")
+        stream: IO[bytes] | None = None
+        with contextlib.suppress(FileNotFoundError):
+            stream = open(path, "rb")  # noqa: SIM115
+            os.utime(stream.fileno())
+        if stream is None or not _matches(stream, shard):
+            stream = self._download(shard, path)
+        stream.seek(0)
+        self._open.append(stream)
+        return f"/dev/fd/{stream.fileno()}"
+
+    def _download(self, shard: Shard, path: str) -> IO[bytes]:
+        source = self._dataset.file(shard)
+        with _DOWNLOADS:
+            stream = tempfile.TemporaryFile(dir=cache_folder.folder())  # noqa: SIM115
+            stream.writelines(storage.blocks(source))
+        if not _matches(stream, shard):
+            raise CheckError(
+                f"{source} is damaged: its checksum is not the recorded one. {REPAIR_HINT}"
+            )
+        if shard.bytes <= cache_folder.limit():
+            with _ADMISSION:
+                cache_folder.make_room(shard.bytes)
+                stream.seek(0)
+                # Another process that makes room may take the unfinished file; it is only a cache.
+                with (
+                    contextlib.suppress(FileNotFoundError),
+                    storage.create(path, durable=False) as kept,
+                ):
+                    kept.writelines(iter(lambda: stream.read(8 << 20), b""))
+        return stream
+
+
+def _matches(stream: IO[bytes], shard: Shard) -> bool:
+    stream.seek(0)
+    digest = xxhash.xxh3_128()
+    while block := stream.read(1 << 20):
+        digest.update(block)
+    return digest.hexdigest() == shard.checksum
