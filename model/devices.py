@@ -52,7 +52,9 @@ class Devices:
             }
 
         pieces = batches.map(cut).unbatch() if count > 1 else batches
-        return self.strategy.distribute_datasets_from_function(lambda _: pieces)
+        # Fetching to the device adds an iterator whose tuner can take a minute to stop.
+        options = tf.distribute.InputOptions(experimental_fetch_to_device=False)
+        return self.strategy.distribute_datasets_from_function(lambda _: pieces, options)
 
     def collector(
         self, function: Callable[[Batch], dict[str, Any]], batches: tf.data.Dataset, size: int

@@ -1,0 +1,45 @@
+PYTHON ?= python3
+BIN := .venv/bin
+UV := $(BIN)/uv
+
+.PHONY: demo test lint bench pins
+
+demo: .venv/.run
+	$(BIN)/shardline run
+
+test: .venv/.dev .venv-cloud/.ready
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+# mypy and import-linter need the four source folders laid out as they are installed.
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/lint && mkdir -p build/lint
+	cp -R shardline pyproject.toml build/lint && cp -R beam_jobs model flows build/lint/shardline
+	cd build/lint && ../../$(BIN)/mypy --cache-dir ../../.mypy_cache shardline
+	cd build/lint && ../../$(BIN)/lint-imports --no-cache
+
+bench: .venv/.dev
+	$(BIN)/python -m bench $(ARGS)
+
+pins: $(UV)
+	$(UV) pip compile -q --universal --python-version 3.11 --no-header --no-annotate pyproject.toml --all-extras -o pins.txt
+
+$(UV):
+	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Shardline needs Python 3.11 or later.")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q uv==0.14.0
+
+.venv/.run: pyproject.toml pins.txt | $(UV)
+	$(UV) pip install -q -p .venv --compile-bytecode -c pins.txt -e .
+	touch $@
+
+.venv/.dev: pyproject.toml pins.txt | $(UV)
+	$(UV) pip install -q -p .venv --compile-bytecode -c pins.txt -e '.[dev,backbones,tensorboard,dask,bench]'
+	touch $@ .venv/.run
+
+# Apart, because Beam takes twice as long to import beside Google's cloud libraries.
+.venv-cloud/.ready: pyproject.toml pins.txt | $(UV)
+	$(UV) venv -q --allow-existing -p $(BIN)/python .venv-cloud
+	$(UV) pip install -q -p .venv-cloud -c pins.txt -e '.[gcp,workers]'
+	touch $@
