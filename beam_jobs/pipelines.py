@@ -1,6 +1,8 @@
 """The Beam pipeline of a job, on this machine or on a cluster."""
 
 import concurrent.futures
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import apache_beam as beam
@@ -8,6 +10,7 @@ from apache_beam.options.pipeline_options import PipelineOptions
 
 from shardline import spec
 from shardline.beam_jobs import clusters, tasks
+from shardline.errors import InputError
 
 # A DoFn is pickled even within one process, so it finds its pool here.
 _POOLS: dict[int, Any] = {}
@@ -56,10 +59,20 @@ def run_locally(job: list[tasks.Task], pool: Any) -> None:
         del _POOLS[key], _FUTURES[key]
 
 
-def run_remotely(job: list[tasks.Task], settings: spec.Runner) -> None:
+@contextlib.contextmanager
+def remote(job: list[tasks.Task], settings: spec.Runner) -> Iterator[beam.Pipeline]:
+    """The job's pipeline, with all that it refers to in place while the block lasts."""
     with clusters.prepared(settings, len(job)) as (runner, arguments):
-        pipeline = beam.Pipeline(runner, PipelineOptions(arguments))
+        try:
+            pipeline = beam.Pipeline(runner, PipelineOptions(arguments))
+        except ValueError as error:
+            raise InputError(f"Beam refuses its options: {' '.join(str(error).split())}") from None
         pipeline | beam.Create(map(tuple, job)) | "Perform" >> beam.Map(_perform)
+        yield pipeline
+
+
+def run_remotely(job: list[tasks.Task], settings: spec.Runner) -> None:
+    with remote(job, settings) as pipeline:
         result = pipeline.run()
         try:
             result.wait_until_finish()

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from PIL import Image
+from PIL import ExifTags, Image, ImageOps
 
 from shardline import hashing, images
 from shardline.beam_jobs import references
@@ -63,18 +63,19 @@ def _of_pixels(content: bytes, shape: tuple[int, ...]) -> dict[str, Any]:
 def _of_file(content: bytes) -> dict[str, Any]:
     with images.opened(content) as image:
         turn, mode, is_jpeg = images.orientation(image), image.mode, image.format in ("JPEG", "MPO")
+        is_png = image.format == "PNG"
         repairs = {
             f"turned upright (EXIF orientation {turn})": turn > 1,
             f"converted from {mode}": mode in ("CMYK", "LAB"),
-            "scaled to 8 bits": mode.startswith(("I", "F"))
-            or (image.format == "PNG" and images.png_depth(content) == 16),
+            "scaled to 8 bits": mode[0] in "IF" or (is_png and images.png_depth(content) == 16),
+            "cut to its first frame": not is_jpeg and getattr(image, "is_animated", False),
         }
-        if is_jpeg and mode != "CMYK":
-            facts = _of_jpeg(image, content, turn)
-            sound = images.has_jpeg_end(content)
+        plain_jpeg = is_jpeg and mode != "CMYK"
+        small = images.sound_jpeg(content, NEAR_COPY_SIDE) if plain_jpeg else None
+        repairs["encoded afresh, as its file has a flaw"] = plain_jpeg and small is None
+        if small is not None:
+            facts = _of_jpeg(image, Image.fromarray(small), content, turn)
         else:
-            repairs["cut to its first frame"] = getattr(image, "is_animated", False)
-            sound = image.format == "PNG" and _is_sound_png(content)
             upright = images.normalised(image, content)
             repairs["laid over white"] = _is_see_through(image)
             facts = _looks(upright, upright.tobytes())
@@ -82,20 +83,24 @@ def _of_file(content: bytes) -> dict[str, Any]:
     return facts | {
         "orientation": turn,
         "kind": "jpeg" if is_jpeg else "png",
-        "convert": bool(repair) or not sound,
+        "convert": bool(repair) or not (is_jpeg or (is_png and _is_sound_png(content))),
         "repair": repair or None,
     }
 
 
-def _of_jpeg(image: Image.Image, content: bytes, turn: int) -> dict[str, Any]:
-    """Decodes in grey at down to 1/8 scale, which reads all the data at a fraction of the cost."""
-    width, height = image.size[:: -1 if turn >= 5 else 1]
-    channels = 1 if image.mode == "L" else 3
-    drafted = image.draft("L", (NEAR_COPY_SIDE, NEAR_COPY_SIDE))
-    small = images.normalised(image)
-    # The last row and column of a draft stand for fewer pixels than the others.
-    box = drafted[1] if drafted and turn == 1 else None
-    return _looks(small, content, box, (width, height)) | {"channels": channels}
+def _of_jpeg(image: Image.Image, small: Image.Image, content: bytes, turn: int) -> dict[str, Any]:
+    # The last row and column of a scaled JPEG stand for fewer pixels than the others.
+    eighths = min(8, 8 * max(small.size) // max(image.size))
+    box: Any = (
+        0,
+        0,
+        *(min(s * eighths / 8, n) for s, n in zip(image.size, small.size, strict=True)),
+    )
+    if turn > 1:
+        small.getexif()[ExifTags.Base.Orientation] = turn
+        small, box = ImageOps.exif_transpose(small), None
+    size = (image.height, image.width) if turn >= 5 else image.size
+    return _looks(small, content, box, size) | {"channels": 1 if image.mode == "L" else 3}
 
 
 def _looks(

@@ -22,7 +22,7 @@ def files(manifest: Manifest) -> dict[str, str]:
     version = f"{version_number(manifest.version)}.0.0"
     info = {"name": "shardline", "version": version, "fileFormat": "tfrecord", "splits": splits}
     features = _feature("features_dict.FeaturesDict", "featuresDict", features=_features(manifest))
-    label_key = {"table": "label", "classification": "image-class-label"}.get(manifest.task)
+    label_key = {"table": "label", "classification": "image.class.label"}.get(manifest.task)
     names = {f"{label_key}.labels.txt": "\n".join(manifest.classes) + "\n"} if label_key else {}
     documents = {"dataset_info.json": info, "features.json": features}
     return {name: json.dumps(content, indent=1) for name, content in documents.items()} | names

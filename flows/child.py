@@ -19,14 +19,14 @@ from shardline import workers
 from shardline.errors import ShardlineError
 from shardline.progress import log
 
-_DEFAULTS = {
+ENVIRONMENT = workers.KEEP_MEMORY | {
     "TF_CPP_MIN_LOG_LEVEL": "2",
     "TF_FORCE_GPU_ALLOW_GROWTH": "true",
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
 if platform.machine() == "x86_64":
     # TensorFlow leaves oneDNN off on many AMD processors, where it trains 2.5 times as fast.
-    _DEFAULTS["TF_ENABLE_ONEDNN_OPTS"] = "1"
+    ENVIRONMENT["TF_ENABLE_ONEDNN_OPTS"] = "1"
 
 
 def call(target: str, *arguments: Any) -> Any:
@@ -35,7 +35,7 @@ def call(target: str, *arguments: Any) -> Any:
     command = [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), str(os.getpid())]
     with tempfile.TemporaryFile() as noise, ours:
         output = 2 if os.environ.get("SHARDLINE_VERBOSE") else noise
-        environment = _DEFAULTS | os.environ | {"KERAS_BACKEND": "tensorflow"}
+        environment = ENVIRONMENT | os.environ | {"KERAS_BACKEND": "tensorflow"}
         with theirs:
             process = subprocess.Popen(
                 command,

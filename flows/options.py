@@ -58,11 +58,10 @@ def _option(setting: Setting) -> click.Option:
     field, flag = setting.field, setting.flag
     optional = type(None) in get_args(field.annotation) and flag != "split"
     kind = get_args(field.annotation)[0] if optional else field.annotation
-    shown = field.default if not isinstance(field.default, list) else ",".join(field.default)
-    help_text = f"{field.description}" + f"  [default: {shown}]" * (
-        shown not in (None, "", {}) and kind is not bool
+    names, options = (
+        [f"--{flag}", setting.keyword],
+        dict[str, Any](default=None, help=field.description),
     )
-    names, options = [f"--{flag}", setting.keyword], dict[str, Any](default=None, help=help_text)
     if kind is bool:
         names[0] += f"/--no-{flag}"
     elif get_origin(kind) is list:

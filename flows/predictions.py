@@ -34,7 +34,7 @@ def predict_to_file(
     if kind == "jsonl":
         text = "".join(json.dumps(result, ensure_ascii=False) + "\n" for result in results)
     else:
-        text = {"csv": _csv, "coco": _coco}[kind](good, design)
+        text = {"csv": as_csv, "coco": as_coco}[kind](good, design)
     if out:
         storage.write(storage.absolute(out), text)
     else:
@@ -46,7 +46,7 @@ def predict_to_file(
         )
 
 
-def _csv(results: list[dict[str, Any]], design: Design) -> str:
+def as_csv(results: list[dict[str, Any]], design: Design) -> str:
     if design.task != "objects":
         rows = ([r["input"], r["class"], r["score"], *r["probabilities"].values()] for r in results)
         return pages.spreadsheet(
@@ -61,7 +61,7 @@ def _csv(results: list[dict[str, Any]], design: Design) -> str:
     return pages.spreadsheet(["input", *_OBJECT_COLUMNS], rows)
 
 
-def _coco(results: list[dict[str, Any]], design: Design) -> str:
+def as_coco(results: list[dict[str, Any]], design: Design) -> str:
     images, annotations = [], list[dict[str, Any]]()
     for number, result in enumerate(results, 1):
         images.append(

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,20 +41,24 @@ class Devices:
                 "SUM", self.strategy.run(lambda: tf.constant(1.0)), axis=None
             ).numpy()
 
-    def shared_out(self, batches: tf.data.Dataset) -> Any:
-        """This worker's batches, each cut evenly among its replicas."""
-        count = self.local_replicas
+    def run(self, function: Callable[[Batch], Any], batch: Batch) -> Any:
+        """Calls `function` on each of this worker's replicas, with an equal share of the batch.
 
-        def cut(batch: Batch) -> Batch:
+        A distributed dataset would do the sharing too, but its iterator takes up to a minute to
+        stop, and makes the allocator hand memory back to the system after every step.
+        """
+        count = self.local_replicas
+        shares = {name: tf.split(values, count) for name, values in batch.items()}
+
+        def share(context: tf.distribute.experimental.ValueContext) -> Batch:
             return {
-                k: tf.reshape(v, [count, v.shape[0] // count, *v.shape[1:]])
-                for k, v in batch.items()
+                name: parts[context.replica_id_in_sync_group % count]
+                for name, parts in shares.items()
             }
 
-        pieces = batches.map(cut).unbatch() if count > 1 else batches
-        # Fetching to the device adds an iterator whose tuner can take a minute to stop.
-        options = tf.distribute.InputOptions(experimental_fetch_to_device=False)
-        return self.strategy.distribute_datasets_from_function(lambda _: pieces, options)
+        return self.strategy.run(
+            function, (self.strategy.experimental_distribute_values_from_function(share),)
+        )
 
     def collector(
         self, function: Callable[[Batch], dict[str, Any]], batches: tf.data.Dataset, size: int
@@ -80,15 +84,13 @@ class Devices:
 
         @tf.function(autograph=False)
         def step(batch: Any) -> Any:
-            results = self.strategy.run(lambda b: function(b) | {"id": b["id"]}, (batch,))
+            results = self.run(lambda share: function(share) | {"id": share["id"]}, batch)
             return {name: self.strategy.gather(results[name], axis=0) for name in sorted(results)}
 
-        shared: Iterable[Any] = self.shared_out(batches.map(padded))
+        full = batches.map(padded)
 
         def collect() -> dict[str, np.ndarray]:
-            results = tf.nest.map_structure(
-                lambda *parts: np.concatenate(parts), *map(step, shared)
-            )
+            results = tf.nest.map_structure(lambda *parts: np.concatenate(parts), *map(step, full))
             return {name: values[results["id"] >= 0] for name, values in results.items()}
 
         return collect

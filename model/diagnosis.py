@@ -23,7 +23,7 @@ def diagnose(path: str, spec: Spec) -> dict[str, Any]:
     dataset, devices = open_dataset(path), device_setup.set_up(spec.train.replicas)
     _, learner = training.prepare(dataset, 0, spec, devices)
     loader = learner.loader()
-    batches = iter(devices.shared_out(loader.epochs().repeat()))
+    batches = iter(loader.epochs().repeat())
     with explained(dataset):
         learner.step(replayed := next(batches))
         first_epoch = _pace(lambda: next(batches), _FILLING_SECONDS, loader.steps)

@@ -138,31 +138,30 @@ def _write_litert(core: keras.Model, card: Card, path: str, calibration: Split |
         converter = tf.lite.TFLiteConverter.from_saved_model(
             folder, signature_keys=["serving_default"]
         )
+        content = converter.convert()
         if calibration:
-            loader = calibration.loader(batch_size=1, cache="none")
-            samples = [
-                {"images": batch["image"].numpy()}
-                for batch in loader.epochs().take(_CALIBRATION_EXAMPLES)
-            ]
-            converter.optimizations = [tf.lite.Optimize.DEFAULT]
-            converter.representative_dataset = lambda: samples
-            # Only the network is quantised: in 8 bits, positions would be off by whole pixels.
-            options = tf.lite.experimental.QuantizationDebugOptions(denylisted_ops=_DECODING_OPS)
-            content = tf.lite.experimental.QuantizationDebugger(
-                converter=converter, debug_options=options
-            ).get_nondebug_quantized_model()
-        else:
-            content = converter.convert()
+            content = _quantised(converter, content, calibration)
     storage.write(path, content)
     # LiteRT's own convention for files that go with a model is a zip archive at its end.
     with zipfile.ZipFile(path, "a") as archive:
         archive.writestr("labels.txt", "\n".join(card.design.classes) + "\n")
 
 
-_DECODING_OPS = [
-    "CONCATENATION", "STRIDED_SLICE", "RESHAPE", "LOGISTIC", "SOFTMAX", "GREATER_EQUAL", "MUL", "SUB",
-    "TOPK_V2", "GATHER", "GATHER_ND", "EXP", "MINIMUM", "MAXIMUM", "PACK", "RELU_0_TO_1", "CAST",
-]  # fmt: skip
+def _quantised(converter: Any, in_float: bytes, calibration: Split) -> bytes:
+    """Only the body is quantised: in 8 bits, peaks would tie and positions be off by whole pixels."""
+    batches = calibration.loader(batch_size=1, cache="none").epochs().take(_CALIBRATION_EXAMPLES)
+    samples = [{"images": batch["image"].numpy()} for batch in batches]
+    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    converter.representative_dataset = lambda: samples
+    names = (
+        one["name"] for one in tf.lite.Interpreter(model_content=in_float).get_tensor_details()
+    )
+    outside = [name for name in names if "/body" not in name]
+    options = tf.lite.experimental.QuantizationDebugOptions(
+        denylisted_nodes=outside, denylisted_ops=["RELU", "MINIMUM"]
+    )
+    debugger = tf.lite.experimental.QuantizationDebugger(converter=converter, debug_options=options)
+    return debugger.get_nondebug_quantized_model()
 
 
 def _saved_model_runner(path: str) -> Runner:

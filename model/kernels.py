@@ -22,22 +22,25 @@ def set_precision(core: keras.Model, policy: str) -> None:
             layer.dtype_policy = policy
 
 
-def fuse_normalisation(core: keras.Model) -> None:
+def fuse_normalisation(core: keras.Model, steps: Any) -> None:
     """Has BatchNorm use TensorFlow's single kernel while training.
 
     Keras 3 spells it out in a dozen operations, which take nearly half of a small network's step.
     Only the instances are changed, so they are saved as the stock layers that they are.
+
+    While `steps`, the optimizer's count, is low, the moving statistics forget faster. Their
+    starting values would otherwise spoil every prediction of a short training.
     """
     for layer in layers_of(core):
         if type(layer) is keras.layers.BatchNormalization and layer.trainable:
             plain = layer.scale and layer.center and not layer.synchronized
             if plain and layer.input_spec.ndim == 4 and layer.axis in (-1, 3):
                 # Past Keras's attribute tracking, which would take the function for state.
-                vars(layer)["call"] = functools.partial(_fused, layer)
+                vars(layer)["call"] = functools.partial(_fused, layer, steps)
 
 
 def _fused(
-    layer: Any, inputs: tf.Tensor, training: bool | None = None, mask: Any = None
+    layer: Any, steps: Any, inputs: tf.Tensor, training: bool | None = None, mask: Any = None
 ) -> tf.Tensor:
     if not training:
         return type(layer).call(layer, inputs, training=False)
@@ -47,6 +50,7 @@ def _fused(
         tf.cast(layer.beta, tf.float32),
         epsilon=layer.epsilon,
     )
+    momentum = tf.minimum(layer.momentum, 1 - 1 / (1 + tf.cast(steps, tf.float32) / 4))
     for moving, current in zip((layer.moving_mean, layer.moving_variance), statistics, strict=True):
-        moving.assign(moving * layer.momentum + current * (1 - layer.momentum))
+        moving.assign(moving * momentum + current * (1 - momentum))
     return outputs

@@ -66,12 +66,12 @@ class Learner:
         self.schedule = schedule(network, settings, len(split.rows), devices)
         policy = device_setup.precision(settings.precision)
         set_precision(network.core, policy)
-        fuse_normalisation(network.core)
         with devices.strategy.scope():
             self._optimizer = self._make_optimizer()
             if policy == "mixed_float16":
                 self._optimizer = keras.optimizers.LossScaleOptimizer(self._optimizer)
             self._optimizer.build(network.core.trainable_variables)
+        fuse_normalisation(network.core, self._optimizer.iterations)
         self.step = tf.function(self._step, autograph=False)
 
     def loader(self, **position: int) -> Loader:
@@ -141,5 +141,4 @@ class Learner:
             optimizer.apply(tape.gradient(scaled, variables), variables)
             return loss
 
-        strategy = self._devices.strategy
-        return strategy.reduce("SUM", strategy.run(on_replica, (batch,)), axis=None)
+        return self._devices.strategy.reduce("SUM", self._devices.run(on_replica, batch), axis=None)

@@ -29,7 +29,9 @@ def answers(
     """
     decoded = HEADS[design.head].decode(outputs, design)
     if design.task != "objects":
-        return decoded | {"classes": ops.argmax(decoded["probabilities"], axis=1)}
+        return decoded | {
+            "classes": ops.top_k(decoded["probabilities"], 1)[1][:, 0]
+        }  # LiteRT lacks argmax's bit tricks.
     boxes = ops.clip(decoded["boxes"], 0, 1)
     if sides and design.size:
         corners = frames.out_of_letterbox([boxes[..., i] for i in range(4)], *sides, design.size)
@@ -46,7 +48,7 @@ def _standalone(core: keras.Model, design: Design, min_confidence: float) -> ker
     if design.size:
         inputs = keras.Input((None, None, design.channels), dtype="uint8", name="images")
         letterbox = keras.layers.Resizing(*design.size, pad_to_aspect_ratio=True, antialias=True)
-        prepared = ops.cast(ops.round(letterbox(inputs)), "uint8")
+        prepared = ops.cast(ops.round(letterbox(ops.cast(inputs, "float32"))), "uint8")
         # A functional model cannot ask for a shape that varies, but it can count.
         lines = (inputs[:, :, 0, 0], inputs[:, 0, :, 0])
         height, width = (

@@ -101,7 +101,7 @@ class _Training:
             self._spec.train.patience or math.ceil(epochs / 2),
         )
         loader = self._learner.loader(epoch=self._at.epoch, step=self._at.step)
-        batches = iter(self._devices.shared_out(loader.epochs().repeat()))
+        batches = iter(loader.epochs().repeat())
         with explained(self._dataset):
             while self._at.epoch < epochs and self._at.epoch - self._at.best_epoch < patience:
                 with self._board.profiling(self._at.epoch, epochs):

@@ -7,18 +7,21 @@ import warnings
 from collections.abc import Iterator
 
 import numpy as np
+import simplejpeg
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from shardline.errors import InputError
 
 MAX_PIXELS = 150_000_000
 MAX_FILE_BYTES = 512 << 20
-EXTENSIONS = frozenset(
-    [".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".pgm", ".ppm", ".pbm", ".pnm", ".heic", ".heif"]
-)  # fmt: skip
+EXTENSIONS = {
+    ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif",
+    ".pgm", ".ppm", ".pbm", ".pnm", ".heic", ".heif",
+}  # fmt: skip
 # Pillow's other readers include some that start outside programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 _JPEG_QUALITY = 95
+_LOST_PIXELS = ("premature end of data segment", "bad Huffman code", "instead of RST")
 
 
 class ImageError(InputError):
@@ -84,19 +87,26 @@ def normalised(image: Image.Image, content: bytes = b"") -> Image.Image:
     return image if image.mode == mode else image.convert(mode)
 
 
-def has_jpeg_end(content: bytes) -> bool:
-    """TensorFlow refuses a JPEG without its end marker, even if no pixel is missing."""
-    return content.rfind(b"\xff\xd9") > content.rfind(b"\xff\xda")
+def sound_jpeg(content: bytes, at_least: int) -> np.ndarray | None:
+    """A JPEG in grey at down to 1/8 scale, if it has no flaw; that reads all its data cheaply.
+
+    Pillow passes over flaws, some of which TensorFlow refuses. Where pixels are lost, this raises.
+    """
+    try:
+        sides = {"min_height": at_least, "min_width": at_least}
+        return simplejpeg.decode_jpeg(content, "GRAY", strict=True, **sides)[..., 0]
+    except ValueError as error:
+        if any(sign in str(error) for sign in _LOST_PIXELS):
+            raise ImageError(f"part of the picture is lost ({error}). Replace it.") from None
+        return None
 
 
 def for_tensorflow(content: bytes) -> bytes:
     """The file itself if it is a plain upright JPEG, else its true pixels as a PNG."""
     with opened(content) as image:
-        if image.format == "JPEG" and image.mode != "CMYK" and orientation(image) == 1:
-            image.draft("L", (1, 1))
-            image.load()
-            if has_jpeg_end(content):
-                return content
+        plain = image.format == "JPEG" and image.mode != "CMYK" and orientation(image) == 1
+    if plain and sound_jpeg(content, 1) is not None:
+        return content
     return encode(decode(content), "png")
 
 

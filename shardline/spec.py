@@ -24,11 +24,20 @@ Role = Literal[
     "image", "label", "split", "id", "xmin", "ymin", "xmax", "ymax", "x", "y", "box_width",
     "box_height", "x_centre", "y_centre", "width", "height", "crowd",
 ]  # fmt: skip
-Seed = Annotated[int, Field(ge=0, lt=2**31)]
+_BOUNDS = {"ge": "from", "gt": "above", "le": "up to"}
+_SEEDS: dict[str, Any] = {"ge": 0, "le": 2**31 - 1}
 
 
 def setting(default: Any, description: str, *, flag: str | None = None, **limits: Any) -> Any:
-    """Declares a setting. `flag` names its command-line option where that is not its own name."""
+    """Declares a setting. `flag` names its command-line option where that is not its own name.
+
+    The range and default join the description, which is all that Prefect's form shows of them.
+    """
+    bounds = [f"{words} {limits[key]:,}" for key, words in _BOUNDS.items() if key in limits]
+    description += f" {' '.join(bounds).capitalize()}." if bounds else ""
+    if default not in (None, [], {}) and "Default" not in description:
+        shown = ",".join(default) if isinstance(default, list) else str(default).lower()
+        description += f" Default: {shown}."
     extra: Any = {"flag": flag} if flag else None
     return Field(default, description=description, json_schema_extra=extra, **limits)
 
@@ -132,7 +141,9 @@ class Split(Section):
         "to keep that exactly. Default: the source's split without its leaks, else 0.8/0.1/0.1.",
         flag="split",
     )
-    seed: Seed = setting(0, "Seeds generated examples, the split and the order of records.")
+    seed: int = setting(
+        0, "Seeds generated examples, the split and the order of records.", **_SEEDS
+    )
     stratify: bool = setting(False, "Hold the shares within each class too.")
     folds: int | None = setting(None, "Make this many folds for cross-validation.", ge=3, le=20)
     time: str | None = setting(
@@ -232,7 +243,7 @@ class Train(Section):
     replicas: int | None = setting(
         None, "Replicas, on logical devices if need be. Default: one per GPU.", ge=1, le=64
     )
-    seed: Seed = setting(0, "Seeds the weights, the order and the augmentation.")
+    seed: int = setting(0, "Seeds the weights, the order and the augmentation.", **_SEEDS)
     from_model: str | None = setting(None, "An earlier model to fine-tune.", flag="from")
     cache: Literal["auto", "memory", "disk", "none"] = setting(
         "auto", "Where decoded images are kept between epochs."

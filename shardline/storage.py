@@ -77,11 +77,15 @@ def _retried(call: Callable[P, T]) -> Callable[P, T]:
             try:
                 return call(*args, **kwargs)
             except OSError as error:
+                if is_remote(str(args[0])) and any(word in str(error) for word in _PERMANENT):
+                    raise InputError(
+                        f"{args[0]}: the store refuses access, or has no such bucket. Check the "
+                        "bucket's name and your credentials."
+                    ) from None
                 if (
                     not is_remote(str(args[0]))
                     or error.errno
                     or isinstance(error, FileNotFoundError)
-                    or any(word in str(error) for word in _PERMANENT)
                     or time.monotonic() > deadline
                 ):
                     raise

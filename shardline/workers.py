@@ -6,14 +6,16 @@ import threading
 import time
 from typing import Any
 
-import loky
-
+# By default glibc hands each large block back to the system, and then faults its pages in again.
+KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
 # Each worker is meant to fill one core; thread pools inside it would only compete.
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
 def cores() -> int:
     """The cores that this process may use, container limits included."""
+    import loky  # Here, because a cluster's workers import this module and have no pools.
+
     return loky.cpu_count()
 
 
@@ -23,8 +25,10 @@ def pool(size: int) -> Any:
     Unlike those of `multiprocessing`, they neither fork a process that holds TensorFlow's threads
     nor run the user's script again, and they take lambdas and closures.
     """
+    import loky
+
     return loky.ProcessPoolExecutor(
-        size, initializer=follow_parent, initargs=(os.getpid(),), env=_ONE_THREAD
+        size, initializer=follow_parent, initargs=(os.getpid(),), env=_ONE_THREAD | KEEP_MEMORY
     )
 
 

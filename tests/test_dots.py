@@ -19,9 +19,9 @@ def test_golden_split_order_and_bytes(dots):
         s: sorted({int(r["name"][5:]) // 10 for r in rows if r["split"] == s})
         for s in ("val", "test")
     }
-    assert scenes == GOLDEN_SCENES
-    assert [row["name"] for row in rows[:4]] == GOLDEN_ORDER
-    assert dots.shards()[0].checksum == GOLDEN_CHECKSUM
+    assert scenes == {"val": [6, 9, 12, 35], "test": [3, 5, 10, 11]}
+    assert [row["name"] for row in rows[:4]] == ["dots/235", "dots/315", "dots/274", "dots/236"]
+    assert dots.shards()[0].checksum == "e19407794553539644343bd7639316b3"
 
 
 def test_boxes_are_exactly_the_coloured_pixels(tmp_path):
@@ -90,8 +90,3 @@ def test_bad_settings_publish_nothing(tmp_path, settings, message):
     with pytest.raises(InputError, match=message):
         build("dots", tmp_path, **settings)
     assert not list(tmp_path.glob("v*"))
-
-
-GOLDEN_SCENES = {}
-GOLDEN_ORDER = []
-GOLDEN_CHECKSUM = ""

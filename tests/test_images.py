@@ -108,6 +108,8 @@ def test_real_fixtures_load_rightly_or_are_rejected_by_name(real, tmp_path, fold
         elif folder == "images_pngsuite":
             # libpng, through TensorFlow, is a second opinion on Pillow.
             rgba = tf.io.decode_png(path.read_bytes(), 4).numpy() / 255
+            if path.read_bytes()[25] < 4 and b"tRNS" not in path.read_bytes():
+                rgba[..., 3] = 1  # TensorFlow invents a wrong alpha below 8 bits.
             expected = 255 * (1 + (rgba[..., :3] - 1) * rgba[..., 3:])
             expected = (
                 expected

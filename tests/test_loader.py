@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections import Counter
 
 import keras
 import numpy as np
@@ -128,10 +129,9 @@ def test_training_order_is_seeded_fresh_each_epoch_and_the_same_in_any_cache(dot
 
 
 def test_golden_training_order(dots):
-    assert (
-        next(iter(shardline.batches(dots, batch_size=12, epoch=2)))[1]["classes"].ravel().tolist()
-        == GOLDEN
-    )
+    assert next(iter(shardline.batches(dots, batch_size=12, epoch=2)))[1][
+        "classes"
+    ].ravel().tolist() == [1, 2, 1, 0, 0, 2, 0, 0, 1, 1, 2, 0]
 
 
 def test_a_pass_can_start_at_every_step(dots):
@@ -154,8 +154,8 @@ def test_workers_get_disjoint_parts_and_equal_steps(dots, split, workers, batch_
     ]
     assert len({len(part) for part in parts}) == 1
     every = [key for part in parts for batch in part for key in batch]
-    assert len(set(every)) == len(every)
-    assert len(set(stored(dots, split)) - set(every)) < (1 if split == "val" else workers)
+    assert Counter(every) <= Counter(stored(dots, split))
+    assert len(stored(dots, split)) - len(every) < (1 if split == "val" else workers)
 
 
 def test_a_cache_serves_without_the_shards_and_is_never_half_written(dots, tmp_path, monkeypatch):
@@ -315,6 +315,3 @@ def test_it_works_beside_the_users_own_model_py_and_exits_cleanly(dots, tmp_path
         [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True
     )
     assert (done.returncode, done.stdout) == (0, "(32, 32, 32, 3) 1\n")
-
-
-GOLDEN = []

@@ -114,9 +114,9 @@ def test_groups_join_copies_whatever_the_order(seed):
 @given(seeds)
 def test_after_rejecting_bridges_no_group_is_held_in_two_splits(seed):
     own, copies, random = graph(seed)
-    pins = np.stack([np.where(own < 20, own % 3, NOWHERE), np.full(len(own), NOWHERE)], 1).astype(
-        np.int8
-    )
+    pins = np.stack(
+        [np.where(own < 20, own.astype(int) % 3, NOWHERE), np.full(len(own), NOWHERE)], 1
+    ).astype(np.int8)
     rejected = groups.bridges(own, copies, pins, random.permutation(len(own)))
     group = groups.join(own, copies[~rejected[copies].any(axis=1)])[1]
     assert not groups.spread(group[~rejected], pins[~rejected, 0]).any()

@@ -1,6 +1,6 @@
 """The formats. Each is a module with `recognise(tree)` and `list_examples(tree)`."""
 
-from shardline import storage, usercode
+from shardline import dataset, storage, usercode
 from shardline.beam_jobs.sources import (
     coco,
     dots,
@@ -54,7 +54,9 @@ def list_source(data: Data, split: Split, work: str) -> tuple[str, Listing]:
             "`examples` applies to dots and Python sources. To leave files out, use `exclude`."
         )
     tree = Tree(data, split, work)
-    name, note = (data.format, "") if data.format != "auto" else _recognise(tree)
+    name, note = str(data.format), ""
+    if name == "auto":
+        name, note = ("tfrecord", "") if dataset.find_dataset(tree.source) else _recognise(tree)
     listing = _FORMATS[name].list_examples(tree)
     listing.findings += tree.findings
     listing.notes[:0] = [note] if note else []

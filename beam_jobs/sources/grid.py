@@ -142,13 +142,13 @@ def _read_text(name: str, text: str, known: Collection[str], header: bool | None
         first, body = [f"column_{i + 1}" for i in range(width)], rows[skipped:]
     kept = []
     for line, cells in body:
+        if any(cell.count("\n") and cell.count(separator) >= width for cell in cells):
+            raise InputError(f"{name}:{line}: a quote is never closed. Close or remove it.")
         if cells == first:
             grid.findings.append(findings.ignored(f"{name}:{line}", "title", "The header again."))
         elif len(cells) < width or any(cells[width:]):
             reason = f"It has {len(cells)} cells where the table has {width}. Fix or remove it."
             grid.findings.append(findings.rejected(f"{name}:{line}", "unreadable row", reason))
-        elif any(cell.count("\n") and cell.count(separator) >= width for cell in cells):
-            raise InputError(f"{name}:{line}: a quote is never closed. Close or remove it.")
         else:
             kept.append(cells)
             grid.lines.append(line)

@@ -39,7 +39,7 @@ class _Shard:
 
 
 def recognise(tree: Tree) -> bool:
-    return bool(dataset.find_dataset(tree.source) or _record_files(tree, most=200))
+    return bool(_record_files(tree, most=200))
 
 
 def _record_files(tree: Tree, most: int | None = None) -> list[str]:

@@ -41,8 +41,9 @@ def decode(outputs: Any, design: Design) -> dict[str, Any]:
     corners = [
         outputs[:, axis : axis + 1] + sign * half[axis] for sign in (-1, 1) for axis in (0, 1)
     ]
+    scores, classes = ops.top_k(outputs[:, 2:], 1)
     return {
         "boxes": ops.stack(corners, axis=-1),
-        "classes": ops.argmax(outputs[:, 2:], axis=1, keepdims=True),
-        "scores": ops.max(outputs[:, 2:], axis=1, keepdims=True),
+        "classes": classes,
+        "scores": scores,
     }

@@ -1,0 +1,1 @@
+"""Shardline beside its peers, on the same work. Run it with `make bench`."""

@@ -1,0 +1,67 @@
+"""`python -m bench [JOB...]`: runs the races, and writes their table and chart to build/bench."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from bench.jobs import JOBS, Results
+from bench.measure import ROOT
+
+_COLOURS = {"ours": "#1769e0", "peer": "#9aa3b2", "other": "#cfd5df", "limit": "#58b368"}
+
+
+def table(results: Results) -> str:
+    lines = [
+        "| Job | Contender | Seconds | ÷ Shardline | Peak MB | Runs |",
+        "|---|---|--:|--:|--:|--:|",
+    ]
+    for title, rows in results.items():
+        own = next((row["seconds"] for row in rows if row["role"] == "ours"), None)
+        for row in rows:
+            ratio = f"{row['seconds'] / own:.2f}" if own else ""
+            first = title * (row is rows[0])
+            lines.append(
+                f"| {first} | {row['name']} | {row['seconds']:.2f} | {ratio} | {row['megabytes']:,.0f} | {row['runs']} |"
+            )
+    return "\n".join(lines) + "\n"
+
+
+def chart(results: Results, path: Path) -> None:
+    races = {
+        title: rows for title, rows in results.items() if any(row["role"] == "peer" for row in rows)
+    }
+    figure = Figure((13, 2.1 * -(-len(races) // 2)), layout="constrained")
+    for number, (title, rows) in enumerate(races.items(), 1):
+        axes = figure.add_subplot(-(-len(races) // 2), 2, number)
+        names, seconds, roles = ([row[key] for row in rows] for key in ("name", "seconds", "role"))
+        axes.bar_label(
+            axes.barh(names, seconds, color=[_COLOURS[role] for role in roles]), fmt=" %.1f s"
+        )
+        axes.set(xticks=[], xlim=(0, 1.2 * max(seconds)), frame_on=False)
+        axes.set_title(title, loc="left", size=11)
+        axes.invert_yaxis()
+    figure.savefig(path, dpi=80)
+
+
+if __name__ == "__main__":
+    work = Path(os.environ.get("SHARDLINE_BENCH_FOLDER", ROOT / "build/bench"))
+    work.mkdir(parents=True, exist_ok=True)
+    if unknown := set(sys.argv[1:]) - set(JOBS):
+        sys.exit(f"There is no job {min(unknown)}. The jobs are: {', '.join(JOBS)}.")
+    for name in sys.argv[1:] or JOBS:
+        print(name, file=sys.stderr, flush=True)
+        (work / f"{name}.json").write_text(json.dumps(JOBS[name](work), indent=1))
+    saved = (work / f"{name}.json" for name in JOBS)
+    results = {
+        title: rows
+        for file in saved
+        if file.exists()
+        for title, rows in json.loads(file.read_text()).items()
+    }
+    (work / "results.md").write_text(table(results))
+    if any(row["role"] == "peer" for rows in results.values() for row in rows):
+        chart(results, work / "results.png")
+    print(table(results))

@@ -1,0 +1,46 @@
+"""Training time to a validation MSE: `python -m bench.convergence NETWORK DATASET`.
+
+The MSE is over y, x and the one-hot colour. The clock runs during training steps, their tracing
+included, and stops for validation. A network that has not arrived by its last epoch reports that time.
+"""
+
+import json
+import sys
+import time
+
+import numpy as np
+
+import shardline
+from shardline.model import devices, training
+from shardline.model.inference import Predictor, Split
+from shardline.settings import make_spec
+
+TARGET = 7.9e-4
+
+if __name__ == "__main__":
+    name, path = sys.argv[1:]
+    dataset, place = shardline.open(path), devices.set_up(None)
+    network, learner = training.prepare(
+        dataset, 0, make_spec(None, ["train"], {"network": name}), place
+    )
+    val = Split(dataset, "val", 0, network.design)
+    truth, predict = val.truth(), Predictor(network.core, val, place, cache="auto", with_loss=False)
+    images = next(iter(shardline.load(dataset, "val", batch_size=len(val.rows))))[0]
+
+    def vectors(objects: dict[str, np.ndarray]) -> np.ndarray:
+        box = objects["boxes"][:, 0]
+        return np.concatenate(
+            [(box[:, :2] + box[:, 2:]) / 2, np.eye(3)[objects["classes"][:, 0]]], axis=1
+        )
+
+    _, steps, epochs, _ = learner.schedule
+    between = steps if name == "tutorial" else 5
+    seconds, start, done, error = 0.0, time.perf_counter(), 0, np.inf
+    batches = iter(learner.loader().epochs().repeat())
+    while error > TARGET and done < steps * epochs:
+        for _ in range(between):
+            float(learner.step(next(batches)))
+        seconds, done = seconds + time.perf_counter() - start, done + between
+        outputs = network.core(images).numpy() if name == "tutorial" else vectors(predict())
+        error, start = float(np.mean((outputs - vectors(truth)) ** 2)), time.perf_counter()
+    print(json.dumps({"seconds": seconds, "steps": done, "epochs": done / steps, "mse": error}))

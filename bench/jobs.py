@@ -1,0 +1,265 @@
+"""The races. Each gives rows of results, by title."""
+
+import functools
+import itertools
+import json
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import shardline
+from bench import inputs, writers
+from bench.measure import Contender, ours, race, run, script
+from shardline import records, summary, tfrecord
+from shardline.flows import child
+
+Results = dict[str, list[dict[str, Any]]]
+NAMES = {
+    "loop": "TFRecordWriter loop",
+    "pool": "the loop in a process pool",
+    "unchecked-loop": "the loop, decoding nothing",
+    "unchecked-pool": "the pool, decoding nothing",
+    "beam": "Beam WriteToTFRecord",
+    "tfds-generator": "TFDS generator builder",
+    "tfds-shards": "TFDS shard-based builder",
+    "per_example": "parse_single_example",
+    "with_tfds": "TFDS as_dataset",
+    "with_grain": "Grain",
+    "from_directory": "image_dataset_from_directory",
+    "py_function": "tf.py_function",
+    "py_dataset": "keras.utils.PyDataset",
+}
+
+
+def _check_written(out: Path, source: int | Path, count: int) -> None:
+    """Counts all the records, and compares the first of each file with the source, pixel for pixel."""
+    total = 0
+    for file in out.rglob("*tfrecord*"):
+        with file.open("rb") as stream:
+            for _, record in itertools.islice(tfrecord.read(stream, file.name), 20):
+                found = records.parse(record)
+                name = found["image/filename"][0].decode()
+                if isinstance(source, int):
+                    assert found[records.RAW] == [
+                        writers.RECIPE.render(np.array([int(name[5:])])).tobytes()
+                    ]
+                else:
+                    assert found[records.ENCODED] == [(source / name).read_bytes()]
+            stream.seek(0)
+            while header := stream.read(8):
+                stream.seek(int.from_bytes(header, "little") + 8, os.SEEK_CUR)
+                total += 1
+    assert total == count, f"{total:,} records instead of {count:,}"
+
+
+def _writing(work: Path, source: int | Path, count: int, peers: list[str]) -> list[dict[str, Any]]:
+    out = work / "out"
+    check = functools.partial(_check_written, out, source, count)
+    if isinstance(source, int):
+        command, size = ours("build", "dots", out, "--examples", count), count * 112 * 112 * 3
+    else:
+        command, size = (
+            ours("build", source, out),
+            sum(file.stat().st_size for file in source.rglob("*.jpg")),
+        )
+    disk = ["dd", "if=/dev/zero", f"of={out}/zeros", "bs=4M", f"count={size >> 22}", "conv=fsync"]
+    others = [
+        Contender(
+            NAMES[p],
+            script("writers", p, source, out),
+            "other" if "unchecked" in p else "peer",
+            check,
+        )
+        for p in peers
+    ]
+    return race(
+        [
+            Contender("Shardline", command, "ours", check),
+            *others,
+            Contender("dd of as many bytes", disk, "limit"),
+        ],
+        out,
+    )
+
+
+_DOT_PEERS = ["loop", "pool", "beam", "tfds-generator", "tfds-shards"]
+_PHOTO_PEERS = ["loop", "pool", "tfds-generator", "unchecked-loop", "unchecked-pool"]
+
+
+def dots(work: Path) -> Results:
+    return {"Generate and write 200,000 dots": _writing(work, 200_000, 200_000, _DOT_PEERS)}
+
+
+def photos(work: Path) -> Results:
+    return {
+        "Build from 50,000 JPEGs": _writing(work, inputs.photos(work, 50_000), 50_000, _PHOTO_PEERS)
+    }
+
+
+def small(work: Path) -> Results:
+    return {
+        "Build 3,000 dots": _writing(work, 3000, 3000, _DOT_PEERS),
+        "Build 200 photos": _writing(work, inputs.photos(work, 200), 200, _PHOTO_PEERS[:3]),
+    }
+
+
+def _built(work: Path, name: str, source: object, **settings: Any) -> Path:
+    shardline.build(source, work / name, **settings)
+    return work / name
+
+
+def _reading(
+    dataset: Path, epochs: int, own: str, peers: list[str], limit: bool = True
+) -> list[dict[str, Any]]:
+    def contender(name: str, title: str, role: str) -> Contender:
+        return Contender(title, script("readers", name, dataset, epochs), role)
+
+    named = [
+        contender(
+            p,
+            NAMES[p.removesuffix("+cache")] + " with cache()" * ("+" in p),
+            "other" if "+" in p else "peer",
+        )
+        for p in peers
+    ]
+    floor = [contender("unparsed", "the records, unparsed", "limit")] * limit
+    return race([contender(own, "Shardline", "ours"), *named, *floor], read=json.loads)
+
+
+def raw(work: Path) -> Results:
+    dataset = _built(work, "dots-50000", "dots", examples=50_000)
+    return {
+        "Load 40,000 raw records, uncached, twice": _reading(
+            dataset, 2, "shardline_load", ["per_example", "with_tfds", "with_grain"]
+        )
+    }
+
+
+def jpeg(work: Path) -> Results:
+    dataset = _built(
+        work, "large", inputs.photos(work, 300, inputs.LARGE) / "images", split={"train": 1}
+    )
+    peers = [
+        "per_example",
+        "with_tfds",
+        "with_grain",
+        "from_directory",
+        "per_example+cache",
+        "from_directory+cache",
+    ]
+    rows = _reading(dataset, 10, "shardline_load", peers)
+    return {
+        "Load 300 large JPEGs at 128×128, first epoch": [
+            row | {"seconds": row["first"]} for row in rows if row["role"] != "other"
+        ],
+        "Load 300 large JPEGs at 128×128, ten epochs": rows,
+    }
+
+
+def transform(work: Path) -> Results:
+    dataset = _built(work, "dots-3000", "dots")
+    return {
+        "A transform that holds the GIL, three epochs": _reading(
+            dataset, 3, "shardline_transform", ["py_function", "py_dataset"], limit=False
+        )
+    }
+
+
+def training(work: Path) -> Results:
+    dataset = _built(work, "dots-3000", "dots")
+    # Both get the environment in which `shardline train` runs TensorFlow.
+    both = {
+        name: [
+            "env",
+            *(f"{k}={v}" for k, v in child.ENVIRONMENT.items()),
+            *script("convergence", name, dataset),
+        ]
+        for name in ("heatmap", "tutorial")
+    }
+    contenders = [
+        Contender("Shardline (heatmap)", both["heatmap"], "ours"),
+        Contender("the tutorial network", both["tutorial"]),
+    ]
+    return {"Train dots to a validation MSE of 7.9e-4": race(contenders, read=json.loads)}
+
+
+def steps(work: Path) -> Results:
+    results = {}
+    for title, dataset in (
+        ("dots", _built(work, "dots-3000", "dots")),
+        ("augmented photos", _built(work, "voc-200", inputs.photos(work, 200))),
+    ):
+        _, megabytes, output = run(ours("diagnose", dataset, "--json"))
+        times = json.loads(output)["step_ms"]
+        results[f"1,000 training steps on {title}"] = [
+            {"name": name, "role": role, "runs": 3, "seconds": times[key], "megabytes": megabytes}
+            for name, role, key in (
+                ("Shardline", "ours", "real"),
+                ("one replayed batch", "limit", "replayed"),
+            )
+        ]
+    return results
+
+
+def rerun(work: Path) -> Results:
+    os.environ["PREFECT_HOME"] = str(work / "prefect")
+    run(command := ours("run", "--epochs", 1, "--out", work / "run"))
+    return {
+        "`shardline run` with nothing changed": race(
+            [
+                Contender("Shardline", command, "ours"),
+                Contender("an empty Prefect flow", script("empty_flow"), "limit"),
+            ]
+        )
+    }
+
+
+def _once(name: str, command: list[object]) -> dict[str, Any]:
+    seconds, megabytes, _ = run(command)
+    return {"name": name, "role": "other", "runs": 1, "seconds": seconds, "megabytes": megabytes}
+
+
+def growth(work: Path) -> Results:
+    source, out, added = inputs.photos(work, 50_000), work / "grown", range(50_000, 50_500)
+    shutil.rmtree(out, ignore_errors=True)
+    rows = [
+        _once("the full build", ours("build", source, out)),
+        _once("again, with nothing changed", ours("build", source, out)),
+    ]
+    before = shardline.open(out)
+    try:
+        inputs.add_photos(source, added)
+        rows.append(_once("after adding 1%", ours("build", source, out)))
+    finally:
+        for number in added:
+            (source / f"labels/{number}.xml").unlink()
+            (source / f"images/{inputs.CLASSES[number % 4]}/{number}.jpg").unlink()
+    changes = summary.difference(before, shardline.open(out))["changes"]
+    assert (changes["added"]["examples"], changes["moved"]["examples"]) == (500, 0)
+    rows += [_once(command, ours(command, out)) for command in ("verify", "inspect", "diff")]
+    rows.append(_once("audit of the source", ours("audit", source)))
+    shutil.rmtree(out)
+    return {"50,000 JPEGs: growing and checking": rows}
+
+
+def scale(work: Path) -> Results:
+    rows = []
+    for count in (1_000_000, 10_000_000):
+        shutil.rmtree(out := work / "many", ignore_errors=True)
+        rows.append(
+            _once(
+                f"{count:,} examples",
+                ours("build", "dots", out, "--examples", count, "--image-size", 8, "--dot-size", 2),
+            )
+        )
+    shutil.rmtree(out)
+    return {"Build many 8×8 dots": rows}
+
+
+JOBS = {
+    job.__name__: job
+    for job in (dots, photos, small, raw, jpeg, transform, training, steps, rerun, growth, scale)
+}

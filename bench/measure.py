@@ -1,0 +1,95 @@
+"""Timing contenders in turn, each in a process of its own."""
+
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).parent.parent
+RUNS, PATIENCE_SECONDS = 3, 30
+_ENVIRONMENT = {
+    "TF_CPP_MIN_LOG_LEVEL": "3",
+    "DO_NOT_TRACK": "1",
+    "NO_GCE_CHECK": "true",
+    "PYTHONPATH": str(ROOT),
+}
+
+
+@dataclass
+class Contender:
+    name: str
+    command: Sequence[object]
+    role: str = "peer"
+    """`ours`, `peer`, `limit`, or `other` for one that does different work."""
+    check: Callable[[], None] = lambda: None
+
+
+def ours(*arguments: object) -> list[object]:
+    return [Path(sys.executable).with_name("shardline"), *arguments]
+
+
+def script(module: str, *arguments: object) -> list[object]:
+    return [sys.executable, "-m", f"bench.{module}", *arguments]
+
+
+def run(command: Sequence[object]) -> tuple[float, int, str]:
+    """Wall seconds, the peak megabytes of its largest process, and its output."""
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+        start = time.perf_counter()
+        process = subprocess.Popen(
+            list(map(str, command)), stdout=output, stderr=errors, env=os.environ | _ENVIRONMENT
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - start
+        output.seek(0)
+        errors.seek(0)
+        if status:
+            raise RuntimeError(f"{command} failed:\n{errors.read()[-2000:]}")
+        return seconds, usage.ru_maxrss // 1024, output.read()
+
+
+def race(
+    contenders: Sequence[Contender],
+    out: Path | None = None,
+    read: Callable[[str], dict[str, float]] | None = None,
+) -> list[dict[str, Any]]:
+    """Medians of up to three rounds. One that has had its 30 seconds sits out the later rounds.
+
+    `out` is emptied before each run. With `read`, times are those that the process itself prints.
+    """
+    samples: dict[str, list[dict[str, float]]] = {one.name: [] for one in contenders}
+    for _ in range(RUNS):
+        for one in contenders:
+            if sum(sample["wall"] for sample in samples[one.name]) > PATIENCE_SECONDS:
+                continue
+            if out:
+                shutil.rmtree(out, ignore_errors=True)
+                out.mkdir(parents=True)
+            os.sync()
+            wall, megabytes, output = run(one.command)
+            if not samples[one.name]:
+                one.check()
+            samples[one.name].append(
+                {"wall": wall, "seconds": wall, "megabytes": megabytes}
+                | (read(output) if read else {})
+            )
+            print(
+                f"  {one.name}: {samples[one.name][-1]['seconds']:.2f} s",
+                file=sys.stderr,
+                flush=True,
+            )
+    if out:
+        shutil.rmtree(out)
+    return [
+        {"name": one.name, "role": one.role, "runs": len(own)}
+        | {key: statistics.median(s[key] for s in own) for key in own[0]}
+        for one in contenders
+        for own in [samples[one.name]]
+    ]

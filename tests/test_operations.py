@@ -1,0 +1,413 @@
+"""Against a real Prefect server (the one that `serve` starts), a process worker and a browser."""
+
+import contextlib
+import http.server
+import json
+import signal
+import subprocess
+import sys
+import threading
+from types import SimpleNamespace
+
+import httpx
+import numpy as np
+import pytest
+from PIL import Image
+from support import all_gone, cli, environment, family, free_port, listens, put, start, wait_for
+
+SPEC = """
+[data]
+source = "photos"
+[train]
+epochs = 4
+[gate]
+notify = "custom-webhook/team"
+"""
+ENDED = ("COMPLETED", "FAILED", "CANCELLED", "CRASHED")
+
+
+def add_photos(folder, numbers):
+    for i in numbers:
+        pixels = np.random.default_rng(i).integers(0, 120, (16, 16), np.uint8)
+        pixels[6:10] = 255
+        put(
+            folder / f"photos/{('lying', 'standing')[i % 2]}/{i}.png",
+            Image.fromarray(pixels.T if i % 2 else pixels),
+        )
+
+
+@contextlib.contextmanager
+def serving(folder, port):
+    with open(folder / "serve.log", "w") as log:
+        process = start(
+            "serve",
+            "nightly.toml",
+            "--cron",
+            "0 3 1 1 *",
+            "--port",
+            port,
+            "--name",
+            "served",
+            cwd=folder,
+            stderr=log,
+        )
+    try:
+        wait_for(lambda: f"http://127.0.0.1:{port}" in (folder / "serve.log").read_text())
+        yield process
+    finally:
+        children = family(process)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 0
+        all_gone(children)
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    folder, port, hooks = tmp_path_factory.mktemp("site"), free_port(), []
+    add_photos(folder, range(200))
+    put(folder / "nightly.toml", SPEC)
+    put(folder / "model.py", "raise SystemExit('not ours')")
+
+    class Hook(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            hooks.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(200)
+            self.end_headers()
+
+    webhook = http.server.HTTPServer(("127.0.0.1", 0), Hook)
+    threading.Thread(target=webhook.serve_forever, daemon=True).start()
+    address = f"http://127.0.0.1:{port}"
+    env = environment(
+        PREFECT_API_URL=f"{address}/api",
+        PREFECT_WORKER_QUERY_SECONDS=1,
+        PREFECT_WORKER_PREFETCH_SECONDS=0,
+    )
+    set_up = f"""
+from prefect import get_client
+from prefect.blocks.notifications import CustomWebhookNotificationBlock as Block
+from prefect.client.schemas.actions import WorkPoolCreate
+from prefect.workers.process import ProcessWorker
+Block(name="team", url="http://127.0.0.1:{webhook.server_port}", json_data={{"text": "{{{{body}}}}"}}).save("team")
+template = ProcessWorker.get_default_base_job_template()
+get_client(sync_client=True).create_work_pool(WorkPoolCreate(name="pool", type="process", base_job_template=template))
+"""
+    with contextlib.ExitStack() as stack:
+        server = stack.enter_context(contextlib.ExitStack())
+        server.enter_context(serving(folder, port))
+        subprocess.run([sys.executable, "-c", set_up], env=env, check=True)
+        command = [
+            sys.executable,
+            "-m",
+            "prefect",
+            "worker",
+            "start",
+            "--pool",
+            "pool",
+            "--install-policy",
+            "never",
+        ]
+        worker = subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL)
+        stack.callback(worker.kill)
+        client = stack.enter_context(
+            httpx.Client(base_url=f"{address}/api", timeout=60, trust_env=False)
+        )
+        yield SimpleNamespace(
+            folder=folder,
+            port=port,
+            address=address,
+            env=env,
+            api=client,
+            hooks=hooks,
+            worker=worker,
+            server=server,
+        )
+
+
+def deployment(site, name):
+    return wait_for(
+        lambda: (
+            site.api.get(f"/deployments/name/{name}").json().get("id")
+            and site.api.get(f"/deployments/name/{name}").json()
+        )
+    )
+
+
+def trigger(site, name, change=lambda parameters: None):
+    found = deployment(site, name)
+    change(found["parameters"])
+    return site.api.post(
+        f"/deployments/{found['id']}/create_flow_run", json={"parameters": found["parameters"]}
+    ).json()["id"]
+
+
+def state(site, run):
+    return site.api.get(f"/flow_runs/{run}").json()["state"]
+
+
+def ended(site, run):
+    wait_for(lambda: state(site, run)["type"] in ENDED, 300, pause=0.5)
+    return state(site, run)
+
+
+def related(site, kind, run):
+    return site.api.post(f"/{kind}/filter", json={"flow_runs": {"id": {"any_": [run]}}}).json()
+
+
+def steps(site, run):
+    """Each task's state, once the server has heard of them all."""
+
+    def settled():
+        tasks = related(site, "task_runs", run)
+        return all(task["state_type"] in ENDED for task in tasks) and {
+            t["name"].rpartition("-")[0]: t["state_name"] for t in tasks
+        }
+
+    return wait_for(settled, pause=1)
+
+
+def logs(site, run):
+    return "\n".join(
+        log["message"]
+        for log in site.api.post(
+            "/logs/filter", json={"logs": {"flow_run_id": {"any_": [run]}}}
+        ).json()
+    )
+
+
+def history(site):
+    return json.loads(cli("runs", site.folder / "shardline-runs/nightly", "--json").stdout)
+
+
+def test_a_schedule_trains_then_skips_then_appends_and_decides(site):
+    # Six fields: the last is seconds. The schedule is paused after each firing, to change the data.
+    cli(
+        "deploy",
+        "nightly.toml",
+        "--pool",
+        "pool",
+        "--cron",
+        "* * * * * */4",
+        cwd=site.folder,
+        env=site.env,
+    )
+    found, fired = deployment(site, "shardline/nightly"), []
+    schedule = f"/deployments/{found['id']}/schedules/{found['schedules'][0]['id']}"
+
+    def fire():
+        site.api.patch(schedule, json={"active": True})
+        query = {
+            "deployments": {"id": {"any_": [found["id"]]}},
+            "flow_runs": {"state": {"type": {"any_": ["PENDING", "RUNNING"]}}},
+        }
+        (run,) = wait_for(lambda: site.api.post("/flow_runs/filter", json=query).json(), pause=0.2)
+        site.api.patch(schedule, json={"active": False})
+        assert run["auto_scheduled"]
+        assert ended(site, run["id"])["type"] == "COMPLETED", logs(site, run["id"])
+        fired.append(run["id"])
+        return steps(site, run["id"])
+
+    every = dict.fromkeys(
+        ("build", "index", "split", "write", "publish", "train", "evaluate", "promote"), "Completed"
+    )
+    assert fire() == every
+    assert "Training convnet" in logs(site, fired[0])
+    assert fire() == dict.fromkeys(("build", "train", "evaluate", "promote"), "Skipped")
+    add_photos(site.folder, range(200, 240))
+    assert fire() == every
+    first, second = history(site)
+    assert (first["outcome"], first["version"][:5], second["version"][:5]) == (
+        "promoted",
+        "v0001",
+        "v0002",
+    )
+    assert second["val"]["examples"] == second["current_val"]["examples"] > 20
+    assert (
+        second["is_current"]
+        == (second["val"]["auc"] > second["current_val"]["auc"])
+        != first["is_current"]
+    )
+
+
+def test_the_form_starts_a_worse_model_which_is_shown_and_held_back(site, program, tmp_path):
+    from playwright.sync_api import expect, sync_playwright
+
+    (current,) = (run["name"] for run in history(site) if run["is_current"])
+    site.hooks.clear()
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program("chromium"))
+        page = browser.new_page(viewport={"width": 1400, "height": 1000})
+        page.route(
+            "**/*",
+            lambda route: (
+                route.continue_() if route.request.url.startswith(site.address) else route.abort()
+            ),
+        )
+        page.set_default_timeout(60_000)
+        page.goto(
+            f"{site.address}/v2/deployments/deployment/{deployment(site, 'shardline/served')['id']}/run"
+        )
+        expect(
+            page.get_by_text("Zoom in or out by up to this share. From 0 up to 0.9. Default: 0.2.")
+        ).to_be_visible(timeout=60_000)
+        field = page.get_by_text("The peak rate.").locator(
+            "xpath=ancestor::*[.//*[@role='tablist']][1]"
+        )
+        field.get_by_role("tab", name="float").click()
+        field.locator("input").fill("0.000000001")
+        page.screenshot(path=tmp_path / "form.png")
+        with page.expect_response("**/create_flow_run") as answer:
+            page.get_by_role("button", name="Submit").click()
+        run = answer.value.json()["id"]
+        assert ended(site, run)["type"] == "COMPLETED"
+        shown = {artifact["key"]: artifact["id"] for artifact in related(site, "artifacts", run)}
+        shown |= {
+            a["key"]: a["id"]
+            for a in site.api.post("/artifacts/filter").json()
+            if a["key"] == "dataset"
+        }
+        page.goto(f"{site.address}/v2/artifacts/artifact/{shown['metrics']}")
+        expect(page.get_by_role("columnheader", name="Current, same val")).to_be_visible(
+            timeout=60_000
+        )
+        page.screenshot(path=tmp_path / "metrics.png")
+        for key in ("dataset", "training-curves", "worst-predictions"):
+            page.goto(f"{site.address}/v2/artifacts/artifact/{shown[key]}")
+            page.wait_for_function(
+                "document.querySelector('img[src^=\"data:image/png\"]')?.naturalWidth > 500"
+            )
+            page.screenshot(path=tmp_path / f"{key}.png")
+    newest = history(site)[-1]
+    assert (newest["outcome"], newest["settings"]["learning_rate"]) == ("kept", 1e-9)
+    assert [run["name"] for run in history(site) if run["is_current"]] == [current]
+    assert ["was not promoted" in hook["text"] for hook in site.hooks] == [True]
+
+
+def test_a_floor_fails_the_run_and_rollback_is_one_command(site):
+    out = site.folder / "shardline-runs/nightly"
+    before = (out / "model/model.keras").read_bytes()
+    put(
+        site.folder / "floor.toml",
+        SPEC.replace("epochs = 4", "epochs = 4\nlearning_rate = 1e-9")
+        + "floors = {accuracy = 1.01}",
+    )
+    site.hooks.clear()
+    failed = cli("run", "floor.toml", "--out", out, status=1, cwd=site.folder, env=site.env)
+    assert "Skipped train" in failed.stderr
+    assert "past its limit of 1.01" in failed.stderr
+    assert "past its limit of 1.01" in site.hooks[0]["text"]
+    assert (out / "model/model.keras").read_bytes() == before
+
+    assert "learning_rate" in cli("runs", out, 1, 3).stdout
+    cli("rollback", out, 3)
+    assert (out / "model/model.keras").read_bytes() != before
+    cli("rollback", out, 1)
+    assert [run["is_current"] for run in history(site)] == [True, False, False]
+
+
+def test_bad_input_fails_at_once_with_its_message(site):
+    run = trigger(site, "shardline/nightly", lambda p: p["spec"]["data"].update(source="/no/where"))
+    assert ended(site, run)["message"].startswith("/no/where: no such file or folder")
+    assert [task["run_count"] for task in related(site, "task_runs", run)] in ([], [1])
+    failed = cli(
+        "serve",
+        "nightly.toml",
+        "--cron",
+        "at night",
+        "--name",
+        "never",
+        status=2,
+        cwd=site.folder,
+        env=site.env,
+    )
+    assert "not a schedule" in failed.stderr
+    assert site.api.get("/deployments/name/shardline/never").status_code == 404
+
+
+def test_cancelling_while_building_and_training_leaves_no_process_and_the_next_run_resumes(site):
+    out = site.folder / "cancelled"
+
+    def larger(parameters):
+        parameters["out"] = str(out)
+        parameters["spec"]["data"] = {"examples": 6000, "encoding": "png"}
+        parameters["spec"]["runner"] = {"workers": 1}
+        parameters["spec"]["train"] = {"epochs": 6, "input_size": 16, "batch_size": 64}
+        parameters["spec"]["gate"] = None
+
+    for sign in ("dataset/v*/*.tfrecord", "runs/*/model/checkpoint.npz"):
+        run = trigger(site, "shardline/nightly", larger)
+        wait_for(lambda sign=sign: list(out.glob(sign)), pause=0.02)
+        children = family(site.worker)
+        # Held still, so that the step cannot finish in the seconds that a cancellation takes to arrive.
+        busy = [
+            child
+            for child in children
+            if any(
+                "LokyProcess" in word or word.endswith("flows.child") for word in child.cmdline()
+            )
+        ]
+        assert busy
+        for child in busy:
+            child.suspend()
+        site.api.post(
+            f"/flow_runs/{run}/set_state",
+            json={"state": {"type": "CANCELLING", "name": "Cancelling"}},
+        )
+        assert ended(site, run)["type"] == "CANCELLED"
+        all_gone(children)
+    assert len(list(out.glob("dataset/v*"))) == 1
+    run = trigger(site, "shardline/nightly", larger)
+    assert ended(site, run)["type"] == "COMPLETED"
+    assert "Resuming at epoch" in wait_for(
+        lambda: "kept epoch" in logs(site, run) and logs(site, run)
+    )
+
+
+def test_the_single_flows_a_timeout_and_a_retry(site):
+    script = """
+import os, psutil, pytest, shardline
+from shardline.flows import pipeline, steps
+from shardline.settings import make_spec
+
+spec, run = make_spec("nightly.toml", (), {}), "shardline-runs/nightly"
+ranked = pipeline.sweep(spec, "sweep", f"{run}/dataset", {"learning_rate": [1e-9, 2e-3]})
+assert [trial["settings"]["learning_rate"] for trial in ranked] == [2e-3, 1e-9], ranked
+
+real, calls = steps.predict, []
+def flaky(*arguments):
+    calls.append(1)
+    if len(calls) == 1:
+        raise ConnectionError("the store hiccuped")
+    return real(*arguments)
+steps.predict = flaky
+pipeline.predict_batch(make_spec(spec, ["flow"], {"retry_seconds": 0}), "predicted.csv", f"{run}/model", ["photos/lying"])
+assert (len(calls), len(open("predicted.csv").readlines())) == (2, 121)
+
+with pytest.raises(TimeoutError):
+    pipeline.train_model(make_spec(spec, ["flow"], {"timeout_seconds": 2}), "late", f"{run}/dataset")
+assert not psutil.Process().children()
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", script],
+        cwd=site.folder,
+        env=site.env,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr[-3000:]
+
+
+def test_serve_stops_cleanly_and_keeps_its_history(site):
+    before = site.api.post(
+        "/flow_runs/count", json={"flow_runs": {"state": {"type": {"any_": list(ENDED)}}}}
+    ).json()
+    site.worker.kill()
+    site.server.close()
+    assert not listens(site.port)
+    site.server.enter_context(serving(site.folder, site.port))
+    assert (
+        site.api.post(
+            "/flow_runs/count", json={"flow_runs": {"state": {"type": {"any_": list(ENDED)}}}}
+        ).json()
+        == before
+        > 5
+    )
