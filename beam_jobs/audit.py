@@ -31,7 +31,8 @@ def audit(spec: Spec, page: str | None = None) -> dict[str, Any]:
         index = index_source(spec, listed, space, runner, keep_repeats=True)
         if not index.examples:
             raise InputError(
-                f"{source} has no examples that can be read. {' '.join(findings.summary(index.findings))}"
+                f"{source} has no examples that can be read. "
+                f"{' '.join(findings.summary(index.findings))}"
             )
         # Generated scenes can look alike by chance, and join nothing.
         found = copies.NONE
@@ -71,7 +72,8 @@ def _examine(index: Index, found: copies.Copies) -> tuple[dict[str, Any], dict[s
         notes.append("The source has no split of its own, so nothing can leak between splits yet.")
     elif not index.is_identified():
         notes.append(
-            "Nothing says who or what the examples show, so only copies were checked. See --identity."
+            "Nothing says who or what the examples show, so only copies were checked. "
+            "See --identity."
         )
     splits = {
         listing.SOURCE_SPLITS[number]: {
@@ -104,7 +106,8 @@ def _split_name(number: int) -> str | None:
 def _shared_identities(
     index: Index, own: np.ndarray, split: np.ndarray
 ) -> tuple[list[Any], np.ndarray]:
-    """The named identities that lie in several splits, and for each a pair of rows that shows it."""
+    """The named identities that lie in several splits, and for each a pair of rows that shows
+    it."""
     identity = groups.number(own)[1]
     rows = np.flatnonzero(
         groups.spread(identity, split)[identity] & (split != NOWHERE) & index.column("identified")

@@ -58,7 +58,7 @@ def repair(rows: pa.Table) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[Fin
     boxes = clipped[..., ::-1].reshape(-1, 4).astype(np.float32)
     keep = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
 
-    def origin(row: int) -> tuple[str, str]:
+    def origin(row: np.integer) -> tuple[str, str]:
         name, labels = rows["name"][row].as_py(), rows["origin"][row].as_py()
         return name, f"{labels}: " if labels else ""
 
@@ -79,9 +79,8 @@ def repair(rows: pa.Table) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[Fin
     ):
         for row in np.flatnonzero(affected):
             name, labels = origin(row)
-            said = "the size is given as {:g}×{:g} and ".format(*declared[row]) * bool(
-                misstated[row]
-            )
-            reason = "{}{}the image is {:g}×{:g}: {}.".format(labels, said, *upright[row], remedy)
+            said, real = (f"{size[0]:g}×{size[1]:g}" for size in (declared[row], upright[row]))
+            claim = f"the size is given as {said} and " if misstated[row] else ""
+            reason = f"{labels}{claim}the image is {real}: {remedy}."
             found.append(findings.repaired(name, fault, reason))
     return boxes, owner, keep, found

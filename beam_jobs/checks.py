@@ -33,7 +33,8 @@ def same_kind(earlier: Dataset, index: Index) -> None:
     if earlier.manifest.task != index.task or not related:
         raise InputError(
             f"{earlier.path} holds another kind of data: {earlier.manifest.task} with the classes "
-            f"{', '.join(known[:5])}. Choose another output folder, or add --resplit to start afresh."
+            f"{', '.join(known[:5])}. Choose another output folder, or add --resplit "
+            "to start afresh."
         )
 
 

@@ -50,7 +50,8 @@ def number(
         findings.repaired(
             f'class "{name}"',
             "class spelt in several ways",
-            f'Took its {counts[name]:,} label(s) as "{chosen[same]}". If it is another class, use `rename`.',
+            f'Took its {counts[name]:,} label(s) as "{chosen[same]}". If it is another class, '
+            "use `rename`.",
         )
         for same, names in spellings.items()
         for name in names

@@ -20,8 +20,8 @@ from shardline.spec import Runner, Spec
 
 # What workers need besides Beam.
 WORKER_REQUIREMENTS = (
-    "google-crc32c>=1.7", "numpy>=2", "pillow>=12", "protobuf>=6", "pyarrow>=21", "pydantic>=2.11", "pyyaml>=6",
-    "simplejpeg>=1.8", "xxhash>=3.5",
+    "google-crc32c>=1.7", "numpy>=2", "pillow>=12", "protobuf>=6", "pyarrow>=21",
+    "pydantic>=2.11", "pyyaml>=6", "simplejpeg>=1.8", "xxhash>=3.5",
 )  # fmt: skip
 _WORKER_PACKAGES = (
     "shardline", "shardline.splitting", "shardline.beam_jobs", "shardline.beam_jobs.sources",
@@ -147,7 +147,7 @@ def _send_to_dask(address: str, wheel: str) -> None:
             import sys
 
             def installed() -> bool:
-                asked = f"import shardline.beam_jobs.listing as m, shardline as s; assert s.__version__ == {version!r}"
+                asked = f"import shardline; assert shardline.__version__ == {version!r}"
                 return not subprocess.run(
                     [sys.executable, "-Pc", asked], capture_output=True
                 ).returncode

@@ -32,7 +32,7 @@ def convert(dataset: Dataset, out: str, kind: str) -> None:
     progress, done, labels = (
         Progress("Writing images", sum(s.examples for s in dataset.shards())),
         0,
-        {},
+        dict[str, str](),
     )
     for split in manifest.splits:
         rows, taken = dataset.read_index(splits=[split]).to_pylist(), set[str]()

@@ -19,11 +19,8 @@ _GENERIC_FOLDERS = {"images", "jpegimages", "img", "imgs", "frames", ".."}
 def from_name(name: str) -> str | None:
     """The video that a frame's name gives, or the photo that a Roboflow export copied."""
     file = name.rpartition("/")[2]
-    lowered = file.lower()
-    if ".rf." in lowered or "frame" in lowered or "-" in file or "_" in file:
-        if match := _VIDEO.match(file) or _ROBOFLOW.match(file):
-            return fold(match[match.lastindex or 0])
-    return None
+    match = _VIDEO.match(file) or _ROBOFLOW.match(file)
+    return fold(match[match.lastindex or 0]) if match else None
 
 
 def from_rule(rule: str, name: str, columns: Mapping[str, Any] | None) -> str:

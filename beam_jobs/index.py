@@ -102,7 +102,8 @@ def index_source(
         filled += [path] * bool(len(table))
     if len(tasks) > 1:
         raise InputError(
-            f"{spec.data.source} mixes examples for {' and '.join(sorted(tasks))}. Exclude one kind."
+            f"{spec.data.source} mixes examples for {' and '.join(sorted(tasks))}. "
+            "Exclude one kind."
         )
     task = tasks.pop() if tasks else "classification"
     numbered = classes.number(counts, source.classes, earlier_classes, spec.data.rename)

@@ -61,9 +61,11 @@ def list_piece(
             found.append(item)
         elif not isinstance(item, Example):
             add(dict(zip(item.column_names, item.columns, strict=True)))
-        elif examples.append(item) or len(examples) == _BATCH:  # type: ignore[func-returns-value]
-            add(_columns(examples))
-            examples = []
+        else:
+            examples.append(item)
+            if len(examples) == _BATCH:
+                add(_columns(examples))
+                examples = []
     if examples:
         add(_columns(examples))
     spool.flush()

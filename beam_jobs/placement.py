@@ -144,7 +144,8 @@ def _as_in_source(
 ) -> Placement:
     if (split == NOWHERE).all():
         raise InputError(
-            "The source has no split of its own to keep. Leave out `--split source`, or give shares."
+            "The source has no split of its own to keep. Leave out `--split source`, "
+            "or give shares."
         )
     keys, group = groups.join(own, copies)
     placement = Placement(list(listing.SOURCE_SPLITS), split, group, keys)
@@ -173,7 +174,8 @@ def _check_filled(placement: Placement, shares: np.ndarray, identities: int, fir
         )
     raise InputError(
         f"Too few identities for {np.count_nonzero(shares)} splits: the source has "
-        f"{plural(identities, 'identity')} (scenes, people, videos or sets of copies), and {cause}. "
+        f"{plural(identities, 'identity')} (scenes, people, videos or sets of "
+        f"copies), and {cause}. "
         "Add data, choose a finer --identity (`file` is the finest), or ask for other shares, such "
         "as --split train=0.8,val=0.2."
     )

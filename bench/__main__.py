@@ -24,7 +24,8 @@ def table(results: Results) -> str:
             ratio = f"{row['seconds'] / own:.2f}" if own else ""
             first = title * (row is rows[0])
             lines.append(
-                f"| {first} | {row['name']} | {row['seconds']:.2f} | {ratio} | {row['megabytes']:,.0f} | {row['runs']} |"
+                f"| {first} | {row['name']} | {row['seconds']:.2f} | {ratio} | "
+                f"{row['megabytes']:,.0f} | {row['runs']} |"
             )
     return "\n".join(lines) + "\n"
 

@@ -1,7 +1,8 @@
 """Training time to a validation MSE: `python -m bench.convergence NETWORK DATASET`.
 
 The MSE is over y, x and the one-hot colour. The clock runs during training steps, their tracing
-included, and stops for validation. A network that has not arrived by its last epoch reports that time.
+included, and stops for validation. A network that has not arrived by its last epoch reports that
+time.
 """
 
 import json

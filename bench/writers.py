@@ -1,4 +1,5 @@
-"""The peers at writing: `python -m bench.writers PEER SOURCE OUT`, where SOURCE is a count of dots or a VOC folder.
+"""The peers at writing: `python -m bench.writers PEER SOURCE OUT`, where SOURCE is a count of dots
+or a VOC folder.
 
 They write the keys that we write, and draw dots with our own renderer. None is asked to split,
 shuffle, checksum, or wait for the disk.

@@ -45,7 +45,8 @@ def build(source: Path | Spec, out: Path, **settings: Any) -> Dataset:
 
 
 def verify(dataset: Path | Dataset, *, repair: bool = False, **settings: Any) -> list[str]:
-    """Reads a whole version and raises on any damage or leak. Returns the shards that it repaired."""
+    """Reads a whole version and raises on any damage or leak. Returns the shards that it
+    repaired."""
     from shardline.beam_jobs import verify as job
 
     verdict = job.verify(
@@ -108,7 +109,8 @@ def export(
     out: Path | None = None,
     int8: bool = False,
 ) -> dict[str, Any]:
-    """Writes a SavedModel and a LiteRT file, and returns each one's size, latency and test score."""
+    """Writes a SavedModel and a LiteRT file, and returns each one's size, latency and test
+    score."""
     from shardline.flows import steps
 
     return steps.export(

@@ -49,7 +49,8 @@ def of_dataset(dataset: Dataset, problems: list[str]) -> None:
     _publish(
         "dataset",
         f"Version {manifest.version}: splits and pictures",
-        f"{text(dataset.path)}: {manifest.task}, with the classes {text(', '.join(manifest.classes[:50]))}.",
+        f"{text(dataset.path)}: {manifest.task}, with the classes "
+        f"{text(', '.join(manifest.classes[:50]))}.",
         table(["Split", "Examples", "Identities", "Objects", "Shards"], splits),
         *map(text, manifest.notes),
         _picture(sheet) if sheet else "",

@@ -1,4 +1,5 @@
-"""One run's model, from training to the decision on it. Each step can tell whether it is already done."""
+"""One run's model, from training to the decision on it. Each step can tell whether it is already
+done."""
 
 import json
 from typing import Any

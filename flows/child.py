@@ -30,7 +30,8 @@ if platform.machine() == "x86_64":
 
 
 def call(target: str, *arguments: Any) -> Any:
-    """The result of `module:function` of `shardline.model`. Its log records arrive here as it runs."""
+    """The result of `module:function` of `shardline.model`. Its log records arrive here as it
+    runs."""
     ours, theirs = Pipe()
     command = [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), str(os.getpid())]
     with tempfile.TemporaryFile() as noise, ours:

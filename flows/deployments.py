@@ -42,7 +42,8 @@ def schedule_of(cron: str | None, timezone: str | None) -> Any:
         CronSchedule(cron=cron, timezone=schedule.timezone)
     except ValueError:
         raise InputError(
-            f'"{cron}"{f" in {timezone}" if timezone else ""} is not a schedule. Give five cron fields, such as '
+            f'"{cron}"{f" in {timezone}" if timezone else ""} is not a schedule. Give five cron '
+            "fields, such as "
             '"0 2 * * *", and a time zone such as Europe/Paris.'
         ) from None
     return schedule
@@ -58,7 +59,7 @@ def read_job_variables(path: str | None) -> dict[str, Any]:
 def _deployments(spec: Spec, out: str, name: str, schedule: Any, **options: Any) -> list[Any]:
     """The pipeline on its schedule, and each other flow ready to be run by hand on its results."""
     dataset, model = f"{out}/dataset", f"{out}/model"
-    parameters = {
+    parameters: dict[Any, dict[str, Any]] = {
         pipeline.pipeline: {"out": out},
         pipeline.build_dataset: {"out": dataset},
         pipeline.train_model: {"out": f"{out}/trained", "dataset": dataset},
@@ -81,11 +82,10 @@ def _deployments(spec: Spec, out: str, name: str, schedule: Any, **options: Any)
 
 def serve(spec: Spec, out: str, name: str, schedule: Any, port: int) -> None:
     """Runs the deployments until interrupted, on a server of its own if none is configured."""
-    with _server(port):
+    with contextlib.suppress(KeyboardInterrupt), _server(port):
         log.info("Serving %s. The Prefect UI is at %s", name, ui_address())
         deployments = _deployments(spec, out, name, schedule)
-        with contextlib.suppress(KeyboardInterrupt):
-            prefect.serve(*deployments, print_starting_message=False, query_seconds=_POLL_SECONDS)
+        prefect.serve(*deployments, print_starting_message=False, query_seconds=_POLL_SECONDS)
 
 
 def deploy(
@@ -106,7 +106,8 @@ def deploy(
             ) from None
     if kind != "process" and not storage.is_remote(out) and "volumes" not in job_variables:
         raise InputError(
-            f"Results in {out} would vanish with the {kind} container. Give --out at s3:// or gs://, or mount volumes."
+            f"Results in {out} would vanish with the {kind} container. Give --out at s3:// or "
+            "gs://, or mount volumes."
         )
     deployments = _deployments(
         spec, out, name, schedule, work_pool_name=pool, job_variables=job_variables
@@ -127,7 +128,8 @@ def _check_answers() -> None:
     with prefect.get_client(sync_client=True) as client:
         if client.api_healthcheck():
             raise InputError(
-                "The Prefect server that PREFECT_API_URL names does not answer. Start it, or unset that."
+                "The Prefect server that PREFECT_API_URL names does not answer. Start it, "
+                "or unset that."
             )
 
 
@@ -141,7 +143,8 @@ def _server(port: int) -> Iterator[None]:
     with socket.socket() as probe:
         if not probe.connect_ex(("127.0.0.1", port)):
             raise InputError(
-                f"Port {port} is in use. Choose another with --port, or set PREFECT_API_URL to use that server."
+                f"Port {port} is in use. Choose another with --port, or set PREFECT_API_URL to "
+                "use that server."
             )
     address = f"http://127.0.0.1:{port}/api"
     home = get_current_settings().home
@@ -162,9 +165,7 @@ def _server(port: int) -> Iterator[None]:
             if server.poll() is not None or time.monotonic() > deadline:
                 raise ChildProcessError(f"The Prefect server did not start. See {output}.")
             time.sleep(0.2)
-        with temporary_settings(
-            {"PREFECT_API_URL": address, "PREFECT_UI_URL": address.removesuffix("/api")}
-        ):
+        with temporary_settings({"api.url": address, "ui_url": address.removesuffix("/api")}):
             yield
     finally:
         server.send_signal(signal.SIGTERM)

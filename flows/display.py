@@ -14,7 +14,8 @@ def dataset(described: Result, *, notes: bool = True) -> None:
     classes, objects = described["classes"], described["task"] == "objects"
     say(described["path"])
     say(
-        f"{described['task']}, read as {described['source_format']}; {plural(len(classes), 'class')}: {', '.join(classes[:20])}{', ...' * (len(classes) > 20)}"
+        f"{described['task']}, read as {described['source_format']}; "
+        f"{plural(len(classes), 'class')}: {', '.join(classes[:20])}{', ...' * (len(classes) > 20)}"
     )
     table(
         ["split", "examples", "identities", *["objects"] * objects, "shards", "MB"],
@@ -68,7 +69,8 @@ def audit(result: Result) -> None:
         for found in result[kind][:6]:
             if isinstance(found, dict):
                 say(
-                    f"  {found['identity']}: {', '.join(f'{n:,} in {split}' for split, n in found['examples'].items())}"
+                    f"  {found['identity']}: "
+                    f"{', '.join(f'{n:,} in {split}' for split, n in found['examples'].items())}"
                 )
             else:
                 say(f"  {found[0]['name']} and {found[1]['name']}")
@@ -77,7 +79,8 @@ def audit(result: Result) -> None:
     held_out = sum(split["examples"] for name, split in list(splits)[1:])
     if leaked := result["leaked_examples"]:
         say(
-            f"{leaked:,} of {held_out:,} held-out examples share an identity or a copy with an earlier split."
+            f"{leaked:,} of {held_out:,} held-out examples share an identity or a copy with an "
+            "earlier split."
         )
     else:
         say("No leak found.")
@@ -109,7 +112,8 @@ def run(result: Result) -> None:
 
 def difference(result: Result) -> None:
     say(
-        f"{result['old']} to {result['new']}: {result['shards_reused']} of {result['shards']} shards reused"
+        f"{result['old']} to {result['new']}: {result['shards_reused']} of "
+        f"{result['shards']} shards reused"
     )
     for kind, change in result["changes"].items():
         splits = ", ".join(f"{count:,} in {split}" for split, count in change["splits"].items())
@@ -160,7 +164,8 @@ def diagnosis(result: Result) -> None:
     table(["", "ms a step", "examples/s"], rows)
     other = "compute" if result["bottleneck"] == "input" else "input"
     say(
-        f"The bottleneck is {result['bottleneck']}: it takes {result['factor']:.1f} times as long as {other}. "
+        f"The bottleneck is {result['bottleneck']}: it takes {result['factor']:.1f} times as "
+        f"long as {other}. "
         f"Input costs {result['waiting']:.0%} of each step.\n{result['advice']}"
     )
 

@@ -1,4 +1,5 @@
-"""The Prefect flows. They hold no logic: each task calls a function that the command line calls too."""
+"""The Prefect flows. They hold no logic: each task calls a function that the command line calls
+too."""
 
 from shardline.flows import quiet  # noqa: F401  # isort: skip
 
@@ -41,7 +42,7 @@ def _flow(name: str) -> Callable[[Callable[..., Any]], Any]:
             except ShardlineError as error:
                 return Failed(message=str(error), data=error)
 
-        return flow(guarded, name=name, persist_result=False)
+        return flow(name=name, persist_result=False)(guarded)
 
     return declare
 

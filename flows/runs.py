@@ -70,7 +70,8 @@ class Runs:
         return f"{self.root}/runs/{name}"
 
     def name_for(self, key: str) -> str:
-        """The run that trains what `key` stands for: an earlier one if there is one, else the next."""
+        """The run that trains what `key` stands for: an earlier one if there is one, else the
+        next."""
         names = self._names()
         number = int(names[-1].partition("-")[0]) + 1 if names else 1
         return next((name for name in names if name.endswith(key[:12])), f"{number:04d}-{key[:12]}")
@@ -137,7 +138,8 @@ class Runs:
             ]
             if not wanted and not earlier:
                 raise InputError(
-                    f"{self.root} has no earlier promoted run. Name one; `shardline runs` lists them."
+                    f"{self.root} has no earlier promoted run. Name one; `shardline "
+                    "runs` lists them."
                 )
             run = self.find(wanted) if wanted else earlier[-1]
             if not all(map(cards.is_whole, cards.model_files(self.folder(run.name)))):

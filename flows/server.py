@@ -1,4 +1,5 @@
-"""`python -m shardline.flows.server PORT PARENT`: Prefect's server on loopback, for as long as its parent lives."""
+"""`python -m shardline.flows.server PORT PARENT`: Prefect's server on loopback, for as long as
+its parent lives."""
 
 import os
 import sys

@@ -1,4 +1,5 @@
-"""The model's steps as the command line, Python and Prefect all call them: checked, then run in a child."""
+"""The model's steps as the command line, Python and Prefect all call them: checked, then run in
+a child."""
 
 import itertools
 import json

@@ -1,4 +1,5 @@
-"""Running one of our functions as a Prefect task: with retries, a timeout, live logs and lineage."""
+"""Running one of our functions as a Prefect task: with retries, a timeout, live logs and
+lineage."""
 
 import contextlib
 import contextvars
@@ -58,7 +59,7 @@ def run_step(
 
 def run_stage(step: Callable[[], Any]) -> Any:
     """A part of a step, shown in the graph. The step that it is part of does the retrying."""
-    return task(lambda: step(), name=step.__name__, cache_policy=NO_CACHE, persist_result=False)()
+    return task(name=step.__name__, cache_policy=NO_CACHE, persist_result=False)(lambda: step())()
 
 
 def asset(path: str, what: str) -> Asset:
@@ -68,7 +69,8 @@ def asset(path: str, what: str) -> Asset:
 
 
 def _is_transient(task: Any, run: Any, state: Any) -> bool:
-    """Storage, a cluster or a killed process may do better next time. Bad input and bugs will not."""
+    """Storage, a cluster or a killed process may do better next time. Bad input and bugs will
+    not."""
     error = state.data
     lasting = (PermissionError, FileNotFoundError, TimeoutError)
     return isinstance(error, SourceChangedError | OSError) and not isinstance(error, lasting)

@@ -11,6 +11,7 @@ import zipfile
 from typing import Any, Literal
 
 import numpy as np
+from pydantic import Field
 
 from shardline import storage
 from shardline.errors import InputError
@@ -31,7 +32,7 @@ class Design(Frozen):
     classes: list[str]
     size: tuple[int, int] | None = None
     channels: int | None = None
-    columns: dict[str, str] = {}
+    columns: dict[str, str] = Field(default_factory=dict)
     most_objects: int = 1
     """How many predictions an image gets."""
     box: tuple[float, float] = (0, 0)

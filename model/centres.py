@@ -1,4 +1,5 @@
-"""The metric for located objects: a prediction is right if its centre is near a true one of its class."""
+"""The metric for located objects: a prediction is right if its centre is near a true one of its
+class."""
 
 from collections.abc import Mapping
 from typing import Any

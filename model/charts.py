@@ -28,7 +28,7 @@ def curves(history: Sequence[Mapping[str, float | None]], best_epoch: int) -> Im
         if name.startswith("val_") and name not in ("val_loss", "val_mean_error_px")
     ]
     panels = [("loss", "val_loss"), scores, ("val_mean_error_px",)]
-    panels = [names for p in panels if (names := [n for n in p if history[0].get(n) is not None])]
+    panels = [known for p in panels if (known := [n for n in p if history[0].get(n) is not None])]
     for axes, names in zip(figure.subplots(1, len(panels)), panels, strict=True):
         for name in names:
             axes.plot(epochs, [row[name] for row in history], marker=".", label=name)

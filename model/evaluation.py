@@ -1,7 +1,7 @@
 """Scoring a saved model on a split, never on what it has seen."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -75,7 +75,8 @@ def split_for(card: Card, dataset: Dataset, name: str) -> Split:
     split = Split(dataset, name, card.fold if card.fold < manifest.folds else 0, design)
     if len(split.classes) == len(design.classes) + len(manifest.classes):
         raise InputError(
-            f"The model knows {', '.join(design.classes[:5])}, and {dataset.path} has none of these "
+            f"The model knows {', '.join(design.classes[:5])}, and {dataset.path} has "
+            "none of these "
             "classes. Build it with `rename` if they are only named otherwise."
         )
     return split
@@ -147,21 +148,23 @@ def _evaluate_one(
             "max_distance": spec.evaluate.max_distance,
             "min_confidence": card.min_confidence,
         }
-    is_own = card.sightings[-1].fingerprint == dataset.manifest.fingerprint
-    notes = {
-        f"Left out {plural(metrics['left_out'], 'example')} that the model was trained or tuned on.": metrics[
-            "left_out"
-        ],
-        f"The model was trained or tuned on {split.name}, so these figures flatter it.": is_own
-        and split.name != "test",
-        f"With {plural(metrics['identities'], 'identity')} in {split.name} there is no interval, and the figures "
-        "may be far off. Build with --folds to score on every identity.": metrics["identities"]
-        < scoring.MIN_IDENTITIES,
-    }
-    metrics["notes"] = [note for note, applies in notes.items() if applies]
+    metrics["notes"] = list(_notes(card, split, metrics))
     if out:
         report.write(out, card, dataset, metrics, result)
     return metrics
+
+
+def _notes(card: Card, split: Split, metrics: dict[str, Any]) -> Iterator[str]:
+    if left_out := metrics["left_out"]:
+        yield f"Left out {plural(left_out, 'example')} that the model was trained or tuned on."
+    is_own = card.sightings[-1].fingerprint == split.dataset.manifest.fingerprint
+    if is_own and split.name != "test":
+        yield f"The model was trained or tuned on {split.name}, so these figures flatter it."
+    if (identities := metrics["identities"]) < scoring.MIN_IDENTITIES:
+        yield (
+            f"With {plural(identities, 'identity')} in {split.name} there is no interval, and the "
+            "figures may be far off. Build with --folds to score on every identity."
+        )
 
 
 def _over_folds(results: list[dict[str, Any]]) -> dict[str, Any]:

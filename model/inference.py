@@ -45,9 +45,9 @@ class Split:
         return {"label": self._numbers[self.rows["label"].to_numpy()]}
 
     def loader(self, devices: Devices | None = None, **options: Any) -> Loader:
-        place = {"worker": devices.worker, "workers": devices.workers} if devices else {}
-        shape = {"image_size": self.design.size, "channels": self.design.channels}
-        return Loader(self.dataset, self.name, Options(fold=self.fold, **shape, **place, **options))
+        options |= {"worker": devices.worker, "workers": devices.workers} if devices else {}
+        options |= {"image_size": self.design.size, "channels": self.design.channels}
+        return Loader(self.dataset, self.name, Options(fold=self.fold, **options))
 
     def inputs(self, batch: parsing.Batch) -> Any:
         """The images, or those of the dataset's columns that the design takes."""
@@ -59,7 +59,8 @@ class Split:
         places = groups.look_up(results["id"], self.rows["id"].to_numpy())
         if (places == groups.NOWHERE).any():
             raise CheckError(
-                f"The shards of {self.dataset.path} lack examples of its index. {datasets.REPAIR_HINT}"
+                f"The shards of {self.dataset.path} lack examples of its index. "
+                f"{datasets.REPAIR_HINT}"
             )
         results = {name: values[places] for name, values in results.items()}
         if not self.design.size or "boxes" not in results:

@@ -41,7 +41,8 @@ def schedule(network: Network, settings: Train, examples: int, devices: Devices)
         raise InputError(f"train has {examples} examples, too few for {replicas} replicas.")
     if settings.batch_size and settings.batch_size % replicas:
         raise InputError(
-            f"batch_size {settings.batch_size} does not divide among {replicas} replicas. Choose a multiple."
+            f"batch_size {settings.batch_size} does not divide among {replicas} replicas. "
+            "Choose a multiple."
         )
     # A GPU is worth a batch of its own; logical devices share the cores that one would have had.
     gpus = len(tf.config.get_visible_devices("GPU")) or 1

@@ -109,7 +109,8 @@ class _Training:
                 self._validate()
         progress.update(
             epochs * steps,
-            f"kept epoch {self._at.best_epoch} of {self._at.epoch}: {self._shown(self._at.best_epoch)}",
+            f"kept epoch {self._at.best_epoch} of {self._at.epoch}: "
+            f"{self._shown(self._at.best_epoch)}",
         )
         self._finish()
 
@@ -150,8 +151,10 @@ class _Training:
     def _check_finite(self, what: str, values: list[Any]) -> None:
         if not all(np.isfinite(value).all() for value in values):
             raise CheckError(
-                f"The {what} stopped being finite in epoch {self._at.epoch + 1}, step {self._at.step}, so no "
-                f"model was saved. Lower --learning-rate (it was {self._learner.schedule.learning_rate:.2g})."
+                f"The {what} stopped being finite in epoch {self._at.epoch + 1}, step "
+                f"{self._at.step}, so no "
+                "model was saved. Lower --learning-rate (it was "
+                f"{self._learner.schedule.learning_rate:.2g})."
             )
 
     def _save(self) -> None:

@@ -314,7 +314,9 @@ class Spec(Section):
     runner: Runner = Runner()
     train: Train = Train()
     evaluate: Evaluate = Evaluate()
-    gate: Gate | None = Field(None, description="Without one, a new model always becomes current.")
+    gate: Gate | None = Field(
+        default=None, description="Without one, a new model always becomes current."
+    )
     flow: Flow = Flow()
 
     @model_validator(mode="after")

@@ -35,11 +35,11 @@ def real():
 @pytest.fixture(scope="session")
 def program():
     def find(name):
-        if path := shutil.which(name):
-            return path
-        (pytest.fail if os.environ.get("SHARDLINE_TEST_EVERYTHING") else pytest.skip)(
-            f"needs {name}"
-        )
+        if not (path := shutil.which(name)):
+            (pytest.fail if os.environ.get("SHARDLINE_TEST_EVERYTHING") else pytest.skip)(
+                f"needs {name}"
+            )
+        return path
 
     return find
 

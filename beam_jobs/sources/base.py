@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,7 @@ from shardline.beam_jobs.findings import Finding
 from shardline.beam_jobs.references import Reference, Spool
 from shardline.errors import InputError
 
-T = TypeVar("T")
+Many = TypeVar("Many", bound=Sequence[Any])
 
 TRAINVAL = "trainval"
 _SPLIT_WORDS = {
@@ -64,7 +64,7 @@ class Example:
 
 # A source whose rows need no Python object each (dots, table rows) yields them as a table with
 # columns of `listing.SCHEMA`.
-Item = Example | Finding | pa.Table
+Item: TypeAlias = Example | Finding | pa.Table
 Reader = Callable[[Spool], Iterable[Item]]
 
 
@@ -84,10 +84,10 @@ class Listing:
     """For generated examples: their `start` numbers to their pixels [N,H,W,C]."""
 
 
-def chunks(items: Sequence[T], most: int = 1000) -> Iterator[Sequence[T]]:
+def chunks(items: Many, most: int = 1000) -> Iterator[Many]:
     """Enough pieces to busy every core, none with more than `most` items."""
     size = min(most, max(16, math.ceil(len(items) / 16)))
-    return (items[start : start + size] for start in range(0, len(items), size))
+    return (cast(Many, items[start : start + size]) for start in range(0, len(items), size))
 
 
 def already_read(items: Sequence[Item]) -> list[Reader]:
@@ -100,7 +100,8 @@ def _replay(items: Sequence[Item], spool: Spool) -> Sequence[Item]:
 
 
 def split_named(word: str) -> str | None:
-    """The split that a folder's name or a cell means: `valid`, `Training`, `val2017`, `test_set`."""
+    """The split that a folder's name or a cell means: `valid`, `Training`, `val2017`,
+    `test_set`."""
     match = re.fullmatch(
         r"(?:(?:seg|images?|data)[ _-])?([a-z]+?)[ _-]?(?:set|data|images?|\d{4})?",
         word.strip().lower(),
@@ -143,10 +144,10 @@ def without_overviews(examples: list[Example]) -> list[Example]:
     return [example for example in examples if vagueness(example) == clearest[example.name]]
 
 
-def number(value: object, what: str) -> float:
+def number(value: Any, what: str) -> float:
     """A coordinate as people write it, with a decimal point or comma."""
     try:
-        result = float(value.replace(",", ".") if isinstance(value, str) else value)  # type: ignore[arg-type]
+        result = float(value.replace(",", ".") if isinstance(value, str) else value)
     except (TypeError, ValueError, OverflowError):
         result = math.nan
     if math.isfinite(result):

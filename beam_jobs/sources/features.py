@@ -141,7 +141,8 @@ def _label_column(grid: Grid, roles: dict[str, str], notes: list[str]) -> str:
     distinct = len({str(cell) for cell in grid.columns[label]})
     if not others or distinct > max(10, min(MAX_CLASSES, len(grid.lines) // 3)):
         raise InputError(
-            f'{grid.name}: "{label}" has {distinct:,} different values in {len(grid.lines):,} rows, '
+            f'{grid.name}: "{label}" has {distinct:,} different values in '
+            f"{len(grid.lines):,} rows, "
             f"so it does not hold classes. Name the column that does with --columns label=NAME. "
             f"The columns are: {', '.join(list(grid.columns)[:30])}."
         )

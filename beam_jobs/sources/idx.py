@@ -64,7 +64,8 @@ def _dimensions(name: str, file: File) -> tuple[int, ...]:
     sizes = struct.unpack_from(f">{header[3]}I", header, 4)
     if (expected := 4 + 4 * len(sizes) + math.prod(sizes)) != file.size:
         raise InputError(
-            f"{name} has {file.size:,} bytes where its header promises {expected:,}. Fetch it again."
+            f"{name} has {file.size:,} bytes where its header promises {expected:,}. "
+            "Fetch it again."
         )
     return sizes
 

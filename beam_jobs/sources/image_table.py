@@ -200,7 +200,7 @@ def _merged(name: str, image: Reference, rows: Sequence[_Row]) -> Iterator[Examp
 def _with_files(
     tree: Tree, grid: Grid, cells: list[Any], rows: list[_Row]
 ) -> Iterator[Example | Finding]:
-    by_text, by_image = defaultdict(list), defaultdict(list)
+    by_text, by_image = defaultdict(list), defaultdict[str, list[_Row]](list)
     for cell, row in zip(cells, rows, strict=True):
         by_text[base.label_text(cell), row.example.split].append(row)
     for (written, split), group in by_text.items():

@@ -57,7 +57,8 @@ def parse(cells: Sequence[Any], mark: str | None, where: str, lines: Sequence[in
         if len(marks) == 2 and mark is None and "," in cell:
             raise InputError(
                 f'{where}: "{cell}" on line {lines[cells.index(cell)]} could have a decimal comma '
-                "or a thousands separator. Say which mark is decimal with --decimal , or --decimal ."
+                "or a thousands separator. Say which mark is decimal with --decimal , "
+                "or --decimal ."
             )
         if marks:
             own = (mark or ".") if len(marks) == 2 else marks.pop()

@@ -70,7 +70,7 @@ def list_examples(tree: Tree) -> Listing:
             raise InputError(
                 f"labels_file needs one features file as the source, and {given} to exist."
             )
-        tables = dict.fromkeys(tree.files, given)
+        tables = {next(iter(tree.files)): given}
         tree.files[given] = file
     grids = [_with_labels(tree, _read(tree, name), labels) for name, labels in tables.items()]
     with_images = [table for table in grids if image_table.image_column(tree, table)]

@@ -21,9 +21,10 @@ from shardline.storage import File
 
 MAX_LABEL_BYTES = 4 << 30
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__", "@eadir", "$recycle.bin"}
-_NEVER_IMAGES = frozenset(
-    [".txt", ".xml", ".json", ".jsonl", ".csv", ".tsv", ".yaml", ".yml", ".md", ".py", ".gz", ".zip", ".parquet", ".npy", ".toml"]
-)  # fmt: skip
+_NEVER_IMAGES = {
+    ".txt", ".xml", ".json", ".jsonl", ".csv", ".tsv", ".yaml", ".yml", ".md", ".py", ".gz", ".zip",
+    ".parquet", ".npy", ".toml",
+}  # fmt: skip
 _IMAGE_FOLDERS = {"images", "jpegimages", "img", "imgs", "photos"}
 
 
@@ -92,7 +93,7 @@ class Tree:
             return _only_images(self._list(folder))
         if self.own_images:
             return self.own_images
-        parent, found = posixpath.dirname(self.root), {}
+        parent, found = posixpath.dirname(self.root), dict[str, File]()
         for name in storage.names(parent):
             if (name.lower() in _IMAGE_FOLDERS or split_named(name)) and (
                 (folder := f"{parent}/{name}") != self.root
@@ -156,7 +157,8 @@ class Tree:
             yield findings.ignored(name, "image not in the labels", "No label mentions it.")
 
     def unpacked(self, name: str) -> File:
-        """The file itself or, if it is gzipped, a copy in the work folder that can be referred to."""
+        """The file itself or, if it is gzipped, a copy in the work folder that can be referred
+        to."""
         file = self._file(name)
         if storage.read(file.path, 0, 3) != b"\x1f\x8b\x08":
             return file

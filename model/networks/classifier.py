@@ -78,7 +78,8 @@ def mlp(plain: Any, examples: int) -> Any:
 
 
 def column_inputs(design: Design) -> dict[str, Any]:
-    """Keras forbids some characters in a layer's name, so the dict's keys carry the columns' names."""
+    """Keras forbids some characters in a layer's name, so the dict's keys carry the columns'
+    names."""
     return {
         name: keras.Input((), dtype="float32" if kind == "number" else "string", name=f"column_{i}")
         for i, (name, kind) in enumerate(design.columns.items())

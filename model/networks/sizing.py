@@ -60,7 +60,9 @@ def measure_objects(
     boxes = pc.list_flatten(rows["boxes"]).to_numpy().reshape(-1, 4)
 
     def within(size: Size) -> Objects:
-        pixels = (boxes[:, 2:] - boxes[:, :2]) * sides * frames.fit(*sides.T, size)[:, None]
+        pixels = (
+            (boxes[:, 2:] - boxes[:, :2]) * sides * frames.fit(sides[:, :1], sides[:, 1:], size)
+        )
         across = np.sqrt(pixels.prod(axis=1))
         smallest = min(np.median(across[classes == label]) for label in np.unique(classes))
         height, width = np.median(pixels, axis=0).tolist()

@@ -123,7 +123,7 @@ class Cache:
         for name, values in batch.items():
             self._columns[name][positions] = values
         with self._lock:
-            missing = self._missing - np.count_nonzero(~self._filled[positions])
+            missing = self._missing - int((~self._filled[positions]).sum())
             self._filled[positions] = True
             if self._missing and not missing and self._path:
                 self._bytes.flush()

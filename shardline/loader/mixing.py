@@ -89,6 +89,7 @@ def _check_compatible(datasets: list[Dataset], fold: int) -> None:
                 )
                 if shared := len(np.intersect1d(*(column.to_numpy() for column in hashes))):
                     raise InputError(
-                        f"{shared:,} training images of {dataset.path} are held out in {other.path}, "
+                        f"{shared:,} training images of {dataset.path} are held out in "
+                        f"{other.path}, "
                         "so a mix would leak. Build both with the same split, or as one dataset."
                     )

@@ -1,4 +1,5 @@
-"""Which records a worker reads, and in what order. The order depends on the seed and epoch alone."""
+"""Which records a worker reads, and in what order. The order depends on the seed and epoch
+alone."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -52,7 +53,8 @@ def arrange(
     *,
     parallel: bool,
 ) -> tf.data.Dataset:
-    """The elements that `read` gives for each piece's number, interleaved and, if seeded, shuffled."""
+    """The elements that `read` gives for each piece's number, interleaved and, if seeded,
+    shuffled."""
     numbers = tf.range(len(parts), dtype=tf.int64)
     if seed is not None:
         numbers = tf.argsort(

@@ -75,7 +75,8 @@ def load(
     """A split as batches of `(inputs, labels)`, with known cardinality. Each iteration is an epoch.
 
     Inputs are uint8 images [B,H,W,C], or a dict of columns [B]. Labels are classes [B], or
-    `{"boxes": [B,N,4], "classes": [B,N]}`: ymin, xmin, ymax, xmax from 0 to 1, padded with class -1.
+    `{"boxes": [B,N,4], "classes": [B,N]}`: ymin, xmin, ymax, xmax from 0 to 1, padded with class
+    -1.
 
     Args:
         path: a dataset, or one of its versions.
@@ -262,7 +263,8 @@ class Loader:
         if place == "none":
             return None
         content = [(piece.shard.checksum, *piece[1:]) for piece in self._pieces]
-        key = f"{hashing.of_text(content, cache.layout(spec, self._count), __version__, tf.__version__):016x}"
+        form = cache.layout(spec, self._count), __version__, tf.__version__
+        key = f"{hashing.of_text(content, form):016x}"
         return cache.Cache(spec, self._count, self._ids, key if place == "disk" else None)
 
     def _sample(self) -> dict[str, np.ndarray]:

@@ -81,7 +81,7 @@ def _follow_source(
     allowed[clean] = False
     reluctance[clean] += 1
 
-    pool = ~in_source.any(axis=0)
+    pool = in_source.sum(axis=0) == 0
     pool[TRAIN] = True
     in_train = listed & (split == TRAIN)
     if pool.sum() > 1:
