@@ -1,7 +1,6 @@
 """Telling quickly that a source has not changed, and that a version is still whole."""
 
 import json
-import pickle
 
 import pyarrow as pa
 
@@ -15,7 +14,7 @@ _NOTED = pa.schema({"what": pa.string(), "state": pa.string()})
 
 def source_state(listing: Listing, settings: object) -> str:
     """Changes with any listed file's stamp, any label already read, and any setting."""
-    readers = [hashing.of_bytes(pickle.dumps(reader)) for reader in listing.readers]
+    readers = list(map(hashing.of_bytes, listing.pickled))
     return str(
         hashing.of_text(readers, sorted(listing.findings), listing.classes, json.dumps(settings))
     )

@@ -4,7 +4,6 @@ The rows stay on disk in parts. The driver holds one part, or a few narrow colum
 """
 
 import functools
-import pickle
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -87,8 +86,10 @@ def index_source(
     """
     source_format, source = listed_source
     rules = (f"{workspace.work}/spool", spec.split.identity, spec.split.time)
-    units = [functools.partial(listing.list_piece, pickle.dumps(r), *rules) for r in source.readers]
-    listed = runner.run("Listing examples", units)
+    units = [functools.partial(listing.list_piece, reader, *rules) for reader in source.pickled]
+    listed = runner.run(
+        "Listing examples", units, kept_in=workspace.listed if source.lasting else None
+    )
 
     found, counts, tasks, filled = list(source.findings), Counter[str](), set[Task](), []
     for path in listed:

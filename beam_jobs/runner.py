@@ -44,13 +44,15 @@ class Runner:
         title: str,
         units: Sequence[tasks.Unit],
         still_good: Callable[[pa.Table], bool] = lambda result: True,
+        kept_in: str | None = None,
     ) -> list[str]:
         """The paths of the units' results, in order.
 
         A result is named by a hash of its unit, so one that an interrupted run left is used again
         if `still_good` accepts it. A unit must therefore hold all that its result depends on.
+        Results `kept_in` a folder of their own serve later builds too, until one does not want them.
         """
-        folder = f"{self._work}/{title.split()[0].lower()}"
+        folder = kept_in or f"{self._work}/{title.split()[0].lower()}"
         job = []
         for unit in units:
             pickled = pickle.dumps(unit)
@@ -59,6 +61,8 @@ class Runner:
         for stale in _stale(folder, job, still_good):
             storage.remove(stale)
         done = _present(folder)
+        for unwanted in done - {task.result for task in job} if kept_in else ():
+            storage.remove(unwanted)
         if pending := [task for task in job if task.result not in done]:
             with _reporting(title, folder, job):
                 self._submit(pending, folder)

@@ -25,6 +25,11 @@ class Workspace:
         """Results of the build in progress. A build that follows a crash picks them up."""
         return f"{self.root}/{MARKER}/work"
 
+    @property
+    def listed(self) -> str:
+        """Rows of label files, kept so that the next build need not read them again."""
+        return f"{self.root}/{MARKER}/listed"
+
     def recall(self, name: str, schema: pa.Schema) -> pa.Table:
         """What the last build remembered under `name`. Losing it costs time and nothing else."""
         try:

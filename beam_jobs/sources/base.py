@@ -2,6 +2,7 @@
 
 import functools
 import math
+import pickle
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,13 +11,16 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 import numpy as np
 import pyarrow as pa
 
+from shardline import hashing
 from shardline.beam_jobs.findings import Finding
 from shardline.beam_jobs.references import Reference, Spool
 from shardline.errors import InputError
+from shardline.storage import File
 
 Many = TypeVar("Many", bound=Sequence[Any])
 
 TRAINVAL = "trainval"
+_FILES_PER_PIECE = 500
 _SPLIT_WORDS = {
     "train": "train", "training": "train", "trainval": TRAINVAL,
     "val": "val", "valid": "val", "validation": "val", "validate": "val", "dev": "val",
@@ -82,12 +86,43 @@ class Listing:
     """Whether `auto` encoding means raw."""
     render: Callable[[np.ndarray], np.ndarray] | None = None
     """For generated examples: their `start` numbers to their pixels [N,H,W,C]."""
+    lasting: bool = False
+    """Whether the readers' rows are worth keeping for the next build. They must spool nothing."""
+
+    @functools.cached_property
+    def pickled(self) -> list[bytes]:
+        return [pickle.dumps(reader) for reader in self.readers]
 
 
 def chunks(items: Many, most: int = 1000) -> Iterator[Many]:
     """Enough pieces to busy every core, none with more than `most` items."""
     size = min(most, max(16, math.ceil(len(items) / 16)))
     return (cast(Many, items[start : start + size]) for start in range(0, len(items), size))
+
+
+class Labelled(NamedTuple):
+    """An image with a label file of its own."""
+
+    name: str
+    image: File
+    origin: str
+    labels: File
+    splits: Sequence[str | None]
+
+
+def by_age(entries: list[Labelled]) -> Iterator[list[Labelled]]:
+    """Pieces that mostly stay the same as the source changes, so that few are read again.
+
+    New and edited files sort to the end, and where a piece ends depends on one file's name alone.
+    """
+    piece = []
+    for entry in sorted(entries, key=lambda one: max(one.image.stamp, one.labels.stamp)):
+        piece.append(entry)
+        if hashing.of_bytes(entry.origin.encode()) % _FILES_PER_PIECE == 0:
+            yield piece
+            piece = []
+    if piece:
+        yield piece
 
 
 def already_read(items: Sequence[Item]) -> list[Reader]:
@@ -99,6 +134,7 @@ def _replay(items: Sequence[Item], spool: Spool) -> Sequence[Item]:
     return items
 
 
+@functools.lru_cache(maxsize=4096)
 def split_named(word: str) -> str | None:
     """The split that a folder's name or a cell means: `valid`, `Training`, `val2017`,
     `test_set`."""

@@ -25,7 +25,9 @@ def _meanings(tree: Tree) -> dict[str, tuple[str, str | None]]:
 
     The class is the first folder, splits aside, at which the images' paths part ways.
     """
-    paths = {tuple(name.split("/")[:-1]) for name in tree.own_images}
+    paths = {
+        tuple(filter(None, f.split("/"))) for f in {n.rpartition("/")[0] for n in tree.own_images}
+    }
     children = defaultdict(set)
     for path in paths:
         for depth, part in enumerate(path):

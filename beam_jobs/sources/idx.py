@@ -16,6 +16,7 @@ from shardline.errors import InputError
 from shardline.storage import File
 
 _IMAGES = (b"\0\0\x08\x03", b"\0\0\x08\x04")
+_NAME = re.compile(r"(?i)(idx\d?|ubyte)(\.gz)?$")
 _LABELS = (b"\0\0\x08\x01",)
 
 
@@ -25,7 +26,7 @@ def recognise(tree: Tree) -> bool:
 
 def _with_magic(tree: Tree, names: list[str], magics: tuple[bytes, ...]) -> dict[str, str]:
     """Files by the name of their set. A file kept both zipped and unzipped counts once."""
-    likely = [name for name in names if re.search(r"(?i)(idx\d?|ubyte)(\.gz)?$", name)]
+    likely = [name for name in names if _NAME.search(name[-9:])]
     return {
         re.sub(r"images?|labels?|idx\d?|ubyte|gz|[^a-z0-9]", "", name.lower().rpartition("/")[2])
         + (base.split_of_folder(name) or ""): name

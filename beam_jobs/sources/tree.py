@@ -29,12 +29,13 @@ _IMAGE_FOLDERS = {"images", "jpegimages", "img", "imgs", "photos"}
 
 
 def suffix(name: str) -> str:
-    return posixpath.splitext(name)[1].lower()
+    dot = name.rfind(".")
+    return name[dot:].lower() if dot > name.rfind("/") + 1 else ""
 
 
 def stem(name: str) -> str:
     """A file's name without folders or extension, as it is compared."""
-    return fold(posixpath.splitext(posixpath.basename(name))[0])
+    return fold(name[name.rfind("/") + 1 : len(name) - len(suffix(name))])
 
 
 def fold(text: str) -> str:
@@ -102,7 +103,7 @@ class Tree:
         return found
 
     def with_suffix(self, *suffixes: str) -> list[str]:
-        return [name for name in self.files if name.lower().endswith(suffixes)]
+        return [name for name, lowered in self._lowered if lowered.endswith(suffixes)]
 
     def text(self, name: str) -> str:
         """A file that the whole build depends on."""
@@ -127,7 +128,7 @@ class Tree:
         `near` is the label's file; of several images with one name, the nearest is meant.
         """
         written = written.strip().replace("\\", "/")
-        base = posixpath.basename(written)
+        base = written.rpartition("/")[2]
         candidates = self._by_stem.get(fold(base)) or []
         if suffix(base) in images.EXTENSIONS or not candidates:
             candidates = self._by_stem.get(stem(base)) or candidates
@@ -183,6 +184,10 @@ class Tree:
         except zlib.error:
             return b""
 
+    @functools.cached_property
+    def _lowered(self) -> list[tuple[str, str]]:
+        return [(name, name.lower()) for name in self.files]
+
     def _file(self, name: str) -> File:
         return self.files.get(name) or self.around[name]
 
@@ -212,18 +217,18 @@ class Tree:
         return kept
 
     def _unusable(self, name: str, file: File) -> Finding | None:
-        parts = name.lower().split("/")
-        readable = name.encode(errors="replace").decode()
-        if not _CLUTTER.isdisjoint(parts) or any(p[0] == "." and p != ".." for p in parts):
+        readable = name if name.isascii() else name.encode(errors="replace").decode()
+        hidden = "/." in f"/{name.replace('../', '')}"
+        if hidden or not _CLUTTER.isdisjoint(name.lower().split("/")):
             return findings.ignored(readable, findings.CLUTTER, "A hidden or system file.")
         if self.is_excluded(name):
             return findings.ignored(readable, "excluded", "It matches a pattern of `exclude`.")
+        if readable == name and file.stamp != -1:
+            return None
         report = findings.rejected if suffix(name) in images.EXTENSIONS else findings.ignored
         if readable != name:
             return report(readable, "bad file name", "Its name is not valid Unicode. Rename it.")
-        if file.stamp == -1:
-            return report(name, "broken link", "The link leads nowhere. Mend or remove it.")
-        return None
+        return report(name, "broken link", "The link leads nowhere. Mend or remove it.")
 
 
 def _only_images(files: dict[str, File]) -> dict[str, File]:

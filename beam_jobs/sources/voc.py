@@ -5,7 +5,6 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 from xml.etree.ElementTree import Element, ParseError, XMLParser, fromstring
 
 from shardline import storage
@@ -21,14 +20,6 @@ from shardline.storage import File
 
 MAX_XML_BYTES = 16 << 20
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
-
-
-class _Entry(NamedTuple):
-    name: str
-    image: File
-    origin: str
-    xml: File
-    splits: Sequence[str | None]
 
 
 def recognise(tree: Tree) -> bool:
@@ -49,18 +40,20 @@ def list_examples(tree: Tree) -> Listing:
                 found.append(findings.rejected(origin, "label without image", str(error)))
             continue
         splits = lists.splits_of(name, origin)
-        entries.append(_Entry(name, tree.images[name], origin, tree.files[origin], splits))
+        entries.append(base.Labelled(name, tree.images[name], origin, tree.files[origin], splits))
     labelled = {entry.name: entry.splits for entry in entries}
     others = unlabelled(tree, labelled, lambda name: lists.splits_of(name, name))
-    readers = [functools.partial(_read, chunk) for chunk in base.chunks(entries)]
-    return Listing([*readers, *base.already_read(others)], findings=found + lists.unmatched())
+    readers = [functools.partial(_read, chunk) for chunk in base.by_age(entries)]
+    return Listing(
+        [*readers, *base.already_read(others)], findings=found + lists.unmatched(), lasting=True
+    )
 
 
 def _image_of(tree: Tree, origin: str) -> str:
     """Goes by the XML file's own name first: renamed and copied files keep a stale <filename>."""
     split = base.split_of_folder(origin)
     try:
-        return tree.find_image(posixpath.splitext(origin)[0].rpartition("/")[2], origin, split)
+        return tree.find_image(origin[:-4].rpartition("/")[2], origin, split)
     except LabelError:
         if not (written := _text(_parse(tree.files[origin]), "filename")):
             raise
@@ -94,6 +87,9 @@ class _ImageSets:
                 self._listed[key].append((name, base.split_named(stem(name)) or ""))
 
     def splits_of(self, image: str, origin: str) -> list[str | None]:
+        by_folder = [base.split_of_folder(image) or base.split_of_folder(origin)]
+        if not self._listed:
+            return by_folder
         key = stem(image) if stem(image) in self._listed else stem(origin)
         self._matched.add(key)
         # VOC2007 and VOC2012 side by side each have their own lists.
@@ -101,7 +97,7 @@ class _ImageSets:
         splits = {s for (root, cut, _), s in roots if not cut or fold(origin).startswith(root)}
         if splits & {"train", "val"}:
             splits.discard(base.TRAINVAL)
-        return [*sorted(splits)] or [base.split_of_folder(image) or base.split_of_folder(origin)]
+        return [*sorted(splits)] or by_folder
 
     def unmatched(self) -> list[Finding]:
         return [
@@ -111,7 +107,7 @@ class _ImageSets:
         ]
 
 
-def _read(entries: Sequence[_Entry], spool: Spool) -> Iterator[Item]:
+def _read(entries: Sequence[base.Labelled], spool: Spool) -> Iterator[Item]:
     for name, image, origin, xml, splits in entries:
         try:
             root = _parse(xml)

@@ -5,7 +5,7 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import yaml
 
@@ -22,14 +22,6 @@ MAX_TEXT_BYTES = 16 << 20
 MAX_YAML_BYTES = 1 << 20
 _CLASS_FILES = ("classes.txt", "classes.names", "obj.names", "_darknet.labels", "labels.txt")
 _LINE = re.compile(rb"\s*\d+(\.0+)?([ \t,]+-?\d*[.,]?\d+(e-?\d+)?){4}")
-
-
-class _Entry(NamedTuple):
-    name: str
-    image: File
-    origin: str
-    text: File
-    splits: Sequence[str | None]
 
 
 def recognise(tree: Tree) -> bool:
@@ -77,7 +69,7 @@ def list_examples(tree: Tree) -> Listing:
             if split and base.split_of_folder(name) not in (split, None):
                 raise LabelError(f"there is no image of its name in {split}. Add or remove it.")
             entries.append(
-                _Entry(name, tree.images[name], origin, tree.around[origin], splits_of(name))
+                base.Labelled(name, tree.images[name], origin, tree.around[origin], splits_of(name))
             )
         except LabelError as error:
             if not tree.is_left_out(origin):
@@ -91,9 +83,9 @@ def list_examples(tree: Tree) -> Listing:
     others = unlabelled(tree, {entry.name: entry.splits for entry in entries}, splits_of)
     names = {int(number): name for number, name in classes.items()}
     read = functools.partial(_read, names, "kpt_shape" in config)
-    readers = [functools.partial(read, chunk) for chunk in base.chunks(entries)]
+    readers = [functools.partial(read, chunk) for chunk in base.by_age(entries)]
     order = [names[number] for number in sorted(names)]
-    return Listing([*readers, *base.already_read(others)], order, found)
+    return Listing([*readers, *base.already_read(others)], order, found, lasting=True)
 
 
 def _read_config(tree: Tree, name: str) -> dict[str, Any]:
@@ -167,7 +159,7 @@ def _listed_images(tree: Tree, origin: str, split: str) -> Iterator[str]:
 
 
 def _read(
-    classes: dict[int, str], keypoints: bool, entries: Sequence[_Entry], spool: Spool
+    classes: dict[int, str], keypoints: bool, entries: Sequence[base.Labelled], spool: Spool
 ) -> Iterator[Item]:
     for name, image, origin, text, splits in entries:
         try:
