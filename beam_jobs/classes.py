@@ -27,16 +27,15 @@ def number(
     counts: Counter[str], declared: Sequence[str], earlier: Sequence[str], rename: Mapping[str, str]
 ) -> Classes:
     """Earlier versions' classes come first, then those declared, then the rest in natural order."""
-    # A class that `rename` names is taken to the letter, which keeps `a` and `A` apart on request.
-    loosely = {key(old): new for old, new in rename.items() if old not in counts}
+    loosely = {key(old): new for old, new in rename.items()}
     present = {key(name) for name in (*counts, *declared)}
     for old in rename:
         if key(old) not in present:
             raise InputError(f'rename: there is no class "{old}". {suggest(old, sorted(counts))}')
 
     def renamed(name: str) -> str:
-        others = (new for old, new in rename.items() if key(old) == key(name) and len(name) > 1)
-        return rename.get(name) or loosely.get(key(name)) or next(others, name)
+        # An exact entry comes first, so that `a` and `A` can be kept apart on request.
+        return rename.get(name) or loosely.get(key(name), name)
 
     spellings = defaultdict(list)
     for name in sorted(counts, key=lambda name: (-counts[name], name)):

@@ -50,7 +50,8 @@ class Runner:
 
         A result is named by a hash of its unit, so one that an interrupted run left is used again
         if `still_good` accepts it. A unit must therefore hold all that its result depends on.
-        Results `kept_in` a folder of their own serve later builds too, until one does not want them.
+        Results `kept_in` a folder of their own serve later builds too, until one does not want
+        them.
         """
         folder = kept_in or f"{self._work}/{title.split()[0].lower()}"
         job = []

@@ -99,7 +99,7 @@ def of_metrics(description: str, columns: dict[str, Any], *paragraphs: str) -> N
     _publish("metrics", description, *map(text, paragraphs), table(["Metric", *columns], rows))
 
 
-def of_decision(run: Run, previous: Run | None) -> None:
+def of_decision(run: Run, previous: Run | None, source: str, folder: str) -> None:
     columns = {
         "New, val": run.val,
         "Current, same val": run.current_val,
@@ -107,7 +107,8 @@ def of_decision(run: Run, previous: Run | None) -> None:
     }
     if previous:
         columns[f"Current, {previous.metrics['split']} of {previous.version}"] = previous.metrics
-    of_metrics(f"Run {run.name}: {run.outcome}", columns, run.reason)
+    lineage = f"Lineage: {source} → dataset {run.version} → {folder}/model"
+    of_metrics(f"Run {run.name}: {run.outcome}", columns, run.reason, lineage)
 
 
 def of_sweep(results: list[dict[str, Any]]) -> None:

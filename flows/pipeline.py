@@ -213,7 +213,7 @@ def _evaluate(candidate: Candidate) -> None:
 def _decide(candidate: Candidate, runs: Runs, spec: Spec) -> Run:
     previous = runs.read(runs.current() or "")
     run = candidate.decide()
-    artifacts.of_decision(run, previous)
+    artifacts.of_decision(run, previous, spec.data.source, candidate.folder)
     if run.outcome != "promoted" and spec.gate and spec.gate.notify:
         message = f"Run {run.name} in {runs.root} was not promoted. {run.reason}"
         try:

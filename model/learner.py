@@ -10,7 +10,6 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from shardline import usercode
 from shardline.errors import InputError
 from shardline.loader import parsing
 from shardline.loader.pipeline import Loader
@@ -85,9 +84,7 @@ class Learner:
                 and manifest.task != "table"
                 and self._network.design.head != "tutorial"
             )
-        if settings.transform:
-            usercode.load(settings.transform)
-        return self._split.loader(
+        loader = self._split.loader(
             self._devices,
             batch_size=self.schedule.batch_size // self._devices.workers,
             drop_remainder=True,
@@ -97,6 +94,16 @@ class Learner:
             cache=settings.cache,
             **position,
         )
+        if settings.transform:
+            taken, given = self._network.core.input, loader.epochs().element_spec["image"]
+            if given.dtype != tf.uint8 or given.shape[1:] != taken.shape[1:]:
+                raise InputError(
+                    f"{settings.transform} gives {given.dtype.name} images of "
+                    f"{given.shape[1:]}, and the "
+                    f"network takes uint8 ones of {taken.shape[1:]}. Make it keep the "
+                    "shape and type."
+                )
+        return loader
 
     def state(self) -> list[np.ndarray]:
         """All that the next step depends on: weights, random generators and the optimizer."""

@@ -44,6 +44,8 @@ def absolute(path: str | os.PathLike[str]) -> str:
     """The path in the one spelling that the other functions take."""
     path = os.fspath(path)
     if is_remote(path):
+        if "@" in path.split("/")[2]:  # It would end up in logs and in the manifest.
+            raise InputError("A path holds credentials. Put them in the environment instead.")
         return path.rstrip("/")
     if "://" in path:
         raise InputError(f"{path}: only local paths, s3:// and gs:// can be read or written.")

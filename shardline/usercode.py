@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
-from shardline import hashing
 from shardline.errors import InputError, ShardlineError, suggest
 
 
@@ -39,7 +38,7 @@ def load(reference: str) -> Any:
 
 @functools.cache
 def _run(path: str, modified: int) -> ModuleType:
-    name = f"shardline_user_{hashing.of_text(path, modified):x}"
+    name = f"shardline_user_{abs(hash((path, modified))):x}"
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec and spec.loader
     module = sys.modules[name] = importlib.util.module_from_spec(spec)

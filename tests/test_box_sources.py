@@ -249,3 +249,35 @@ def test_our_split_written_out_reads_back_the_same(ours, tmp_path, kind):
     assert by_file[0] == by_file[1]
     with pytest.raises(InputError, match="not empty"):
         convert(ours, str(tmp_path / "written"), kind)
+
+
+def test_a_missing_image_never_lends_its_labels_to_a_namesake(tmp_path):
+    for split, seed in (("train", 0), ("val", 1)):
+        put(tmp_path / f"voc/{split}/1.xml", voc_xml([box_of(seed)], "1.jpg"))
+        put(tmp_path / f"yolo/{split}/labels/source.txt", f"{seed} 0.5 0.5 0.5 0.5")
+    put(
+        tmp_path / "table/labels.csv",
+        "file,class,xmin,ymin,xmax,ymax\na/1.jpg,x,1,1,9,9\nb/1.jpg,y,2,2,8,8\n",
+    )
+    for image in (
+        "voc/train/1.jpg",
+        "yolo/train/images/source.jpg",
+        "table/a/1.jpg",
+        "table/b/2.jpg",
+    ):
+        put(tmp_path / image, photo(0))
+    expected = {"voc": box_of(0), "yolo": ("0", 24, 18, 72, 54), "table": ("x", 1, 1, 9, 9)}
+    for kind, box in expected.items():
+        dataset = build(tmp_path / kind, tmp_path / f"{kind}-out", split=WHOLE, max_rejected=0.5)
+        assert (list(boxes(dataset).values()), dataset.manifest.rejected) == ([[box]], 1)
+
+
+def test_a_later_build_reads_few_label_files_and_sees_every_edit(tmp_path):
+    root = voc(tmp_path / "source", range(1500))
+    build(root, tmp_path / "out")
+    before = set((tmp_path / "out/.shardline/listed").iterdir())
+    put(root / "Annotations/7.xml", voc_xml([("cat", 1, 2, 3, 4)]))
+    (root / "Annotations/8.xml").unlink()
+    found = boxes(build(root, tmp_path / "out"))
+    assert (found["7"], found["8"], found["9"]) == ([("cat", 1, 2, 3, 4)], [], [box_of(9)])
+    assert before & set((tmp_path / "out/.shardline/listed").iterdir())

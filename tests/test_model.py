@@ -243,6 +243,9 @@ def test_what_goes_wrong_is_named(dots, shapes, model, tmp_path):
         train(dots, tmp_path, network="heatmpa")
     with pytest.raises(InputError, match="uses Lambda"):
         train(shapes, tmp_path, network=f"{put(tmp_path / 'net.py', NETWORKS)}:custom")
+    floats = put(tmp_path / "floats.py", "def scale(image, label):\n    return image / 255, label")
+    with pytest.raises(InputError, match="gives float32 images"):
+        train(dots, tmp_path, transform=f"{floats}:scale")
     with pytest.raises(InputError, match="is for objects data"):
         evaluate(model, shapes)
     shutil.copytree(dots.path, copy := tmp_path / "copy")

@@ -132,6 +132,9 @@ class Tree:
         candidates = self._by_stem.get(fold(base)) or []
         if suffix(base) in images.EXTENSIONS or not candidates:
             candidates = self._by_stem.get(stem(base)) or candidates
+        # If cats/1.jpg is missing, dogs/1.jpg must not take its labels.
+        if "/" in written and (folder := _folder(written)) in self._image_folders:
+            candidates = [name for name in candidates if _folder(name) == folder]
         if len(candidates) > 1:
             scores = [_closeness(name, written, near, split) for name in candidates]
             best = max(scores)
@@ -144,6 +147,15 @@ class Tree:
         if not candidates:
             raise LabelError(f'there is no image "{written}". Add it or remove its labels.')
         return candidates[0]
+
+    def own_image(self, written: str, origin: str) -> str:
+        """The image of a label file that has its name. One in another split is only a namesake."""
+        name = self.find_image(written, origin, split := split_of_folder(origin))
+        if split and split_of_folder(name) not in (split, None):
+            raise LabelError(
+                f"there is no image of its name in {split}. Add it or remove this file."
+            )
+        return name
 
     def has_image(self, written: str) -> bool:
         return fold(posixpath.basename(written.replace("\\", "/"))) in self._by_stem
@@ -199,6 +211,10 @@ class Tree:
         return index
 
     @functools.cached_property
+    def _image_folders(self) -> set[str]:
+        return set(map(_folder, self.images))
+
+    @functools.cached_property
     def _excluded_stems(self) -> set[str]:
         return {stem(f.file) for f in self.findings if f.fault == "excluded"}
 
@@ -229,6 +245,10 @@ class Tree:
         if readable != name:
             return report(readable, "bad file name", "Its name is not valid Unicode. Rename it.")
         return report(name, "broken link", "The link leads nowhere. Mend or remove it.")
+
+
+def _folder(path: str) -> str:
+    return fold(path.rpartition("/")[0].rpartition("/")[2])
 
 
 def _only_images(files: dict[str, File]) -> dict[str, File]:

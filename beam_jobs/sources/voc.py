@@ -51,13 +51,12 @@ def list_examples(tree: Tree) -> Listing:
 
 def _image_of(tree: Tree, origin: str) -> str:
     """Goes by the XML file's own name first: renamed and copied files keep a stale <filename>."""
-    split = base.split_of_folder(origin)
     try:
-        return tree.find_image(origin[:-4].rpartition("/")[2], origin, split)
+        return tree.own_image(origin[:-4], origin)
     except LabelError:
         if not (written := _text(_parse(tree.files[origin]), "filename")):
             raise
-        name = tree.find_image(written, origin, split)
+        name = tree.own_image(written, origin)
         if tree.around.keys() & {posixpath.join(posixpath.dirname(origin), _xml_name(name))}:
             raise LabelError(
                 f"there is no image of its name, and its <filename>, {written}, has its own XML "

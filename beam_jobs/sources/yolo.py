@@ -46,10 +46,10 @@ def _without_nuls(tree: Tree, name: str) -> bytes:
 def _label_files(tree: Tree, files: dict[str, File]) -> list[str]:
     def is_other(name: str) -> bool:
         said = stem(name)
-        return said.startswith(("readme", "licen", "source")) or bool(base.split_named(said))
+        reserved = said.startswith(("readme", "licen", "source")) or f"{said}.txt" in _CLASS_FILES
+        return (reserved or bool(base.split_named(said))) and not tree.has_image(said)
 
-    texts = (name for name in files if name.lower().endswith(".txt") and not is_other(name))
-    return [name for name in texts if posixpath.basename(name).lower() not in _CLASS_FILES]
+    return [name for name in files if name.lower().endswith(".txt") and not is_other(name)]
 
 
 def list_examples(tree: Tree) -> Listing:
@@ -65,9 +65,7 @@ def list_examples(tree: Tree) -> Listing:
     for origin in _label_files(tree, tree.around):
         try:
             written = re.sub(r"(?i)(^|/)labels/(?!.*labels/)", r"\1images/", origin[:-4])
-            name = tree.find_image(written, origin, split := base.split_of_folder(origin))
-            if split and base.split_of_folder(name) not in (split, None):
-                raise LabelError(f"there is no image of its name in {split}. Add or remove it.")
+            name = tree.own_image(written, origin)
             entries.append(
                 base.Labelled(name, tree.images[name], origin, tree.around[origin], splits_of(name))
             )

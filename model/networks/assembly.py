@@ -42,8 +42,8 @@ class Network:
 _FINE_TUNING = Recipe(16, 5e-4, 600)
 _RECIPES = {
     "heatmap": Recipe(16, 5e-3, 1500),
-    "tutorial": Recipe(32, 0.1, 7500, plain_sgd=True),
-    "convnet": Recipe(32, 2e-3, 1500),
+    "tutorial": Recipe(32, 0.01, 7500, plain_sgd=True),
+    "convnet": Recipe(32, 2e-3, 800),
     "mlp": Recipe(64, 5e-3, 600),
 }
 

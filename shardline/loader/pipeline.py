@@ -268,18 +268,17 @@ class Loader:
         return cache.Cache(spec, self._count, self._ids, key if place == "disk" else None)
 
     def _sample(self) -> dict[str, np.ndarray]:
-        row = self._dataset.read_index(["shard", "offset", "length"], self._stored[:1]).slice(0, 1)
-        batch = self.parse(tf.constant([self._dataset.record(row.to_pylist()[0])]))
+        batch = self.parse(next(iter(self._records(tf.constant(0, tf.int64))))[None])
         return {name: values.numpy() for name, values in batch.items()}
 
     def _tf_options(self) -> tf.data.Options:
         settings = tf.data.Options()
         # The tuner's thread sleeps in steps that double, and a pass cannot end before it wakes.
         settings.autotune.enabled = False
-        # Workers take their parts through `worker` and `workers`; a strategy that shards again
-        # must do so by data, as the files are hidden from it.
+        # A strategy cannot shard by the files, which are hidden from it, and must not shard a part.
+        policies, is_part = tf.data.experimental.AutoShardPolicy, self._options.workers > 1
         settings.experimental_distribute.auto_shard_policy = (
-            tf.data.experimental.AutoShardPolicy.DATA
+            policies.OFF if is_part else policies.DATA
         )
         waiting = self._transform.batches_at_once if self._transform else 0
         waiting += 3 * order.SHARDS_AT_ONCE if self._remote else 0

@@ -1,4 +1,4 @@
-"""Running users' `transform` on a batch, in a worker process. Imports no TensorFlow."""
+"""Running users' `transform` on a batch, in a worker process. Imports little, to start quickly."""
 
 import functools
 import pickle
@@ -6,8 +6,9 @@ import random
 from typing import Any
 
 import numpy as np
+import xxhash
 
-from shardline import hashing, usercode
+from shardline import usercode
 from shardline.errors import InputError
 
 Arrays = dict[str, np.ndarray]
@@ -22,8 +23,8 @@ def apply(packed: bytes | str, batch: Arrays, seed: int, like: Arrays | None) ->
     """The batch with each example transformed. `like` is a batch whose images it must match."""
     function, results = _function(packed), []
     for i, identifier in enumerate(batch["id"].tolist()):
-        random.seed(own_seed := hashing.of_text(seed, identifier))
-        np.random.seed(own_seed >> 32)
+        random.seed(own_seed := xxhash.xxh32_intdigest(f"{seed} {identifier}".encode()))
+        np.random.seed(own_seed)
         with usercode.blamed(action := f"The transform, on example {identifier},"):
             result = _transformed(function, {name: values[i] for name, values in batch.items()})
         image, model = result["image"], like["image"][0] if like else result["image"]

@@ -1,0 +1,69 @@
+"""Test scores over seeds, through the commands that users run.
+
+`python -m bench.accuracy DATA [CASE...]`, where DATA holds the public datasets. The seed sets the
+split, where the source has none, and the training.
+"""
+
+import json
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import shardline
+
+THREE, ONE = (0, 1, 2), (0,)
+BACKBONE = "timm/resnet18.a1_in1k"
+# The source, its build settings, its training settings, and the seeds.
+CASES: dict[str, tuple[str, dict[str, Any], dict[str, Any], tuple[int, ...]]] = {
+    "dots": ("dots", {}, {}, THREE),
+    "five-dots": ("dots", {"dots_per_image": 5}, {}, THREE),
+    "mnist": ("idx_mnist", {}, {"epochs": 2}, THREE),
+    "signs": ("folders_signdigits", {}, {}, THREE),
+    "pima": ("pima", {"folds": 5}, {}, THREE),
+    "bccd": ("voc_bccd", {}, {}, THREE),
+    "bccd-backbone": ("voc_bccd", {}, {"network": BACKBONE}, THREE),
+    "raccoon": ("csv_raccoon", {}, {}, ONE),
+    "cones": ("yolo_cones", {}, {"epochs": 8}, ONE),
+    "cones-leaky": ("yolo_cones", {"split": "source"}, {"epochs": 8}, ONE),
+}
+
+
+def logistic_auc(dataset: Any) -> float:
+    """Scikit-learn's, on the same folds. It needs no `val`, so it trains on that too."""
+    from sklearn.linear_model import LogisticRegressionCV
+    from sklearn.metrics import roc_auc_score
+
+    index = dataset.index
+    features = np.stack(
+        [index[f"feature/{name}"].to_numpy() for name in dataset.manifest.columns], 1
+    )
+    labels, scores = index["label"].to_numpy(), []
+    for fold in dataset.manifest.splits:
+        held = np.array(index["split"].to_pylist()) == fold
+        scaled = (features - features[~held].mean(0)) / features[~held].std(0)
+        model = LogisticRegressionCV(scoring="neg_log_loss").fit(scaled[~held], labels[~held])
+        scores.append(roc_auc_score(labels[held], model.decision_function(scaled[held])))
+    return float(np.mean(scores))
+
+
+if __name__ == "__main__":
+    data, *names = sys.argv[1:]
+    for name in names or CASES:
+        source, building, training, seeds = CASES[name]
+        for seed in seeds:
+            with tempfile.TemporaryDirectory() as folder:
+                origin = source if source == "dots" else Path(data, source)
+                dataset = shardline.build(origin, f"{folder}/dataset", seed=seed, **building)
+                metrics = shardline.evaluate(
+                    shardline.train(dataset, f"{folder}/model", seed=seed, **training)
+                )
+                figures = {
+                    key: round(v, 4) for key, v in metrics.items() if isinstance(v, int | float)
+                }
+                figures |= (
+                    {"logistic_auc": round(logistic_auc(dataset), 4)} if name == "pima" else {}
+                )
+            print(name, seed, json.dumps(figures), flush=True)

@@ -1,0 +1,18 @@
+"""What a release has stored, every later release opens whole. Never regenerate these files."""
+
+from support import ROOT
+
+import shardline
+from shardline.model import evaluation
+from shardline.spec import Spec
+
+STORED = ROOT / "tests/stored/1"
+
+
+def test_format_version_1():
+    assert shardline.verify(STORED / "dataset", workers=1) == []
+    assert sum(len(images) for images, _ in shardline.load(STORED / "dataset")) == 80
+    metrics = evaluation.evaluate(
+        str(STORED / "model.keras"), str(STORED / "dataset"), Spec(), None
+    )
+    assert (metrics["examples"], metrics["position_color_accuracy"]) == (10, 1)
