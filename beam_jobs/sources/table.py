@@ -62,7 +62,9 @@ def rows_to_predict(path: str, wanted: Mapping[str, str]) -> tuple[list[str], di
 
 
 def list_examples(tree: Tree) -> Listing:
-    tables = _tables(tree) or dict.fromkeys(tree.files if tree.single else ())
+    tables: Mapping[str, str | None] = _tables(tree) or dict.fromkeys(
+        tree.files if tree.single else ()
+    )
     if not tables:
         raise InputError(f"{tree.source} has no CSV, TSV, JSON Lines or Parquet file.")
     if given := tree.data.table.labels_file:
