@@ -48,8 +48,8 @@ class Workspace:
         published = dataset.versions(self.root)
         newest = dataset.version_number(published[-1]) if published else 0
         for name in storage.names(self.root):
-            # In a store there is no lock, so a higher number may be a build that is still going.
-            going = storage.is_remote(self.root) and dataset.version_number(name) > newest
+            # In a store there is no lock, so these numbers may be builds that are still going.
+            going = storage.is_remote(self.root) and dataset.version_number(name) >= newest
             if dataset.version_number(name) and name not in published and not going:
                 storage.remove(f"{self.root}/{name}")
         storage.remove(f"{self.root}/{FAILED_REJECTS}")

@@ -77,7 +77,7 @@ class Table(Section):
     columns: dict[Role, str] = setting(
         {}, "Columns whose names are not the usual ones, as role=name, such as label=outcome."
     )
-    ignore_columns: list[str] = setting([], "Columns that must not become features.")
+    ignore_columns: list[str] = setting([], "Columns that are neither features nor classes.")
     categorical: list[str] = setting([], "Feature columns whose numbers are codes, not amounts.")
     labels_file: str | None = setting(None, "A file of labels, one for each line of the source.")
     header: bool | None = setting(None, "Whether the first row names the columns. Default: detect.")

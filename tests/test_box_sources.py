@@ -202,6 +202,16 @@ def test_a_table_of_boxes_as_people_save_it(tmp_path, way):
     assert boxes(build(tmp_path / "source", tmp_path / "out")) == EXPECTED
 
 
+def test_an_unknown_column_is_not_silently_one_class(tmp_path):
+    images(tmp_path / "source")
+    put(tmp_path / "source/labels.csv", CLEAN.replace("class", "animal"))
+    with pytest.raises(InputError, match="--columns label=animal"):
+        build(tmp_path / "source", tmp_path / "out")
+    assert (
+        boxes(build(tmp_path / "source", tmp_path / "out", columns={"label": "animal"})) == EXPECTED
+    )
+
+
 def test_several_formats_are_a_choice_or_announced(tmp_path):
     root = voc(tmp_path / "source")
     put(root / "labels.csv", CLEAN)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -72,3 +73,29 @@ def test_a_wheel_runs_beside_the_users_own_model_py_and_git_gives_the_same_files
         for word in ("tensorflow", "prefect", "beam", "warning", "cuda")
         if word in done.stderr.lower()
     ]
+
+
+@pytest.mark.parametrize("stage", ["cpu", "gpu", "beam-worker"])
+def test_the_dockerfiles_install_steps(repository, tmp_path, stage):
+    run(UV, "build", "--wheel", "-o", tmp_path / "wheels", repository)
+    run("cp", ROOT / "pins.txt", ROOT / "deploy/worker-requirements.txt", tmp_path)
+    run(UV, "venv", "-p", sys.executable, tmp_path / ".venv")
+    text = (ROOT / "deploy/Dockerfile").read_text().split(f" AS {stage}\n")[1].split("\nFROM ")[0]
+    steps = re.findall(
+        r"^RUN pip install --no-cache-dir (.*)", text.replace("/opt/shardline/", ""), re.M
+    )
+    # NVIDIA's libraries are gigabytes, so they are only resolved.
+    install = f"{UV} pip install -p .venv {'--dry-run' * (stage == 'gpu')}"
+    logs = [run("sh", "-ec", f"{install} {step}", cwd=tmp_path).stderr for step in steps]
+    if stage == "gpu":
+        assert "nvidia-cudnn" in logs[0]
+    elif stage == "cpu":
+        assert "Usage" in run(tmp_path / ".venv/bin/shardline", "--help").stdout
+    else:
+        run(
+            tmp_path / ".venv/bin/python",
+            "-c",
+            "import shardline.beam_jobs.listing, shardline.beam_jobs.write",
+            cwd=tmp_path,
+        )
+        assert not re.search("tensorflow|prefect", "".join(logs))

@@ -202,7 +202,7 @@ def declared_size(width: object, height: object) -> tuple[float, float]:
 
 def label_text(value: object) -> str:
     """A class as text. 1, 1.0 and "1.0" are one class."""
-    text = "" if value is None else str(value).strip()
+    text = "" if value is None else str(value).replace("\0", "").strip()
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", text)
 
 

@@ -47,7 +47,8 @@ def list_examples(tree: Tree) -> Listing:
         try:
             content = json.loads(tree.text(origin))
             names = {
-                base.label_text(c["id"]): str(c["name"]) for c in content.get("categories", [])
+                base.label_text(c["id"]): base.label_text(c["name"])
+                for c in content.get("categories", [])
             }
             for item in _read(tree, origin, content, names):
                 found.append(item) if isinstance(item, Finding) else examples.append(item)

@@ -12,7 +12,7 @@ from shardline.beam_jobs import findings
 from shardline.beam_jobs.sources import base, columns, numbers
 from shardline.beam_jobs.sources.base import LabelError, Listing
 from shardline.beam_jobs.sources.grid import Grid, plain
-from shardline.beam_jobs.sources.tree import Tree
+from shardline.beam_jobs.sources.tree import Tree, fold
 from shardline.errors import InputError
 from shardline.splitting import groups
 
@@ -128,7 +128,7 @@ def read_rows(tree: Tree, grid: Grid, wanted: Mapping[str, str]) -> dict[str, li
 
 
 def _categories(cells: list[Any]) -> list[str]:
-    return [_text(cell).casefold() for cell in cells]
+    return [fold(_text(cell)) for cell in cells]
 
 
 def _text(cell: Any) -> str:

@@ -119,6 +119,8 @@ def _rows(tree: Tree, grid: Grid, roles: dict[str, str], notes: list[str]) -> It
             f"{grid.name} has no column of classes or boxes among {', '.join(grid.columns)}. "
             "Name it: --columns label=NAME."
         )
+    if "label" not in roles and plain(box_list or "") != "objects":
+        notes.append(_without_classes(tree, grid, {*roles.values(), box_list}))
     if box_list and not form:
         notes.append(f'{grid.name}: took "{box_list}" as x, y, width, height, as COCO has it.')
     size = [role for role in ("width", "height") if role in roles and role not in form]
@@ -146,6 +148,18 @@ def _rows(tree: Tree, grid: Grid, roles: dict[str, str], notes: list[str]) -> It
             yield _Row(example, None)
         except LabelError as error:
             yield _Row(example, f"{example.name}: {error}")
+
+
+def _without_classes(tree: Tree, grid: Grid, used: set[str | None]) -> str:
+    """The note for a table of boxes with no class column. Raises if it may have one after all."""
+    used |= {*columns.split_columns(tree, grid).values()}
+    used |= {columns.require(grid, name) for name in tree.data.table.ignore_columns}
+    for column in (column for column in grid.columns if column not in used):
+        raise InputError(
+            f'{grid.name}: does "{column}" hold the classes? If so, give --columns label={column}; '
+            f"if not, --ignore-columns {column}."
+        )
+    return f'{grid.name} has no column of classes, so every box is an "object".'
 
 
 def _box(label: str, form: Sequence[str], cell: dict[str, Any], roles: dict[str, str]) -> list[Box]:

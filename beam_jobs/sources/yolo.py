@@ -35,7 +35,11 @@ def recognise(tree: Tree) -> bool:
 
 def _config_name(tree: Tree) -> str | None:
     names = [n for n in tree.with_suffix(".yaml", ".yml") if tree.files[n].size < MAX_YAML_BYTES]
-    configs = [n for n in names if re.search(rb"(?mi)^\W*names\s*:", _without_nuls(tree, n))]
+    configs = [
+        n
+        for n in names
+        if re.search(rb"(?i)(^|[\r\n])\W{0,9}names\W{0,9}:", _without_nuls(tree, n))
+    ]
     return min(configs, key=lambda n: (n.count("/"), stem(n) != "data", n), default=None)
 
 
