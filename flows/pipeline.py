@@ -211,7 +211,7 @@ def _evaluate(candidate: Candidate) -> None:
 
 
 def _decide(candidate: Candidate, runs: Runs, spec: Spec) -> Run:
-    previous = runs.read(runs.current() or "")
+    previous = runs.read(current) if (current := runs.current()) else None
     run = candidate.decide()
     artifacts.of_decision(run, previous, spec.data.source, candidate.folder)
     if run.outcome != "promoted" and spec.gate and spec.gate.notify:

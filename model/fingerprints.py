@@ -42,11 +42,11 @@ def seen(
 ) -> np.ndarray:
     """Which of a dataset's index rows the model has met in one of `roles`.
 
-    A training on this very version and fold does not count: there the split itself is the guard.
+    On the model's own version and fold, trainings on that do not count: the split is the guard.
     """
     here, keys, met = sighting(dataset, fold), _keys(rows), np.zeros(len(rows), bool)
     for number, there in enumerate(sightings):
-        if (there.fingerprint, there.fold) == (here.fingerprint, here.fold):
+        if len({(one.fingerprint, one.fold) for one in (here, there, sightings[-1])}) == 1:
             continue
         content = np.concatenate([fingerprints[f"{number}/{role}/hash"] for role in ROLES])
         # An identity's name means something only in its own source, which may have been moved.

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from types import SimpleNamespace
 
 import httpx
@@ -24,6 +25,16 @@ epochs = 4
 notify = "custom-webhook/team"
 """
 ENDED = ("COMPLETED", "FAILED", "CANCELLED", "CRASHED")
+
+
+class Patient(httpx.HTTPTransport):
+    """The server answers 503 while its SQLite file is busy, and expects clients to ask again."""
+
+    def handle_request(self, request):
+        while (response := super().handle_request(request)).status_code == 503:
+            response.close()
+            time.sleep(0.2)
+        return response
 
 
 def add_photos(folder, numbers):
@@ -79,7 +90,7 @@ def site(tmp_path_factory):
     address = f"http://127.0.0.1:{port}"
     env = environment(
         PREFECT_API_URL=f"{address}/api",
-        PREFECT_WORKER_QUERY_SECONDS=1,
+        PREFECT_WORKER_QUERY_SECONDS=2,
         PREFECT_WORKER_PREFETCH_SECONDS=0,
     )
     set_up = f"""
@@ -106,10 +117,12 @@ get_client(sync_client=True).create_work_pool(WorkPoolCreate(name="pool", type="
             "--install-policy",
             "never",
         ]
-        worker = subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL)
+        worker = subprocess.Popen(
+            command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.STDOUT
+        )
         stack.callback(worker.kill)
         client = stack.enter_context(
-            httpx.Client(base_url=f"{address}/api", timeout=60, trust_env=False)
+            httpx.Client(base_url=f"{address}/api", timeout=60, transport=Patient())
         )
         yield SimpleNamespace(
             folder=folder,
@@ -154,13 +167,12 @@ def related(site, kind, run):
 
 
 def steps(site, run):
-    """Each task's state, once the server has heard of them all."""
+    """Each task's state, once the server has heard of the end of the last. It hears in its own time."""
 
     def settled():
         tasks = related(site, "task_runs", run)
-        return all(task["state_type"] in ENDED for task in tasks) and {
-            t["name"].rpartition("-")[0]: t["state_name"] for t in tasks
-        }
+        states = {task["name"].rpartition("-")[0]: task["state_name"] for task in tasks}
+        return "promote" in states and all(task["state_type"] in ENDED for task in tasks) and states
 
     return wait_for(settled, pause=1)
 
@@ -179,28 +191,34 @@ def history(site):
 
 
 def test_a_schedule_trains_then_skips_then_appends_and_decides(site):
-    # Six fields: the last is seconds. The schedule is paused after each firing, to change the data.
     cli(
         "deploy",
         "nightly.toml",
         "--pool",
         "pool",
         "--cron",
-        "* * * * * */4",
+        "0 3 1 1 *",
         cwd=site.folder,
         env=site.env,
     )
     found, fired = deployment(site, "shardline/nightly"), []
     schedule = f"/deployments/{found['id']}/schedules/{found['schedules'][0]['id']}"
 
-    def fire():
-        site.api.patch(schedule, json={"active": True})
-        query = {
-            "deployments": {"id": {"any_": [found["id"]]}},
-            "flow_runs": {"state": {"type": {"any_": ["PENDING", "RUNNING"]}}},
+    def scheduled_soon():
+        """Moves the schedule to one moment a few seconds on, so that it fires just once."""
+        moment = time.gmtime(time.time() + 6)
+        cron = {"cron": time.strftime("%M %H %d %m * %S", moment), "timezone": "UTC"}
+        site.api.patch(schedule, json={"schedule": cron}).raise_for_status()
+        time.sleep(7)
+        started = {
+            "state": {"type": {"not_any_": ["COMPLETED"]}},
+            "expected_start_time": {"before_": time.strftime("%FT%TZ", time.gmtime())},
         }
-        (run,) = wait_for(lambda: site.api.post("/flow_runs/filter", json=query).json(), pause=0.2)
-        site.api.patch(schedule, json={"active": False})
+        query = {"deployments": {"id": {"any_": [found["id"]]}}, "flow_runs": started}
+        return site.api.post("/flow_runs/filter", json=query).json()
+
+    def fire():
+        (run,) = wait_for(scheduled_soon)
         assert run["auto_scheduled"]
         assert ended(site, run["id"])["type"] == "COMPLETED", logs(site, run["id"])
         fired.append(run["id"])
@@ -210,7 +228,7 @@ def test_a_schedule_trains_then_skips_then_appends_and_decides(site):
         ("build", "index", "split", "write", "publish", "train", "evaluate", "promote"), "Completed"
     )
     assert fire() == every
-    assert "Training convnet" in logs(site, fired[0])
+    wait_for(lambda: "Training convnet" in logs(site, fired[0]), pause=1)
     assert fire() == dict.fromkeys(("build", "train", "evaluate", "promote"), "Skipped")
     add_photos(site.folder, range(200, 240))
     assert fire() == every

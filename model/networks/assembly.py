@@ -91,6 +91,8 @@ def assemble(dataset: Dataset, settings: Train, fold: int) -> Network:
         side = min(
             sizing.native_side(dataset), _CONVNET_SIDE if name == "convnet" else _BACKBONE_SIDE
         )
+        # A backbone shrinks its input 32 times.
+        side = max(side, 64) if is_backbone else side
         design = Design(
             **common, head="classes", size=sizing.input_size(dataset, settings.input_size or side)
         )
