@@ -1,7 +1,6 @@
 """`python -m shardline.flows.server PORT PARENT`: Prefect's server on loopback, for as long as
 its parent lives."""
 
-import os
 import sys
 
 from shardline import workers
@@ -9,8 +8,6 @@ from shardline import workers
 if __name__ == "__main__":
     port, parent = sys.argv[1:]
     workers.follow_parent(int(parent))
-    # So that a schedule's runs appear in the UI at once, not after a minute.
-    os.environ.setdefault("PREFECT_SERVER_SERVICES_SCHEDULER_RECENT_DEPLOYMENTS_LOOP_SECONDS", "2")
 
     import uvicorn
     from prefect.server.api.server import create_app

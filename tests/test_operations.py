@@ -60,6 +60,7 @@ def serving(folder, port):
             "--name",
             "served",
             cwd=folder,
+            env=environment(PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS=2),
             stderr=log,
         )
     try:
