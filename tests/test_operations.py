@@ -62,6 +62,8 @@ def serving(folder, port):
             cwd=folder,
             env=environment(PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS=2),
             stderr=log,
+            # A shell starts background jobs, and so these tests, with Ctrl-C ignored.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
     try:
         wait_for(lambda: f"http://127.0.0.1:{port}" in (folder / "serve.log").read_text())
