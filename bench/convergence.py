@@ -26,7 +26,9 @@ if __name__ == "__main__":
     )
     val = Split(dataset, "val", 0, network.design)
     truth, predict = val.truth(), Predictor(network.core, val, place, cache="auto", with_loss=False)
-    images = next(iter(shardline.load(dataset, "val", batch_size=len(val.rows))))[0]
+    # The tutorial's raw outputs come in the loader's order, and `predict`'s in the index's.
+    images, labels = next(iter(shardline.batches(dataset, "val", batch_size=len(val.rows))))
+    truth = labels if name == "tutorial" else truth
 
     def vectors(objects: dict[str, np.ndarray]) -> np.ndarray:
         box = objects["boxes"][:, 0]
