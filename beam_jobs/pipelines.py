@@ -27,7 +27,7 @@ class _PerformInPool(beam.DoFn):
     def __init__(self, pool: int) -> None:
         self._pool = pool
 
-    def process(self, task: tuple[bytes, str]) -> None:
+    def process(self, task: tuple[str, int, int, str]) -> None:
         future = _POOLS[self._pool].submit(tasks.perform, tasks.Task(*task))
         _FUTURES[self._pool].append(future)
 
@@ -35,7 +35,7 @@ class _PerformInPool(beam.DoFn):
         concurrent.futures.wait(_FUTURES[self._pool], return_when="FIRST_EXCEPTION")
 
 
-def _perform(task: tuple[bytes, str]) -> None:
+def _perform(task: tuple[str, int, int, str]) -> None:
     tasks.perform(tasks.Task(*task))
 
 

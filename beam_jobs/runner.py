@@ -54,26 +54,27 @@ class Runner:
         them.
         """
         folder = kept_in or f"{self._work}/{title.split()[0].lower()}"
-        job = []
-        for unit in units:
-            pickled = pickle.dumps(unit)
-            name = f"{hashing.of_bytes(pickled + __version__.encode()):016x}.arrow"
-            job.append(tasks.Task(pickled, f"{folder}/{name}"))
-        for stale in _stale(folder, job, still_good):
+        pickled = list(map(pickle.dumps, units))
+        results = [
+            f"{folder}/{hashing.of_bytes(unit + __version__.encode()):016x}.arrow"
+            for unit in pickled
+        ]
+        wanted = set(results)
+        for stale in _stale(folder, wanted, still_good):
             storage.remove(stale)
         done = _present(folder)
-        for unwanted in done - {task.result for task in job} if kept_in else ():
+        for unwanted in done - wanted if kept_in else ():
             storage.remove(unwanted)
-        if pending := [task for task in job if task.result not in done]:
-            with _reporting(title, folder, job):
-                self._submit(pending, folder)
+        if pending := {r: unit for r, unit in zip(results, pickled, strict=True) if r not in done}:
+            with _reporting(title, folder, wanted):
+                self._submit(tasks.store(pending, f"{self._work}/units"), folder)
         # A runner has been seen to drop elements and still report success.
-        if lost := len({task.result for task in job} - _present(folder)):
+        if lost := len(wanted - _present(folder)):
             raise CheckError(
-                f"{title}: the runner finished without {lost} of {len(job)} results. Run the same "
-                "command again to do the rest."
+                f"{title}: the runner finished without {lost} of {len(wanted)} results. Run the "
+                "same command again to do the rest."
             )
-        return [task.result for task in job]
+        return results
 
     def _submit(self, pending: list[tasks.Task], folder: str) -> None:
         from shardline.beam_jobs import pipelines
@@ -96,10 +97,7 @@ def _present(folder: str) -> set[str]:
     return {posixpath.join(folder, name) for name in storage.names(folder)}
 
 
-def _stale(
-    folder: str, job: list[tasks.Task], still_good: Callable[[pa.Table], bool]
-) -> Iterator[str]:
-    wanted = {task.result for task in job}
+def _stale(folder: str, wanted: set[str], still_good: Callable[[pa.Table], bool]) -> Iterator[str]:
     for path in _present(folder):
         try:
             if path.endswith(tasks.ERROR) or (
@@ -111,9 +109,8 @@ def _stale(
 
 
 @contextlib.contextmanager
-def _reporting(title: str, folder: str, job: list[tasks.Task]) -> Iterator[None]:
+def _reporting(title: str, folder: str, wanted: set[str]) -> Iterator[None]:
     """Shows progress by watching results appear, which needs nothing from the runner."""
-    wanted = {task.result for task in job}
     progress, finished = Progress(title, len(wanted)), threading.Event()
 
     def watch() -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from shardline import storage
+from shardline import hashing, storage
 from shardline.errors import ShardlineError
 
 Unit = Callable[[], pa.Table]
@@ -15,10 +15,25 @@ ERROR = ".error"
 
 
 class Task(NamedTuple):
-    unit: bytes
-    """A pickled `Unit`."""
+    units: str
+    """The file in which a pickled `Unit` takes `length` bytes from `start`.
+
+    Beam takes seconds to encode megabytes of elements, and Dataflow limits a job's size.
+    """
+    start: int
+    length: int
     result: str
     """Where its table goes."""
+
+
+def store(units: dict[str, bytes], folder: str) -> list[Task]:
+    """Puts pickled units, given by where their results go, into one file in `folder`."""
+    path, job, start = f"{folder}/{hashing.of_text(*units):016x}", [], 0
+    with storage.create(path, durable=False) as stream:
+        for result, unit in units.items():
+            job.append(Task(path, start, len(unit), result))
+            start += stream.write(unit)
+    return job
 
 
 def perform(task: Task) -> None:
@@ -27,7 +42,8 @@ def perform(task: Task) -> None:
     A failure is stored too, because runners bury the message in their own exceptions.
     """
     try:
-        storage.write_table(task.result, pickle.loads(task.unit)(), durable=False)
+        unit = pickle.loads(storage.read(task.units, task.start, task.length))
+        storage.write_table(task.result, unit(), durable=False)
     except (ShardlineError, OSError) as error:
         with contextlib.suppress(OSError):
             storage.write(task.result + ERROR, pickle.dumps(error), durable=False)

@@ -83,7 +83,7 @@ from shardline.beam_jobs import pipelines, tasks
 
 options = {"project": "my-project", "region": "europe-west4", "temp_location": "gs://bucket/temp", "dry_run": "true",
            "no_auth": "", "sdk_location": "container"}
-with pipelines.remote([tasks.Task(b"", "gs://bucket/result")], spec.Runner(name="dataflow", beam_options=options)) as pipeline:
+with pipelines.remote([tasks.Task("gs://bucket/units", 0, 1, "gs://bucket/result")], spec.Runner(name="dataflow", beam_options=options)) as pipeline:
     result = pipeline.run()
     print(result.job.proto_pipeline)
 """
