@@ -11,9 +11,8 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-import xxhash
 
-from shardline import records, storage, tfrecord
+from shardline import hashing, records, storage, tfrecord
 from shardline.errors import CheckError, InputError, suggest
 from shardline.manifest import FORMAT_VERSION, INDEX, MANIFEST, Manifest, Shard
 from shardline.spec import SPLITS
@@ -100,10 +99,7 @@ class Dataset:
 
 
 def checksum(path: str) -> str:
-    digest = xxhash.xxh3_128()
-    for block in storage.blocks(path):
-        digest.update(block)
-    return digest.hexdigest()
+    return hashing.of_blocks(storage.blocks(path))
 
 
 def version_number(name: str) -> int:

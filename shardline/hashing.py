@@ -19,6 +19,14 @@ def of_bytes(content: bytes) -> int:
     return xxhash.xxh3_64_intdigest(content)
 
 
+def of_blocks(blocks: Iterable[bytes]) -> str:
+    """The checksum of a file that is read in blocks."""
+    digest = xxhash.xxh3_128()
+    for block in blocks:
+        digest.update(block)
+    return digest.hexdigest()
+
+
 def of_texts(texts: Iterable[str]) -> np.ndarray:
     """`of_text` for each text, as uint64."""
     return np.fromiter(map(xxhash.xxh3_64_intdigest, map(str.encode, texts)), np.uint64)

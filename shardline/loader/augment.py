@@ -8,12 +8,14 @@ from shardline.spec import Augment
 
 # An object with less than this share left in view counts as neither there nor absent.
 _VISIBLE_SHARE = 0.4
+# With less than this it is marked `cut`: nobody can say whether a labeller would have drawn it.
+_WHOLE_SHARE = 0.85
 
 
 def augment(batch: Batch, settings: Augment, seed: tf.Tensor) -> Batch:
     """Changes each image of the batch in its own way, as decided by `seed` [2]."""
     count = tf.shape(batch["image"])[0]
-    draws = tf.random.stateless_uniform([8, count], seed, -1, 1, alg="philox")
+    draws = tf.random.stateless_uniform([8, count], seed, -1, 1)
     batch = dict(batch)
     for axis, direction in ((1, "vertical"), (2, "horizontal")):
         if settings.flip in (direction, "both"):
@@ -60,6 +62,7 @@ def _cropped(batch: Batch, start: tf.Tensor, side: tf.Tensor) -> Batch:
         "boxes": boxes,
         "classes": tf.where(visible > 0, batch["classes"], -1),
         "crowd": batch["crowd"] | (visible < _VISIBLE_SHARE),
+        "cut": visible < _WHOLE_SHARE,
     }
 
 

@@ -48,7 +48,7 @@ def mix(
                 return batch | {"label": tf.gather(numbers, batch["label"] + 1)}
             batch = batch | {"classes": batch["classes"] + 1}
             batch |= {
-                key: parsing.padded(batch[key], most) for key in ("boxes", "classes", "crowd")
+                key: parsing.padded(batch[key], most) for key in batch.keys() - {"id", "image"}
             }
             return batch | {"classes": tf.gather(numbers, batch["classes"])}
 

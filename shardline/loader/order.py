@@ -42,7 +42,7 @@ def pieces(shards: Sequence[Shard], worker: int, workers: int) -> list[Piece]:
 
 def seed_of(seed: int, epoch: tf.Tensor, purpose: int) -> tf.Tensor:
     """A stateless seed [2] for one use in one epoch."""
-    return tf.random.fold_in(tf.stack([tf.constant(seed, tf.int64), epoch]), purpose, "philox")
+    return tf.random.fold_in(tf.stack([tf.constant(seed, tf.int64), epoch]), purpose)
 
 
 def arrange(
@@ -51,21 +51,21 @@ def arrange(
     seed: int | None,
     epoch: tf.Tensor,
     *,
-    parallel: bool,
+    readers: int | None,
 ) -> tf.data.Dataset:
-    """The elements that `read` gives for each piece's number, interleaved and, if seeded,
-    shuffled."""
+    """The elements that `read` gives for each piece's number, interleaved and, if seeded, shuffled.
+
+    `readers` is how many pieces are read in parallel. It does not change the order.
+    """
     numbers = tf.range(len(parts), dtype=tf.int64)
     if seed is not None:
-        numbers = tf.argsort(
-            tf.random.stateless_uniform([len(parts)], seed_of(seed, epoch, 0), alg="philox")
-        )
+        numbers = tf.argsort(tf.random.stateless_uniform([len(parts)], seed_of(seed, epoch, 0)))
     cycle = min(SHARDS_AT_ONCE, len(parts))
     elements = tf.data.Dataset.from_tensor_slices(numbers).interleave(
         read,
         cycle_length=cycle,
-        num_parallel_calls=cycle if parallel else None,
-        deterministic=True if parallel else None,
+        num_parallel_calls=readers and min(readers, cycle),
+        deterministic=True if readers else None,
     )
     if seed is None:
         return elements

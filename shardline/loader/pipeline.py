@@ -139,6 +139,10 @@ class Loader:
         most = max(1, *(stored.most_objects for stored in manifest.splits.values()))
         channels = options.channels or (info.channels if info else 0)
         self.parse = parsing.Parser(manifest, (int(sides[0]), int(sides[1])), channels, most)
+        # Traced once, for the cache's layout, the transform's sample and every pass.
+        self._parsed = tf.function(self.parse.__call__, autograph=False).get_concrete_function(
+            tf.TensorSpec([None], tf.string)
+        )
         self.cache_place = "none"
         self._cache = self._make_cache()
         self._transform = (
@@ -177,9 +181,9 @@ class Loader:
     ) -> tf.data.Dataset:
         options, at_once = self._options, workers.cores()
 
-        def batches(read: Any, convert: Any, parallel: bool) -> tf.data.Dataset:
+        def batches(read: Any, convert: Any, readers: int | None = None) -> tf.data.Dataset:
             # Records are shuffled and skipped while still cheap, and parsed only by the batch.
-            grouped = order.arrange(self._pieces, read, self._seed, epoch, parallel=parallel)
+            grouped = order.arrange(self._pieces, read, self._seed, epoch, readers=readers)
             grouped = grouped.batch(options.batch_size)
             if math.ceil(self._count / options.batch_size) < self.steps:
                 nothing = tf.zeros([0], grouped.element_spec.dtype)
@@ -187,14 +191,14 @@ class Loader:
             return grouped.skip(step).map(convert, at_once, deterministic=True)
 
         if store := self._cache:
-            reading = batches(self._records, lambda b: store.store(self.parse(b)), True)
-            replaying = batches(self._positions, store.fetch, False)
+            reading = batches(self._records, lambda b: store.store(self._parsed(b)), at_once)
+            replaying = batches(self._positions, store.fetch)
             decoded = reading.take(tf.where(cached, np.int64(0), np.int64(-1)))
             decoded = decoded.concatenate(
                 replaying.take(tf.where(cached, np.int64(-1), np.int64(0)))
             )
         else:
-            decoded = batches(self._records, self.parse, True)
+            decoded = batches(self._records, self._parsed, at_once)
         numbered = decoded.enumerate(step)
         if self.steps * options.batch_size < self._count:
             # Dropped here, not before the cache, which must see every example to fill.
@@ -209,7 +213,7 @@ class Loader:
             seed = order.seed_of(options.seed, epoch, 2 + options.worker)
             if options.augment:
                 settings = Augment() if options.augment is True else options.augment
-                batch = augment(batch, settings, tf.random.fold_in(seed, number, "philox"))
+                batch = augment(batch, settings, tf.random.fold_in(seed, number))
             return finish(self._transform(batch, seed[0]) if self._transform else batch)
 
         if self._transform:
@@ -251,11 +255,10 @@ class Loader:
         )
         return np.concatenate([span.to_numpy() for span in spans])
 
-    @_plain_python
     def _make_cache(self) -> cache.Cache | None:
         if self._options.cache == "none" or self._dataset.manifest.task == "table":
             return None
-        spec = tf.data.Dataset.from_tensor_slices([b"", b""]).batch(3).map(self.parse).element_spec
+        spec = tf.nest.map_structure(tf.TensorSpec.from_tensor, self._parsed.structured_outputs)
         size = cache.size_of(spec, self._count)
         self.cache_place = place = cache.choose(
             self._options.cache, size, not self.parse.is_stored_ready
@@ -268,13 +271,15 @@ class Loader:
         return cache.Cache(spec, self._count, self._ids, key if place == "disk" else None)
 
     def _sample(self) -> dict[str, np.ndarray]:
-        batch = self.parse(next(iter(self._records(tf.constant(0, tf.int64))))[None])
+        batch = self._parsed(next(iter(self._records(tf.constant(0, tf.int64))))[None])
         return {name: values.numpy() for name, values in batch.items()}
 
     def _tf_options(self) -> tf.data.Options:
         settings = tf.data.Options()
         # The tuner's thread sleeps in steps that double, and a pass cannot end before it wakes.
         settings.autotune.enabled = False
+        # Rewriting the graph anew for each pass takes longer than a small cached pass does.
+        settings.experimental_optimization.apply_default_optimizations = False
         # A strategy cannot shard by the files, which are hidden from it, and must not shard a part.
         policies, is_part = tf.data.experimental.AutoShardPolicy, self._options.workers > 1
         settings.experimental_distribute.auto_shard_policy = (

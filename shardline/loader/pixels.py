@@ -13,7 +13,7 @@ _JPEG_RATIOS = (1, 2, 4, 8)
 def from_encoded(content: tf.Tensor, size: Size, channels: int) -> tuple[tf.Tensor, tf.Tensor]:
     """An image file's bytes as a uint8 letterbox [*size, channels], and the image's own size."""
 
-    def jpeg() -> tuple[tf.Tensor, tf.Tensor]:
+    def jpeg() -> tuple[tf.Tensor, ...]:
         sides = tf.image.extract_jpeg_shape(content)[:2]
 
         def at(ratio: int) -> tf.Tensor:
@@ -23,13 +23,14 @@ def from_encoded(content: tf.Tensor, size: Size, channels: int) -> tuple[tf.Tens
         room = 1 / frames.fit(tf.cast(sides[0], tf.float32), tf.cast(sides[1], tf.float32), size)
         choice = tf.reduce_sum(tf.cast(room >= tf.constant(_JPEG_RATIOS[1:], tf.float32), tf.int32))
         image = tf.switch_case(choice, [functools.partial(at, ratio) for ratio in _JPEG_RATIOS])
-        return letterbox(image, size, sides, tf.gather(_JPEG_RATIOS, choice)), sides
+        return image, sides, tf.gather(_JPEG_RATIOS, choice)
 
-    def other() -> tuple[tf.Tensor, tf.Tensor]:
+    def other() -> tuple[tf.Tensor, ...]:
         image = tf.io.decode_image(content, channels=3, expand_animations=False)
-        return letterbox(with_channels(image, channels), size), tf.shape(image)[:2]
+        return with_channels(image, channels), tf.shape(image)[:2], tf.constant(1)
 
-    return tf.cond(tf.io.is_jpeg(content), jpeg, other)
+    image, sides, ratio = tf.cond(tf.io.is_jpeg(content), jpeg, other)
+    return letterbox(tf.ensure_shape(image, [None, None, channels]), size, sides, ratio), sides
 
 
 def with_channels(images: tf.Tensor, channels: int) -> tf.Tensor:

@@ -7,9 +7,7 @@ import tempfile
 import threading
 from typing import IO
 
-import xxhash
-
-from shardline import storage
+from shardline import hashing, storage
 from shardline.dataset import REPAIR_HINT, Dataset
 from shardline.errors import CheckError
 from shardline.loader import cache_folder
@@ -17,7 +15,6 @@ from shardline.loader.order import SHARDS_AT_ONCE
 from shardline.manifest import Shard
 
 _DOWNLOADS = threading.Semaphore(4)
-_ADMISSION = threading.Lock()
 
 
 class ShardCache:
@@ -40,29 +37,24 @@ class ShardCache:
 
     def _download(self, shard: Shard, path: str) -> IO[bytes]:
         source = self._dataset.file(shard)
-        with _DOWNLOADS:
-            stream = tempfile.TemporaryFile(dir=cache_folder.folder())  # noqa: SIM115
-            stream.writelines(storage.blocks(source))
-        if not _matches(stream, shard):
-            raise CheckError(
-                f"{source} is damaged: its checksum is not the recorded one. {REPAIR_HINT}"
-            )
-        if shard.bytes <= cache_folder.limit():
-            with _ADMISSION:
-                cache_folder.make_room(shard.bytes)
-                stream.seek(0)
-                # Another process that makes room may take the unfinished file; it is only a cache.
-                with (
-                    contextlib.suppress(FileNotFoundError),
-                    storage.create(path, durable=False) as kept,
-                ):
-                    kept.writelines(iter(lambda: stream.read(8 << 20), b""))
+        stream = tempfile.NamedTemporaryFile(dir=cache_folder.folder(), delete=False)  # noqa: SIM115
+        try:
+            with _DOWNLOADS:
+                stream.writelines(storage.blocks(source))
+            if not _matches(stream, shard):
+                raise CheckError(
+                    f"{source} is damaged: its checksum is not the recorded one. {REPAIR_HINT}"
+                )
+            if shard.bytes <= cache_folder.limit():
+                # Whoever makes room may have taken the unfinished file's name; it is only a cache.
+                with contextlib.suppress(FileNotFoundError):
+                    os.replace(stream.name, path)
+                cache_folder.make_room(0)
+        finally:
+            storage.remove(stream.name)
         return stream
 
 
 def _matches(stream: IO[bytes], shard: Shard) -> bool:
     stream.seek(0)
-    digest = xxhash.xxh3_128()
-    while block := stream.read(1 << 20):
-        digest.update(block)
-    return digest.hexdigest() == shard.checksum
+    return hashing.of_blocks(iter(lambda: stream.read(1 << 20), b"")) == shard.checksum
