@@ -1,4 +1,4 @@
-"""Making a network's layers compute faster, without changing what is saved."""
+"""Making a network compute and learn faster, without changing what is saved."""
 
 import functools
 from collections.abc import Iterator
@@ -6,6 +6,26 @@ from typing import Any
 
 import keras
 import tensorflow as tf
+
+
+class FusedAdam(keras.optimizers.Adam):
+    """Adam in TensorFlow's single kernel. Keras 3's forty operations for each variable double the
+    time that a training takes to start."""
+
+    def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
+        place, step = self._get_variable_index(variable), tf.cast(self.iterations + 1, tf.float32)
+        tf.raw_ops.ResourceApplyAdam(
+            var=variable.handle,
+            m=self._momentums[place].value.handle,
+            v=self._velocities[place].value.handle,
+            beta1_power=self.beta_1**step,
+            beta2_power=self.beta_2**step,
+            lr=learning_rate,
+            beta1=self.beta_1,
+            beta2=self.beta_2,
+            epsilon=self.epsilon,
+            grad=tf.convert_to_tensor(gradient),
+        )
 
 
 def layers_of(model: Any) -> Iterator[Any]:

@@ -16,7 +16,7 @@ from shardline.loader.pipeline import Loader
 from shardline.model import devices as device_setup
 from shardline.model.devices import Devices
 from shardline.model.inference import Split
-from shardline.model.kernels import fuse_normalisation, set_precision
+from shardline.model.kernels import FusedAdam, fuse_normalisation, set_precision
 from shardline.model.networks.assembly import HEADS, Network
 from shardline.spec import Train
 
@@ -129,7 +129,7 @@ class Learner:
             warmup_target=rate,
             warmup_steps=warm_up,
         )
-        return keras.optimizers.Adam(rates)
+        return FusedAdam(rates)
 
     def _step(self, batch: Any) -> tf.Tensor:
         """Learns from one global batch and returns its mean loss."""

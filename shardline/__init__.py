@@ -7,7 +7,7 @@ need TensorFlow, Beam or Prefect load them.
 import importlib
 from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "Augment": "spec:Augment",

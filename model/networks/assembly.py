@@ -1,6 +1,7 @@
 """Choosing a network for a dataset: a body, a head, and how the two learn best."""
 
-import math
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
@@ -40,6 +41,7 @@ class Network:
 
 
 _FINE_TUNING = Recipe(16, 5e-4, 600)
+_LOCATING_ON_BACKBONE = Recipe(16, 1e-3, 300)
 _RECIPES = {
     "heatmap": Recipe(16, 5e-3, 1500),
     "tutorial": Recipe(32, 0.01, 7500, plain_sgd=True),
@@ -50,82 +52,92 @@ _RECIPES = {
 
 def assemble(dataset: Dataset, settings: Train, fold: int) -> Network:
     """A fresh network of the kind that `settings` names."""
-    manifest, task = dataset.manifest, dataset.manifest.task
+    task = dataset.manifest.task
     name = _OWN[task][0] if settings.network == "auto" else settings.network
-    is_users = usercode.is_reference(name)
-    is_backbone = not is_users and name not in _RECIPES
-    if (
-        name not in _OWN[task]
-        and not is_users
-        and (not is_backbone or task == "table" or name.isalpha())
-    ):
+    could_be_backbone = task != "table" and not name.isalpha()
+    if name not in _OWN[task] and not usercode.is_reference(name) and not could_be_backbone:
         raise InputError(
             f'"{name}" is not a network for {task} data. {suggest(name, _OWN[task])} A backbone\'s '
             "name or file.py:function can be given too."
         )
-    channels = manifest.images and (3 if is_backbone else manifest.images.channels)
-    common: dict[str, Any] = {"task": task, "classes": manifest.classes, "channels": channels}
-    stride, largest = None, 0.0
-    if task == "objects":
-        objects = sizing.measure_objects(dataset, fold, settings.input_size)
-        most = max(
-            info.most_objects
-            for info in (manifest.splits[s] for s in dataset.stored_splits("train", fold))
-        )
-        stride, largest = heatmap.stride_for(objects.smallest, most > 1), objects.largest
-        head: Any = "tutorial" if name == "tutorial" else "heatmap"
-        design = Design(
-            **common,
-            head=head,
-            size=objects.size,
-            box=objects.usual,
-            most_objects=_predictions(most),
-        )
-        if name == "tutorial" and any(
-            i.most_objects > 1 or i.objects != i.examples for i in manifest.splits.values()
-        ):
-            raise InputError(
-                "The tutorial network needs exactly one object in each image. Use heatmap."
-            )
-    elif task == "classification":
-        side = min(
-            sizing.native_side(dataset), _CONVNET_SIDE if name == "convnet" else _BACKBONE_SIDE
-        )
-        # A backbone shrinks its input 32 times.
-        side = max(side, 64) if is_backbone else side
-        design = Design(
-            **common, head="classes", size=sizing.input_size(dataset, settings.input_size or side)
-        )
-    else:
-        design = Design(**common, head="classes", columns=dict(manifest.columns))
-
-    is_whole = False
     if task == "table":
-        columns = [records.FEATURE + column for column in manifest.columns]
-        inputs, prepared = classifier.prepared_columns(
-            design, dataset.read_index(columns, dataset.stored_splits("train", fold))
+        return _for_rows(dataset, name, fold)
+    make = _for_objects if task == "objects" else _for_classes
+    return make(dataset, name, fold, settings.input_size)
+
+
+def _for_objects(dataset: Dataset, name: str, fold: int, longer_side: int | None) -> Network:
+    splits = dataset.manifest.splits.values()
+    if name == "tutorial" and any(s.most_objects > 1 or s.objects != s.examples for s in splits):
+        raise InputError(
+            "The tutorial network needs exactly one object in each image. Use heatmap."
         )
-    else:
-        inputs, prepared = layers.image_input(design)
-    if is_users:
-        features, is_whole = borrowed.users_network(name, design, prepared)
-    elif is_backbone:
-        features = borrowed.backbone(name, prepared, stride and max(stride, 4), largest)
-    elif name == "heatmap":
-        features = heatmap.body(prepared, stride or 1, largest)
-    elif name == "mlp":
-        features = classifier.mlp(
-            prepared, sum(manifest.splits[s].examples for s in dataset.stored_splits("train", fold))
-        )
-    else:
-        features = {"tutorial": tutorial.body, "convnet": classifier.convnet}[name](prepared)
-    core = _with_head(keras.Model(inputs, features, name="body"), design, is_whole)
-    return Network(
+    objects, most = sizing.measure_objects(dataset, fold, longer_side), _most_objects(dataset, fold)
+    stride = heatmap.stride_for(objects.smallest, most > 1)
+    design = _design(
+        dataset,
         name,
-        design,
-        core,
-        _FINE_TUNING if is_backbone else _RECIPES.get(name, _RECIPES[_OWN[task][0]]),
+        head="tutorial" if name == "tutorial" else "heatmap",
+        size=objects.size,
+        box=objects.usual,
+        most_objects=_predictions(most),
     )
+
+    def body(pixels: Any) -> Any:
+        if _is_backbone(name):
+            return borrowed.backbone(name, pixels, max(stride, 4), objects.largest)
+        if name == "tutorial":
+            return tutorial.body(pixels)
+        return heatmap.body(pixels, stride, objects.largest)
+
+    recipe = (
+        _LOCATING_ON_BACKBONE if _is_backbone(name) else _RECIPES.get(name, _RECIPES["heatmap"])
+    )
+    return _network(name, design, layers.image_input(design), body, recipe)
+
+
+def _for_classes(dataset: Dataset, name: str, fold: int, longer_side: int | None) -> Network:
+    side = min(sizing.native_side(dataset), _CONVNET_SIDE if name == "convnet" else _BACKBONE_SIDE)
+    body: Callable[[Any], Any] = classifier.convnet
+    recipe = _RECIPES["convnet"]
+    if _is_backbone(name):
+        # A backbone shrinks its input 32 times.
+        side, body, recipe = max(side, 64), functools.partial(borrowed.backbone, name), _FINE_TUNING
+    size = sizing.input_size(dataset, longer_side or side)
+    design = _design(dataset, name, head="classes", size=size)
+    return _network(name, design, layers.image_input(design), body, recipe)
+
+
+def _for_rows(dataset: Dataset, name: str, fold: int) -> Network:
+    design = _design(dataset, name, head="classes", columns=dict(dataset.manifest.columns))
+    columns = [records.FEATURE + column for column in design.columns]
+    train = dataset.read_index(columns, dataset.stored_splits("train", fold))
+    body = functools.partial(classifier.mlp, examples=len(train))
+    return _network(name, design, classifier.prepared_columns(design, train), body, _RECIPES["mlp"])
+
+
+def _is_backbone(name: str) -> bool:
+    return name not in _RECIPES and not usercode.is_reference(name)
+
+
+def _design(dataset: Dataset, name: str, **fields: Any) -> Design:
+    manifest, channels = dataset.manifest, None
+    if manifest.images:
+        channels = 3 if _is_backbone(name) else manifest.images.channels
+    return Design(task=manifest.task, classes=manifest.classes, channels=channels, **fields)
+
+
+def _network(
+    name: str, design: Design, start: tuple[Any, Any], body: Callable[[Any], Any], recipe: Recipe
+) -> Network:
+    """`start` is the inputs and what a body takes of them. The user's function replaces `body`."""
+    inputs, prepared = start
+    if usercode.is_reference(name):
+        features, is_whole = borrowed.users_network(name, design, prepared)
+    else:
+        features, is_whole = body(prepared), False
+    core = _with_head(keras.Model(inputs, features, name="body"), design, is_whole)
+    return Network(name, design, core, recipe)
 
 
 def adapt(earlier: keras.Model, name: str, old: Design, dataset: Dataset, fold: int) -> Network:
@@ -137,13 +149,10 @@ def adapt(earlier: keras.Model, name: str, old: Design, dataset: Dataset, fold: 
             f"The earlier model is for {old.task} data{' with other columns' * bool(old.columns)}, "
             f"so it cannot be fine-tuned on {dataset.path}. Train without --from."
         )
-    most = max(
-        manifest.splits[split].most_objects for split in dataset.stored_splits("train", fold)
-    )
     design = old.model_copy(
         update={
             "classes": manifest.classes,
-            "most_objects": max(old.most_objects, _predictions(most)),
+            "most_objects": max(old.most_objects, _predictions(_most_objects(dataset, fold))),
         }
     )
     recipe = _RECIPES["tutorial"] if old.head == "tutorial" else _FINE_TUNING
@@ -163,8 +172,14 @@ def adapt(earlier: keras.Model, name: str, old: Design, dataset: Dataset, fold: 
     return Network(name, design, core, recipe)
 
 
+def _most_objects(dataset: Dataset, fold: int) -> int:
+    return max(
+        dataset.manifest.splits[s].most_objects for s in dataset.stored_splits("train", fold)
+    )
+
+
 def _predictions(most_objects: int) -> int:
-    return max(10, math.ceil(2 * most_objects))
+    return max(10, 2 * most_objects)
 
 
 def _with_head(body: keras.Model, design: Design, is_whole: bool) -> keras.Model:

@@ -15,7 +15,7 @@ _IMAGENET_MEAN, _IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.22
 _NECK_FILTERS = 64
 
 
-def backbone(name: str, pixels: Any, stride: int | None, largest: float) -> Any:
+def backbone(name: str, pixels: Any, stride: int | None = None, largest: float = 0) -> Any:
     """A keras-hub backbone. With `stride`, its pyramid is merged down to that."""
     try:
         import keras_hub
@@ -41,7 +41,10 @@ def backbone(name: str, pixels: Any, stride: int | None, largest: float) -> Any:
     plain = keras.Model(network.input, outputs, name="backbone")
     variance = [deviation**2 for deviation in _IMAGENET_DEVIATION]
     features = plain(keras.layers.Normalization(mean=_IMAGENET_MEAN, variance=variance)(pixels))
-    return layers.merge_upwards(keras.tree.flatten(features), _NECK_FILTERS) if stride else features
+    if not stride:
+        return features
+    merged = layers.merge_upwards(keras.tree.flatten(features), _NECK_FILTERS)
+    return keras.layers.SpatialDropout2D(0.2)(merged)
 
 
 def users_network(reference: str, design: Design, prepared: Any) -> tuple[Any, bool]:

@@ -20,6 +20,7 @@ _FILTERS = {2: 16, 4: 32, 8: 48, 16: 64, 32: 96, 64: 128}
 _PRIOR = 0.01
 # The spread of an object's peak: a share of its side, but never much under a cell.
 _SIGMA_OF_SIDE, _LEAST_SIGMA = 0.09, 0.6
+_FOOT_OF_BELL = 0.05
 
 
 def stride_for(smallest: float, several: bool) -> int:
@@ -55,7 +56,7 @@ def _cell(outputs: Any, design: Design) -> tuple[np.ndarray, np.ndarray]:
 
 
 def loss(batch: Batch, outputs: tf.Tensor, design: Design) -> tf.Tensor:
-    """[B] a focal loss on the peaks, and an L1 loss on the geometry around them."""
+    """[B] a focal and a cross-entropy loss on the heat, and an L1 loss on the geometry."""
     count, (side, middles) = len(design.classes), _cell(outputs, design)
     rows, columns = outputs.shape[1:3]
     flat = tf.reshape(outputs, [-1, rows * columns, count + 4])
@@ -64,7 +65,9 @@ def loss(batch: Batch, outputs: tf.Tensor, design: Design) -> tf.Tensor:
     corners = tf.cast(corners, tf.float32)
     centres, sizes = tf.reduce_mean(corners, axis=2), corners[:, :, 1] - corners[:, :, 0]
     present = batch["classes"] >= 0
-    real = tf.cast(present & ~batch["crowd"], tf.float32)
+    # Datasets differ in whether they label objects at the edge, so those that a crop cut teach
+    # neither way.
+    real = tf.cast(present & ~batch["crowd"] & ~batch.get("cut", tf.constant(False)), tf.float32)
     classes = tf.one_hot(batch["classes"], count)
 
     def on_grid(along: Any) -> tf.Tensor:
@@ -87,12 +90,14 @@ def loss(batch: Batch, outputs: tf.Tensor, design: Design) -> tf.Tensor:
     def by_class(values: tf.Tensor, objects: tf.Tensor) -> tf.Tensor:
         return tf.minimum(tf.matmul(values, objects, transpose_a=True), 1)
 
-    peaks = by_class(own_cell, classes)
-    ignored = by_class(inside, classes * (1 - real[..., None]))
-    blame = tf.square(tf.square(1 - by_class(bells, classes))) * (1 - peaks) * (1 - ignored)
-    chance = tf.sigmoid(logits)
-    focal = peaks * tf.square(1 - chance) * tf.nn.softplus(-logits)
-    focal += blame * tf.square(chance) * tf.nn.softplus(logits)
+    peaks, heat = by_class(own_cell, classes), by_class(bells, classes)
+    counted = 1 - by_class(inside, classes * (1 - real[..., None]))
+    chance, too_high = tf.sigmoid(logits), tf.nn.softplus(logits)
+    blame = tf.square(tf.square(1 - heat)) * (1 - peaks) * counted
+    focal = peaks * tf.square(1 - chance) * (too_high - logits)
+    focal += blame * tf.square(chance) * too_high
+    # The focal loss rewards a sharp peak. This one makes its height the chance of a label there.
+    entropy = (too_high - heat * logits) * tf.where(heat > _FOOT_OF_BELL, 1.0, counted)
 
     # The cells beside a centre learn it too, so that it does not matter which of them wins.
     weights = bells / tf.maximum(tf.reduce_sum(bells, axis=2, keepdims=True), 1e-6)
@@ -101,7 +106,7 @@ def loss(batch: Batch, outputs: tf.Tensor, design: Design) -> tf.Tensor:
     errors = tf.abs(geometry - (nearest - tf.pad(middles, [[0, 0], [0, 2]])))
     regression = tf.reduce_max(weights, axis=1) * tf.reduce_sum(errors, axis=-1)
 
-    total = tf.reduce_sum(focal, axis=[1, 2]) + tf.reduce_sum(regression, axis=1)
+    total = tf.reduce_sum(focal + entropy, axis=[1, 2]) + tf.reduce_sum(regression, axis=1)
     return total / tf.maximum(tf.reduce_mean(tf.reduce_sum(real, axis=1)), 1)
 
 

@@ -43,10 +43,8 @@ def native_side(dataset: Dataset) -> int:
     return max(info.height, info.width) if info else 0
 
 
-def measure_objects(
-    dataset: Dataset, fold: int, longer_side: int | None, size: Size | None = None
-) -> Objects:
-    """Chooses the input size, unless it or its longer side is given, and measures objects in it."""
+def measure_objects(dataset: Dataset, fold: int, longer_side: int | None) -> Objects:
+    """Chooses the input size, unless its longer side is given, and measures objects in it."""
     rows = dataset.read_index(
         ["boxes", "classes", "height", "width"], dataset.stored_splits("train", fold)
     )
@@ -70,8 +68,8 @@ def measure_objects(
             size, (height, width), float(smallest), float(np.quantile(pixels.max(axis=1), 0.97))
         )
 
-    if size or longer_side:
-        return within(size or input_size(dataset, longer_side or 0))
+    if longer_side:
+        return within(input_size(dataset, longer_side))
     native = native_side(dataset)
     needed = native * _OBJECT_PIXELS / within(input_size(dataset, native)).smallest
     return within(
