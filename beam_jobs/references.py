@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from PIL import Image
 
 from shardline import hashing, images, storage
@@ -80,6 +81,8 @@ def fetch(spans: Iterable[tuple[str, int, int]]) -> Iterator[bytes | OSError]:
     """The bytes of each (path, start, length), or the reason why that file cannot be read."""
     spans = iter(spans)
     block = functools.lru_cache(maxsize=32)(storage.read)
+    # Opening a file of many small images takes longer than reading one of them.
+    kept_open = functools.lru_cache(maxsize=128)(pa.OSFile)
 
     def read(span: tuple[str, int, int]) -> bytes | OSError:
         path, start, length = span
@@ -88,6 +91,8 @@ def fetch(spans: Iterable[tuple[str, int, int]]) -> Iterator[bytes | OSError]:
             # A request for each digit of a file would take longer than all the rest of a build.
             if start > 0 and length < 8192 and storage.is_remote(path):
                 return block(path, first, _REMOTE_BLOCK + 8192)[start - first :][:length]
+            if start > 0 and not storage.is_remote(path):
+                return kept_open(path).read_at(length, start)
             return storage.read(path, start, length)
         except (FileNotFoundError, PermissionError) as error:
             return error

@@ -10,6 +10,7 @@ import numpy as np
 import simplejpeg
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
+from shardline import storage
 from shardline.errors import InputError
 
 MAX_PIXELS = 150_000_000
@@ -26,6 +27,14 @@ _LOST_PIXELS = ("premature end of data segment", "bad Huffman code", "instead of
 
 class ImageError(InputError):
     """The bytes are not a usable image. The message completes "<file>: "."""
+
+
+def files_at(path: str) -> list[storage.File]:
+    """The file at `path`, or the images below that folder that are not hidden."""
+    if single := storage.stat(path):
+        return [single]
+    visible = (file for file in storage.walk(path) if "/." not in file.path[len(path) :])
+    return [file for file in visible if file.path.lower().endswith(tuple(EXTENSIONS))]
 
 
 @contextlib.contextmanager

@@ -1,9 +1,12 @@
 """Worker processes that end with the process that started them."""
 
+import contextlib
+import gc
 import os
 import signal
 import threading
 import time
+from collections.abc import Iterator
 from typing import Any
 
 # By default glibc hands each large block back to the system, and then faults its pages in again.
@@ -30,6 +33,18 @@ def pool(size: int) -> Any:
     return loky.ProcessPoolExecutor(
         size, initializer=follow_parent, initargs=(os.getpid(),), env=_ONE_THREAD | KEEP_MEMORY
     )
+
+
+@contextlib.contextmanager
+def no_collection() -> Iterator[None]:
+    """For making millions of lasting objects, which the collector would search again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def follow_parent(parent: int) -> None:

@@ -1,6 +1,6 @@
 """The formats. Each is a module with `recognise(tree)` and `list_examples(tree)`."""
 
-from shardline import dataset, storage, usercode
+from shardline import dataset, storage, usercode, workers
 from shardline.beam_jobs.sources import (
     coco,
     dots,
@@ -53,8 +53,12 @@ def list_source(data: Data, split: Split, work: str) -> tuple[str, Listing]:
         raise InputError(
             "`examples` applies to dots and Python sources. To leave files out, use `exclude`."
         )
-    tree = Tree(data, split, work)
-    name, note = str(data.format), ""
+    return _list_tree(Tree(data, split, work))
+
+
+@workers.no_collection()
+def _list_tree(tree: Tree) -> tuple[str, Listing]:
+    name, note = str(tree.data.format), ""
     if name == "auto":
         name, note = ("tfrecord", "") if dataset.find_dataset(tree.source) else _recognise(tree)
     listing = _FORMATS[name].list_examples(tree)

@@ -6,7 +6,6 @@ import math
 import numpy as np
 
 from shardline import hashing, images, storage
-from shardline.beam_jobs.sources.tree import suffix
 from shardline.errors import InputError
 from shardline.storage import File
 
@@ -20,11 +19,7 @@ def photos(background: str) -> tuple[tuple[File, ...], int]:
     """The photos that a background names, each checked, and a hash of what the background is."""
     if background in ("stars", "black"):
         return (), hashing.of_text(background)
-    path = storage.absolute(background)
-    single = storage.stat(path)
-    visible = (file for file in storage.walk(path) if "/." not in file.path[len(path) :])
-    files = [single] if single else [f for f in visible if suffix(f.path) in images.EXTENSIONS]
-    if not files:
+    if not (files := images.files_at(storage.absolute(background))):
         raise InputError(
             f"{background}: no photo there. Set the background to stars, black, a photo or a "
             "folder of photos."

@@ -1,7 +1,5 @@
 """Which column of a table plays which role."""
 
-from typing import Any
-
 from shardline.beam_jobs.sources import numbers
 from shardline.beam_jobs.sources.grid import Grid, plain
 from shardline.beam_jobs.sources.tree import Tree
@@ -62,14 +60,16 @@ def roles(tree: Tree, grid: Grid) -> dict[str, str]:
     return found
 
 
-def amounts(tree: Tree, grid: Grid, names: list[str]) -> dict[str, list[Any]]:
+def amounts(tree: Tree, grid: Grid, names: list[str]) -> dict[str, numbers.Amounts]:
     """The named columns as numbers. A column that proves no decimal mark follows the others."""
-    marks = {name: numbers.decimal_mark(grid.columns[name]) for name in names}
+    texts = {name: numbers.texts_of(grid.columns[name]) for name in names}
+    marks = {name: numbers.decimal_mark(texts[name]) for name in names}
     proven = set(filter(None, marks.values()))
     common = proven.pop() if len(proven) == 1 else None
     return {
         name: numbers.parse(
             grid.columns[name],
+            texts[name],
             tree.data.table.decimal or marks[name] or common,
             f'{grid.name}, column "{name}"',
             grid.lines,

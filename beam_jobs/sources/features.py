@@ -1,14 +1,15 @@
 """Tables of plain numeric and categorical features with a label column."""
 
-import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from shardline import hashing, records
 from shardline.beam_jobs import findings
+from shardline.beam_jobs.findings import Finding
 from shardline.beam_jobs.sources import base, columns, numbers
 from shardline.beam_jobs.sources.base import LabelError, Listing
 from shardline.beam_jobs.sources.grid import Grid, plain
@@ -21,94 +22,93 @@ _ROWS_PER_READER = 50_000
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
-def rows_table(
-    values: Mapping[str, Sequence[Any]],
-    labels: Sequence[str],
-    names: Sequence[str],
-    **others: Sequence[Any],
-) -> pa.Table:
-    """Listed rows from columns of floats or text.
+def with_hashes(rows: pa.Table) -> pa.Table:
+    """Listed rows from their features, `name` and `label_name`.
 
     Equal rows count as copies, unless over a tenth of the rows repeat another: then the features
     are too coarse to tell examples apart, and equal rows are chance.
     """
-    content = {
-        records.FEATURE + name: pa.array(c, pa.string() if isinstance(c[0], str) else pa.float32())
-        for name, c in values.items()
-    }
-    hashes = hashing.of_rows(pa.table(dict(sorted(content.items()))))
-    distinct, number = groups.number(hashes)
-    if len(distinct) < 0.9 * len(hashes):
-        hashes = hashing.mix(hashes, hashing.of_texts(labels))
+    content = sorted(name for name in rows.column_names if name.startswith(records.FEATURE))
+    hashes = hashing.of_rows(rows.select(content))
+    if len(groups.distinct(hashes)) < 0.9 * len(hashes):
+        hashes = hashing.mix(hashes, hashing.of_texts(rows["label_name"].to_pylist()))
         number = groups.number(hashes)[1]
         order = np.argsort(number, kind="stable")
         occurrence = np.arange(len(order)) - np.searchsorted(number[order], number[order])
         hashes[order] = hashing.mix(occurrence, hashes[order])
-    listed = {"name": names, "label_name": labels, "hash": hashes, "checksum": hashes}
-    return pa.table(content | listed | others | {"anonymous": np.ones(len(names), bool)})
+    added = {"hash": hashes, "checksum": hashes, "anonymous": np.ones(len(rows), bool)}
+    return pa.table(dict(zip(rows.column_names, rows.columns, strict=True)) | added)
+
+
+class _Layout(NamedTuple):
+    """What each column of a table is for."""
+
+    label: str
+    split: str | None
+    named: dict[str, str]
+    """Those that `identity` and `time` name."""
+    features: list[str]
+    numeric: list[str]
 
 
 def list_examples(tree: Tree, grids: list[Grid]) -> Listing:
-    first, listing = grids[0], Listing([])
     if not any(grid.lines for grid in grids):
-        raise InputError(f"{first.name} has no rows that can be read. Check the file.")
-    roles = columns.roles(tree, first)
-    if "split" in roles and not any(
-        base.split_named(str(c)) for c in first.columns[roles["split"]]
-    ):
+        raise InputError(f"{grids[0].name} has no rows that can be read. Check the file.")
+    listing = Listing([])
+    layout = _layout(tree, grids[0], listing.notes)
+    for grid in grids:
+        grid.columns = {c: grid.columns[columns.require(grid, c)] for c in grids[0].columns}
+    rows = pa.concat_tables(_rows(tree, grid, layout, listing.findings) for grid in grids)
+    if len(rows):
+        table = with_hashes(rows)
+        # `take` copies; a slice would be pickled with the whole table behind it.
+        spans = base.chunks(range(len(table)), _ROWS_PER_READER)
+        pieces = (table.take(np.arange(span.start, span.stop)) for span in spans)
+        listing.readers = [reader for piece in pieces for reader in base.already_read([piece])]
+    return listing
+
+
+def _layout(tree: Tree, grid: Grid, notes: list[str]) -> _Layout:
+    roles = columns.roles(tree, grid)
+    if "split" in roles and not any(base.split_named(str(c)) for c in grid.columns[roles["split"]]):
         del roles["split"]
-    label = _label_column(first, roles, listing.notes)
-    named = columns.split_columns(tree, first)
+    label, named = _label_column(grid, roles, notes), columns.split_columns(tree, grid)
     left_out = {label, roles.get("split"), roles.get("id"), *named.values()}
-    left_out |= {columns.require(first, name) for name in tree.data.table.ignore_columns}
-    codes = {columns.require(first, name) for name in tree.data.table.categorical}
-    candidates = [column for column in first.columns if column not in left_out]
-    numeric = [c for c in candidates if c not in codes and numbers.mostly_numbers(first.columns[c])]
-    free_text = [
-        c for c in candidates if c not in {*numeric, *codes} and _is_free(first.columns[c])
-    ]
-    kept = [column for column in candidates if column not in free_text]
+    left_out |= {columns.require(grid, name) for name in tree.data.table.ignore_columns}
+    codes = {columns.require(grid, name) for name in tree.data.table.categorical}
+    candidates = [column for column in grid.columns if column not in left_out]
+    numeric = [c for c in candidates if c not in codes and numbers.mostly_numbers(grid.columns[c])]
+    free_text = [c for c in candidates if c not in {*numeric, *codes} and _is_free(grid.columns[c])]
     if unused := [*filter(None, [roles.get("id")]), *free_text]:
-        listing.notes.append(f"Not features, as they only name rows: {', '.join(unused)}.")
-    if not kept:
+        notes.append(f"Not features, as they only name rows: {', '.join(unused)}.")
+    if not (kept := [column for column in candidates if column not in free_text]):
         raise InputError(
-            f"{first.name} has no column of features or of image files. Check its separators, and "
+            f"{grid.name} has no column of features or of image files. Check its separators, and "
             "for images give --columns image=NAME and --images FOLDER."
         )
+    return _Layout(label, roles.get("split"), named, kept, numeric)
 
-    values: dict[str, list[Any]] = {column: [] for column in kept}
-    rows: list[tuple[str, str, str | None, dict[str, str]]] = []
-    for grid in grids:
-        cells = {c: grid.columns[columns.require(grid, c)] for c in first.columns}
-        grid.columns = cells
-        parsed = columns.amounts(tree, grid, numeric)
-        own_split = base.split_of_file(grid.name)
-        splits = cells[roles["split"]] if "split" in roles else [None] * len(grid.lines)
-        faults, good = _faults(parsed), []
-        for i, line in enumerate(grid.lines):
-            try:
-                if i in faults:
-                    raise LabelError(faults[i])
-                split = base.split_in_cell(splits[i]) or own_split
-            except LabelError as error:
-                listing.findings.append(
-                    findings.rejected(f"{grid.name}:{line}", "unreadable row", str(error))
-                )
-                continue
-            said = {name: base.label_text(cells[column][i]) for name, column in named.items()}
-            rows.append((f"{grid.name}:{line}", _text(cells[label][i]), split, said))
-            good.append(i)
-        for column in kept:
-            source = parsed.get(column) or _categories(cells[column])
-            values[column] += [source[i] for i in good]
-    if rows:
-        names, labels, splits, said_columns = map(list, zip(*rows, strict=True))
-        extra = {"columns": said_columns} if named else {}
-        table = rows_table(values, labels, names, split=splits, **extra)
-        # `take` copies; a slice would be pickled with the whole table behind it.
-        for span in base.chunks(range(len(table)), _ROWS_PER_READER):
-            listing.readers = [*listing.readers, *base.already_read([table.take(list(span))])]
-    return listing
+
+def _rows(tree: Tree, grid: Grid, layout: _Layout, found: list[Finding]) -> pa.Table:
+    """The rows that can be read. The others are added to `found`."""
+    parsed = columns.amounts(tree, grid, layout.numeric)
+    faults, names = _faults(parsed), [f"{grid.name}:{line}" for line in grid.lines]
+    splits = [base.split_of_file(grid.name)] * len(names)
+    for row, cell in enumerate(grid.columns[layout.split] if layout.split else ()):
+        try:
+            splits[row] = base.split_in_cell(cell) or splits[row]
+        except LabelError as error:
+            faults.setdefault(row, str(error))
+    found += (findings.rejected(names[row], "unreadable row", why) for row, why in faults.items())
+    listed = {records.FEATURE + name: _feature(grid, name, parsed) for name in layout.features} | {
+        "name": pa.array(names, pa.string()),
+        "label_name": _mapped(_text, grid.columns[layout.label]),
+        "split": pa.array(splits, pa.string()),
+    }
+    if layout.named:
+        said = [_mapped(base.label_text, grid.columns[c]) for c in layout.named.values()]
+        listed["columns"] = pa.StructArray.from_arrays(said, list(layout.named))
+    return pa.table(listed).filter(~np.isin(np.arange(len(names)), list(faults)))
 
 
 def read_rows(tree: Tree, grid: Grid, wanted: Mapping[str, str]) -> dict[str, list[Any]]:
@@ -122,13 +122,19 @@ def read_rows(tree: Tree, grid: Grid, wanted: Mapping[str, str]) -> dict[str, li
     )
     for row, fault in _faults(parsed).items():
         raise InputError(f"{grid.name}:{grid.lines[row]}: {fault}")
-    return {
-        name: parsed[name] if name in parsed else _categories(grid.columns[name]) for name in wanted
-    }
+    return {name: _feature(grid, name, parsed).to_pylist() for name in wanted}
 
 
-def _categories(cells: list[Any]) -> list[str]:
-    return [fold(_text(cell)) for cell in cells]
+def _feature(grid: Grid, name: str, parsed: Mapping[str, numbers.Amounts]) -> pa.Array:
+    if name in parsed:
+        return pa.array(parsed[name].values).cast(pa.float32(), safe=False)
+    return _mapped(lambda cell: fold(_text(cell)), grid.columns[name])
+
+
+def _mapped(function: Callable[[Any], str], cells: list[Any]) -> pa.Array:
+    """The function of each cell, worked out once for each distinct text."""
+    of_text = functools.cache(function)
+    return pa.array([of_text(c) if isinstance(c, str) else function(c) for c in cells], pa.string())
 
 
 def _text(cell: Any) -> str:
@@ -138,7 +144,7 @@ def _text(cell: Any) -> str:
 def _label_column(grid: Grid, roles: dict[str, str], notes: list[str]) -> str:
     *others, last = grid.columns
     label = roles.get("label") or next((c for c in grid.columns if plain(c) == "y"), None) or last
-    distinct = len({str(cell) for cell in grid.columns[label]})
+    distinct = len(set(map(str, grid.columns[label])))
     if not others or distinct > max(10, min(MAX_CLASSES, len(grid.lines) // 3)):
         raise InputError(
             f'{grid.name}: "{label}" has {distinct:,} different values in '
@@ -156,10 +162,13 @@ def _is_free(cells: list[Any]) -> bool:
     return len(set(map(str, cells))) > max(20, len(cells) / 2)
 
 
-def _faults(parsed: dict[str, list[Any]]) -> dict[int, str]:
-    return {
-        i: f'"{column}" is "{value}", not a number that can be stored. Fix the cell or empty it.'
-        for column, cells in parsed.items()
-        for i, value in enumerate(cells)
-        if isinstance(value, str) or (abs(value) > _FLOAT32_MAX and not math.isnan(value))
-    }
+def _faults(parsed: dict[str, numbers.Amounts]) -> dict[int, str]:
+    faults = {}
+    for column, (values, others) in parsed.items():
+        too_large = np.flatnonzero(np.abs(values) > _FLOAT32_MAX).tolist()
+        for row, value in (others | {row: values[row] for row in too_large}).items():
+            faults[row] = (
+                f'"{column}" is "{value}", not a number that can be stored. Fix the cell or '
+                "empty it."
+            )
+    return faults

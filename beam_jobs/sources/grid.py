@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import json
 import re
 from collections import Counter
@@ -101,11 +102,11 @@ def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
     if separator == " ":
         lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=separator != "\t")
-    start = 1
+    start, has_apostrophes = 1, "'" in text
     for row in reader:
-        cells = [pages.from_spreadsheet(cell.strip()) for cell in row]
+        cells = list(map(str.strip, row))
         if any(cells):
-            yield start, cells
+            yield start, list(map(pages.from_spreadsheet, cells)) if has_apostrophes else cells
         start = reader.line_num + 1
 
 
@@ -142,7 +143,7 @@ def _read_text(name: str, text: str, known: Collection[str], header: bool | None
         first, body = [f"column_{i + 1}" for i in range(width)], rows[skipped:]
     kept = []
     for line, cells in body:
-        if any(cell.count("\n") and cell.count(separator) >= width for cell in cells):
+        if "\n" in "".join(cells) and any("\n" in c and c.count(separator) >= width for c in cells):
             raise InputError(f"{name}:{line}: a quote is never closed. Close or remove it.")
         if cells == first:
             grid.findings.append(findings.ignored(f"{name}:{line}", "title", "The header again."))
@@ -150,10 +151,11 @@ def _read_text(name: str, text: str, known: Collection[str], header: bool | None
             reason = f"It has {len(cells)} cells where the table has {width}. Fix or remove it."
             grid.findings.append(findings.rejected(f"{name}:{line}", "unreadable row", reason))
         else:
-            kept.append(cells)
+            kept.append(cells[:width] if len(cells) > width else cells)
             grid.lines.append(line)
+    flat = list(itertools.chain.from_iterable(kept))
     for i, title in enumerate(first[:width]):
-        values = [cells[i] for cells in kept]
+        values = flat[i::width]
         if title and plain(title) in map(plain, grid.columns) and plain(title) in known:
             raise InputError(f'{name} has two columns named "{title}". Rename one.')
         if any(values) or (header and title):

@@ -124,7 +124,8 @@ def _rows(tree: Tree, grid: Grid, roles: dict[str, str], notes: list[str]) -> It
     if box_list and not form:
         notes.append(f'{grid.name}: took "{box_list}" as x, y, width, height, as COCO has it.')
     size = [role for role in ("width", "height") if role in roles and role not in form]
-    amounts = columns.amounts(tree, grid, [roles[role] for role in (*form, *size)])
+    parsed = columns.amounts(tree, grid, [roles[role] for role in (*form, *size)])
+    amounts = {name: column.cells() for name, column in parsed.items()}
     corners = [v for role in form for v in amounts[roles[role]] if isinstance(v, float) and v > 0]
     relative = bool(corners) and max(corners) < 1.5
     named, own_split = columns.split_columns(tree, grid), base.split_of_file(grid.name)

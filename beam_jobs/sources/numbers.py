@@ -1,9 +1,14 @@
 """Numbers in table cells, with a decimal point or comma and perhaps grouped thousands."""
 
+import functools
 import math
 import re
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from shardline.errors import InputError
 
@@ -16,6 +21,16 @@ _FORMS = {
     )
     for mark, group in (".,", ",.")
 }
+
+
+class Amounts(NamedTuple):
+    values: np.ndarray
+    """NaN where a cell is missing or is no number."""
+    others: dict[int, str]
+    """By row, the cells that are no number."""
+
+    def cells(self) -> list[float | str]:
+        return [self.others.get(row, value) for row, value in enumerate(self.values.tolist())]
 
 
 def is_missing(cell: Any) -> bool:
@@ -40,34 +55,54 @@ def mostly_numbers(cells: Sequence[Any]) -> bool:
     return bool(present) and sum(map(is_number, present)) >= 0.8 * len(present)
 
 
-def decimal_mark(cells: Iterable[Any]) -> str | None:
-    """The mark that some of the cells prove and none contradicts."""
-    marked = {cell for cell in cells if isinstance(cell, str) and ("," in cell or "." in cell)}
-    if not any("," in cell for cell in marked):
-        return "." if any(_marks(cell) == {"."} for cell in marked) else None
-    proofs = {next(iter(marks)) for marks in map(_marks, marked) if len(marks) == 1}
+def decimal_mark(texts: pa.Array) -> str | None:
+    """The mark that some of the texts prove and none contradicts."""
+    if not pc.any(pc.match_substring(texts, ",")).as_py():
+        dotted = texts.filter(pc.match_substring(texts, "."))
+        return "." if any(_marks(cell.as_py()) == {"."} for cell in dotted) else None
+    every = map(_marks, pc.unique(texts.drop_null()).to_pylist())
+    proofs = {marks.pop() for marks in every if len(marks) == 1}
     return proofs.pop() if len(proofs) == 1 else None
 
 
-def parse(cells: Sequence[Any], mark: str | None, where: str, lines: Sequence[int]) -> list[Any]:
-    """Floats, with NaN for what is missing. A cell that is not a number is left as it is."""
-    values: dict[str, Any] = {}
-    for cell in {cell for cell in cells if isinstance(cell, str)}:
-        marks = _marks(cell)
+def texts_of(cells: Sequence[Any]) -> pa.Array:
+    """The cells that are text, with null for the others."""
+    if set(map(type, cells)) != {str}:
+        cells = [cell if isinstance(cell, str) else None for cell in cells]
+    return pa.array(cells, pa.string())
+
+
+def parse(
+    cells: Sequence[Any], texts: pa.Array, mark: str | None, where: str, lines: Sequence[int]
+) -> Amounts:
+    """A column as numbers. `texts` is `texts_of` its cells."""
+
+    @functools.cache
+    def of_text(cell: str) -> float | str:
+        if not (marks := _marks(cell)):
+            return math.nan if is_missing(cell) else cell
         if len(marks) == 2 and mark is None and "," in cell:
             raise InputError(
                 f'{where}: "{cell}" on line {lines[cells.index(cell)]} could have a decimal comma '
                 "or a thousands separator. Say which mark is decimal with --decimal , "
                 "or --decimal ."
             )
-        if marks:
-            own = (mark or ".") if len(marks) == 2 else marks.pop()
-            digits = cell.translate(_GAPS).replace("," if own == "." else ".", "")
-            values[cell] = float(digits.replace(",", "."))
+        own = (mark or ".") if len(marks) == 2 else marks.pop()
+        digits = cell.translate(_GAPS).replace("," if own == "." else ".", "")
+        return float(digits.replace(",", "."))
+
+    # Nearly all cells are bare digits around the mark, which Arrow reads twenty times as fast.
+    bare = pc.match_substring_regex(texts, rf"^-?\d+([{mark or '.'}]\d+)?$").fill_null(False)
+    digits = pc.replace_substring(pc.if_else(bare, texts, "nan"), ",", ".")
+    amounts = Amounts(np.array(digits.cast(pa.float64())), {})
+    for row in np.flatnonzero(~np.asarray(bare)).tolist():
+        value = of_text(cell) if isinstance(cell := cells[row], str) else _typed(cell)
+        if isinstance(value, str):
+            amounts.others[row] = value
         else:
-            values[cell] = math.nan if is_missing(cell) else cell
-    return [values[cell] if isinstance(cell, str) else _typed(cell) for cell in cells]
+            amounts.values[row] = value
+    return amounts
 
 
-def _typed(cell: Any) -> Any:
+def _typed(cell: Any) -> float | str:
     return math.nan if cell is None else float(cell) if is_number(cell) else str(cell)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from shardline import storage
+from shardline import storage, workers
 from shardline.beam_jobs import findings
 from shardline.beam_jobs.sources import base, columns, features, grid, image_table
 from shardline.beam_jobs.sources.base import Listing
@@ -52,6 +52,7 @@ def _read(tree: Tree, name: str) -> Grid:
     return grid.read(tree, name, columns.known_names(tree), tree.data.table.header)
 
 
+@workers.no_collection()
 def rows_to_predict(path: str, wanted: Mapping[str, str]) -> tuple[list[str], dict[str, list[Any]]]:
     """The name of each row of a table file, and the columns that a model takes."""
     tree = Tree(Data(source=path), Split(), work="")

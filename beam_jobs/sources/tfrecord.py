@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import pyarrow as pa
 from google.protobuf.message import DecodeError
 
 from shardline import dataset, images, records, storage, tfrecord
@@ -137,16 +138,16 @@ def _read(shard: _Shard, spool: Spool) -> Iterator[Item]:
 
 
 def _table_rows(shard: _Shard, rows: list[Features]) -> Item:
-    keys = [key for key in sorted(rows[0]) if key.startswith(records.FEATURE)]
-    return features.rows_table(
-        values={
-            key.removeprefix(records.FEATURE): [_first(r, [key]) for r in rows] for key in keys
-        },
-        labels=[_class(shard, _first(row, ["label"])) for row in rows],
-        names=[f"{shard.name}#{i}" for i in range(len(rows))],
-        split=[shard.split] * len(rows),
-        identity=[_first(row, ["identity"]) for row in rows],
-    )
+    listed = {
+        "name": [f"{shard.name}#{i}" for i in range(len(rows))],
+        "label_name": [_class(shard, _first(row, ["label"])) for row in rows],
+        "split": [shard.split] * len(rows),
+        "identity": [_first(row, ["identity"]) for row in rows],
+    }
+    for key in (key for key in sorted(rows[0]) if key.startswith(records.FEATURE)):
+        cells = [_first(row, [key]) for row in rows]
+        listed[key] = pa.array(cells, pa.string() if isinstance(cells[0], str) else pa.float32())
+    return features.with_hashes(pa.table(listed))
 
 
 def _first(found: Features, keys: Sequence[str]) -> Any:
