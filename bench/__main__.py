@@ -7,6 +7,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from bench import commands
 from bench.jobs import JOBS, Results
 from bench.measure import ROOT
 
@@ -47,22 +48,24 @@ def chart(results: Results, path: Path) -> None:
     figure.savefig(path, dpi=80)
 
 
-if __name__ == "__main__":
-    work = Path(os.environ.get("SHARDLINE_BENCH_FOLDER", ROOT / "build/bench"))
+def main(names: list[str]) -> None:
+    work = Path(os.environ.get("SHARDLINE_BENCH_FOLDER", ROOT / "build/bench")).absolute()
     work.mkdir(parents=True, exist_ok=True)
-    if unknown := set(sys.argv[1:]) - set(JOBS):
-        sys.exit(f"There is no job {min(unknown)}. The jobs are: {', '.join(JOBS)}.")
-    for name in sys.argv[1:] or JOBS:
+    jobs = JOBS | {"commands": commands.time_all}
+    if unknown := set(names) - set(jobs):
+        sys.exit(f"There is no job {min(unknown)}. The jobs are: {', '.join(jobs)}.")
+    for name in names or jobs:
         print(name, file=sys.stderr, flush=True)
-        (work / f"{name}.json").write_text(json.dumps(JOBS[name](work), indent=1))
-    saved = (work / f"{name}.json" for name in JOBS)
-    results = {
-        title: rows
-        for file in saved
-        if file.exists()
-        for title, rows in json.loads(file.read_text()).items()
-    }
-    (work / "results.md").write_text(table(results))
+        (work / f"{name}.json").write_text(json.dumps(jobs[name](work), indent=1))
+    saved = {file.stem: json.loads(file.read_text()) for file in work.glob("*.json")}
+    results = {title: rows for name in JOBS for title, rows in saved.get(name, {}).items()}
+    (work / "results.md").write_text(
+        text := f"{table(results)}\n{commands.table(saved.get('commands', []))}"
+    )
     if any(row["role"] == "peer" for rows in results.values() for row in rows):
         chart(results, work / "results.png")
-    print(table(results))
+    print(text)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
