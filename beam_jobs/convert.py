@@ -1,6 +1,5 @@
 """Writing a version's split back out as CSV, COCO or YOLO, for training elsewhere."""
 
-import json
 import math
 import posixpath
 import re
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 import yaml
 
-from shardline import images, pages, records, storage, tfrecord
+from shardline import coco, images, pages, records, storage, tfrecord
 from shardline.beam_jobs import workspace
 from shardline.dataset import Dataset
 from shardline.errors import InputError
@@ -78,12 +77,10 @@ def _image_file(row: dict[str, Any], record: bytes) -> bytes:
     return images.encode(images.from_raw(example[records.RAW][0], shape), "png")
 
 
-def _objects(row: dict[str, Any]) -> Iterator[tuple[int, bool, list[float]]]:
-    """Each object's class, whether it is a crowd, and xmin, ymin, xmax, ymax in pixels."""
-    corners = np.reshape(row["boxes"], (-1, 4))[:, [1, 0, 3, 2]] * (
-        [row["width"], row["height"]] * 2
-    )
-    return zip(row["classes"], row["crowd"], corners.round(3).tolist(), strict=True)
+def _objects(row: dict[str, Any]) -> Iterator[coco.Annotation]:
+    sides = [row["width"], row["height"]] * 2
+    corners = np.reshape(row["boxes"], (-1, 4))[:, [1, 0, 3, 2]] * sides
+    return map(coco.Annotation, row["classes"], corners.round(3).tolist(), row["crowd"])
 
 
 def _csv(split: str, rows: Rows, classes: list[str]) -> dict[str, str]:
@@ -108,7 +105,7 @@ def _csv(split: str, rows: Rows, classes: list[str]) -> dict[str, str]:
             "is_crowd",
         ]
         for row in rows:
-            objects = [[classes[label], *box, int(crowd)] for label, crowd, box in _objects(row)]
+            objects = [[classes[o.label], *o.corners, int(o.crowd)] for o in _objects(row)]
             lines += [
                 [row["file"], row["width"], row["height"], row["identity"], *o]
                 for o in objects or [[""] * 6]
@@ -123,28 +120,10 @@ def _cell(value: Any) -> Any:
 
 
 def _coco(split: str, rows: Rows, classes: list[str]) -> dict[str, str]:
-    entries, annotations = [], list[dict[str, Any]]()
-    for number, row in enumerate(rows, 1):
-        entries.append(
-            {
-                "id": number,
-                "file_name": row["file"],
-                **{k: row[k] for k in ("width", "height", "identity")},
-            }
-        )
-        for label, crowd, (xmin, ymin, xmax, ymax) in _objects(row):
-            width, height = round(xmax - xmin, 3), round(ymax - ymin, 3)
-            shape = {
-                "bbox": [xmin, ymin, width, height],
-                "area": width * height,
-                "iscrowd": int(crowd),
-            }
-            annotations.append(
-                {"id": len(annotations) + 1, "image_id": number, "category_id": label + 1, **shape}
-            )
-    categories = [{"id": number, "name": name} for number, name in enumerate(classes, 1)]
-    content = {"info": {}, "images": entries, "annotations": annotations, "categories": categories}
-    return {f"{split}.json": json.dumps(content)}
+    def image(row: dict[str, Any]) -> dict[str, Any]:
+        return {"file_name": row["file"], **{k: row[k] for k in ("width", "height", "identity")}}
+
+    return {f"{split}.json": coco.as_json(((image(row), _objects(row)) for row in rows), classes)}
 
 
 def _yolo(split: str, rows: Rows, classes: list[str]) -> dict[str, str]:

@@ -6,6 +6,7 @@ runner keeps whatever is shuffled in the driver's memory.
 """
 
 import contextlib
+import logging
 import pickle
 import posixpath
 import threading
@@ -18,6 +19,16 @@ from shardline import __version__, hashing, spec, storage, workers
 from shardline.beam_jobs import tasks
 from shardline.errors import CheckError, ShardlineError
 from shardline.progress import Progress
+
+
+@contextlib.contextmanager
+def _logging_left_alone() -> Iterator[None]:
+    """If the root logger has no handler, Beam gives it one for good and prints its warnings."""
+    logging.getLogger().addHandler(handler := logging.NullHandler())
+    try:
+        yield
+    finally:
+        logging.getLogger().removeHandler(handler)
 
 
 class Runner:
@@ -76,6 +87,7 @@ class Runner:
             )
         return results
 
+    @_logging_left_alone()
     def _submit(self, pending: list[tasks.Task], folder: str) -> None:
         from shardline.beam_jobs import pipelines
 

@@ -4,6 +4,7 @@ That frees the GPU afterwards, lets each step set up its own devices, keeps Tens
 of the terminal, and makes the step something that can be killed.
 """
 
+import gc
 import importlib
 import logging
 import os
@@ -29,14 +30,17 @@ if platform.machine() == "x86_64":
     ENVIRONMENT["TF_ENABLE_ONEDNN_OPTS"] = "1"
 
 
-def call(target: str, *arguments: Any) -> Any:
-    """The result of `module:function` of `shardline.model`. Its log records arrive here as it
-    runs."""
+def call(target: str, *arguments: Any, singly: bool = False) -> Any:
+    """The result of `module:function` of `shardline.model`, whose log records arrive here.
+
+    `singly` is for work on one image at a time, which oneDNN can make a hundred times slower.
+    """
     ours, theirs = Pipe()
     command = [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), str(os.getpid())]
     with tempfile.TemporaryFile() as noise, ours:
         output = 2 if os.environ.get("SHARDLINE_VERBOSE") else noise
         environment = ENVIRONMENT | os.environ | {"KERAS_BACKEND": "tensorflow"}
+        environment |= {"TF_ENABLE_ONEDNN_OPTS": "0"} if singly else {}
         with theirs:
             process = subprocess.Popen(
                 command,
@@ -89,12 +93,10 @@ def _serve(parent: Connection) -> None:
     target, arguments = parent.recv()
     module, function = target.split(":")
     try:
-        parent.send(
-            (
-                getattr(importlib.import_module(f"shardline.model.{module}"), function)(*arguments),
-                None,
-            )
-        )
+        with workers.no_collection():
+            work = getattr(importlib.import_module(f"shardline.model.{module}"), function)
+            gc.freeze()  # TensorFlow's modules are a million objects that will never be garbage.
+        parent.send((work(*arguments), None))
     except (ShardlineError, OSError) as error:
         parent.send((None, error))
     except Exception:

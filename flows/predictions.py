@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from shardline import pages, storage
+from shardline import coco, pages, storage
 from shardline.beam_jobs import workspace
 from shardline.errors import CheckError, InputError, plural
 from shardline.flows import steps
@@ -12,7 +12,8 @@ from shardline.model import card as cards
 from shardline.model.card import Design
 
 _BY_SUFFIX = {"csv": "csv", "json": "coco"}
-_OBJECT_COLUMNS = ("class", "score", "x", "y", "xmin", "ymin", "xmax", "ymax")
+_CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_OBJECT_COLUMNS = ("class", "score", "x", "y", *_CORNERS)
 
 
 def predict_to_file(
@@ -63,33 +64,13 @@ def as_csv(results: list[dict[str, Any]], design: Design) -> str:
 
 
 def as_coco(results: list[dict[str, Any]], design: Design) -> str:
-    images, annotations = [], list[dict[str, Any]]()
-    for number, result in enumerate(results, 1):
-        images.append(
-            {
-                "id": number,
-                "file_name": result["input"],
-                "width": result["width"],
-                "height": result["height"],
-            }
-        )
-        for one in result["objects"]:
-            width, height = round(one["xmax"] - one["xmin"], 2), round(one["ymax"] - one["ymin"], 2)
-            annotations.append(
-                {
-                    "id": len(annotations) + 1,
-                    "image_id": number,
-                    "category_id": design.classes.index(one["class"]) + 1,
-                    "bbox": [one["xmin"], one["ymin"], width, height],
-                    "area": round(width * height, 2),
-                    "iscrowd": 0,
-                    "score": one["score"],
-                }
-            )
-    categories = [{"id": number, "name": name} for number, name in enumerate(design.classes, 1)]
-    return (
-        json.dumps(
-            {"info": {}, "images": images, "annotations": annotations, "categories": categories}
-        )
-        + "\n"
+    def annotation(one: dict[str, Any]) -> coco.Annotation:
+        corners = [one[name] for name in _CORNERS]
+        return coco.Annotation(design.classes.index(one["class"]), corners, score=one["score"])
+
+    def image(result: dict[str, Any]) -> dict[str, Any]:
+        return {"file_name": result["input"], "width": result["width"], "height": result["height"]}
+
+    return coco.as_json(
+        ((image(r), map(annotation, r["objects"])) for r in results), design.classes
     )

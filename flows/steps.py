@@ -33,7 +33,7 @@ def train(dataset: str, out: str, spec: Spec) -> list[str]:
             raise InputError(
                 f"{file} is not a model of ours, so it is left alone. Choose another folder."
             )
-    files = child.call("training:train", version.path, out, spec)
+    files = child.call("training:train", version.path, out, spec, singly=_learns_singly(spec))
     for stale in set(earlier) - set(files):
         storage.remove(stale)
     return files
@@ -88,13 +88,17 @@ def export(
     out = storage.absolute(out) if out else f"{posixpath.dirname(file)}/export"
     if storage.names(out) and not storage.stat(f"{out}/export.json"):
         raise InputError(f"{out} holds other files. Choose a new or empty folder.")
-    return child.call(
-        "export:export", file, dataset and open_dataset(dataset).path, out, spec, int8
-    )
+    version = dataset and open_dataset(dataset).path
+    return child.call("export:export", file, version, out, spec, int8, singly=True)
 
 
 def diagnose(dataset: str, spec: Spec) -> dict[str, Any]:
-    return child.call("diagnosis:diagnose", open_dataset(dataset).path, spec)
+    version = open_dataset(dataset).path
+    return child.call("diagnosis:diagnose", version, spec, singly=_learns_singly(spec))
+
+
+def _learns_singly(spec: Spec) -> bool:
+    return spec.train.batch_size == (spec.train.replicas or 1)
 
 
 def trial(dataset: str, out: str, spec: Spec) -> dict[str, Any]:

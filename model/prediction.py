@@ -1,7 +1,6 @@
 """Predictions for image files and table rows."""
 
 import concurrent.futures
-import io
 import itertools
 import posixpath
 from collections.abc import Iterator, Sequence
@@ -57,6 +56,7 @@ def predict_images(model: str, inputs: Sequence[str], draw: str | None) -> list[
             paths = files[start : start + _BATCH]
             prepared = list(threads.map(read, paths))
             good = [one for one in prepared if not isinstance(one, str)]
+            good *= 2 if len(good) == 1 else 1  # oneDNN can take 100 times as long for one image.
             answers = _each(answer(*map(tf.stack, zip(*good, strict=True)))) if good else iter(())
             for path, one in zip(paths, prepared, strict=True):
                 if isinstance(one, str):
@@ -94,17 +94,9 @@ def predict_rows(
 
 def _image_files(inputs: Sequence[str]) -> Iterator[str]:
     for given in inputs:
-        if storage.stat(path := storage.absolute(given)):
-            yield path
-            continue
-        visible = (file.path for file in storage.walk(path) if "/." not in file.path[len(path) :])
-        if not (
-            found := [
-                name for name in visible if posixpath.splitext(name)[1].lower() in images.EXTENSIONS
-            ]
-        ):
+        if not (found := images.files_at(storage.absolute(given))):
             raise InputError(f"{given}: no such image, nor a folder with images. Check the path.")
-        yield from found
+        yield from (file.path for file in found)
 
 
 def _each(answers: dict[str, tf.Tensor]) -> Iterator[dict[str, np.ndarray]]:
@@ -167,5 +159,4 @@ def _draw(prediction: Prediction, card: Card, folder: str, taken: set[str]) -> N
     candidates = (f"{stem}{f'-{n}' * bool(n)}.predicted.png" for n in itertools.count())
     taken.add(name := next(candidate for candidate in candidates if candidate not in taken))
     image = drawing.marked(images.decode(storage.read(prediction["input"])), marks)
-    image.save(stream := io.BytesIO(), "png", compress_level=1)
-    storage.write(f"{folder}/{name}", stream.getvalue(), durable=False)
+    storage.write(f"{folder}/{name}", images.encode(image, "png"), durable=False)

@@ -1,13 +1,12 @@
 """report.html and errors.csv."""
 
-import io
 import posixpath
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from shardline import drawing, pages, storage, summary, usercode
+from shardline import drawing, images, pages, storage, summary, usercode
 from shardline.dataset import Dataset
 from shardline.model import centres, charts, scoring
 from shardline.model.card import Card
@@ -55,14 +54,9 @@ def write(
         galleries=galleries,
     )
     storage.write(f"{out}/report.html", page)
-    _store(f"{out}/curves.png", pictures["Training"])
+    storage.write(f"{out}/curves.png", images.encode(pictures["Training"], "png"))
     if tiles := [(image, caption) for image, _, caption in worst if image]:
-        _store(f"{out}/worst.png", drawing.sheet(tiles, columns=4))
-
-
-def _store(path: str, image: Image.Image) -> None:
-    image.save(stream := io.BytesIO(), "png")
-    storage.write(path, stream.getvalue())
+        storage.write(f"{out}/worst.png", images.encode(drawing.sheet(tiles, columns=4), "png"))
 
 
 def _errors(dataset: Dataset, outcome: Outcome) -> str:
