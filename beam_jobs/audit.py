@@ -106,8 +106,7 @@ def _split_name(number: int) -> str | None:
 def _shared_identities(
     index: Index, own: np.ndarray, split: np.ndarray
 ) -> tuple[list[Any], np.ndarray]:
-    """The named identities that lie in several splits, and for each a pair of rows that shows
-    it."""
+    """The named identities that lie in several splits, and for each a pair of its rows."""
     identity = groups.number(own)[1]
     rows = np.flatnonzero(
         groups.spread(identity, split)[identity] & (split != NOWHERE) & index.column("identified")

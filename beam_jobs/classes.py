@@ -7,7 +7,7 @@ from typing import NamedTuple
 from shardline.beam_jobs import findings
 from shardline.beam_jobs.findings import Finding
 from shardline.beam_jobs.sources.base import natural_order
-from shardline.beam_jobs.sources.tree import fold
+from shardline.beam_jobs.sources.text import fold
 from shardline.errors import InputError, suggest
 
 

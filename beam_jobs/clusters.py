@@ -102,9 +102,8 @@ def prepared(settings: Runner, units: int) -> Iterator[tuple[str, list[str]]]:
 
 def cancel(result: Any) -> None:
     """Stops a job that this process is no longer going to wait for."""
-    with contextlib.suppress(
-        Exception
-    ):  # It may have ended already, and each runner objects in its own way.
+    # It may have ended already, and each runner objects to that in its own way.
+    with contextlib.suppress(Exception):
         result.cancel()
 
 

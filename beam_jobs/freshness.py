@@ -33,8 +33,7 @@ class Freshness:
         return self._noted.get(version.path) == state
 
     def damaged(self, version: Dataset) -> set[str]:
-        """The names of missing or altered files. Only those touched since the last build are
-        read."""
+        """The missing or altered files. Only those touched since the last build are read."""
         checksums = version.manifest.checksums | {
             shard.name: shard.checksum for shard in version.shards()
         }

@@ -174,10 +174,9 @@ def _check_filled(placement: Placement, shares: np.ndarray, identities: int, fir
         )
     raise InputError(
         f"Too few identities for {np.count_nonzero(shares)} splits: the source has "
-        f"{plural(identities, 'identity')} (scenes, people, videos or sets of "
-        f"copies), and {cause}. "
-        "Add data, choose a finer --identity (`file` is the finest), or ask for other shares, such "
-        "as --split train=0.8,val=0.2."
+        f"{plural(identities, 'identity')} (scenes, people, videos or sets of copies), and "
+        f"{cause}. Add data, choose a finer --identity (`file` is the finest), or ask for other "
+        "shares, such as --split train=0.8,val=0.2."
     )
 
 

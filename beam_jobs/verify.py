@@ -126,8 +126,7 @@ def index_problems(version: Dataset) -> list[str]:
 
 
 def _rewrite(version: Dataset, numbers: list[int], current: Spec) -> None:
-    """Indexes the source again for where the pixels lie; all else comes from the version's
-    index."""
+    """Indexes the source again for where the pixels lie. All else comes from the version."""
     manifest = version.manifest
     spec = Spec.model_validate(manifest.spec | {"runner": current.runner})
     clusters.check_reachable(spec, sources.location(spec.data))
@@ -140,9 +139,8 @@ def _rewrite(version: Dataset, numbers: list[int], current: Spec) -> None:
         places = groups.look_up(known, wanted["checksum"].to_numpy())
         if manifest.task != "table" and (places == groups.NOWHERE).any():
             raise CheckError(
-                f"Cannot repair: {wanted['name'][int(places.argmin())]} has changed "
-                "or is gone from "
-                f"{spec.data.source}. Restore it, or build a new version."
+                f"Cannot repair: {wanted['name'][int(places.argmin())]} has changed or is gone "
+                f"from {spec.data.source}. Restore it, or build a new version."
             )
         if manifest.task == "table":
             wanted = wanted.append_column("bytes", wanted["length"])

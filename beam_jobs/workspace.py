@@ -44,7 +44,7 @@ class Workspace:
         return f"{self.root}/{MARKER}/{name}-{__version__}.arrow"
 
     def tidy(self) -> None:
-        """Removes the work, and the versions that crashed builds began."""
+        """Removes the work, memories of other releases, and versions that crashed builds began."""
         published = dataset.versions(self.root)
         newest = dataset.version_number(published[-1]) if published else 0
         for name in storage.names(self.root):
@@ -54,6 +54,9 @@ class Workspace:
                 storage.remove(f"{self.root}/{name}")
         storage.remove(f"{self.root}/{FAILED_REJECTS}")
         storage.remove(self.work)
+        for name in storage.names(memories := f"{self.root}/{MARKER}"):
+            if name.endswith(".arrow") and not name.endswith(f"-{__version__}.arrow"):
+                storage.remove(f"{memories}/{name}")
 
 
 def check_outside(out: str, source: str, what: str = "source") -> None:

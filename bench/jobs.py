@@ -35,8 +35,7 @@ NAMES = {
 
 
 def _check_written(out: Path, source: int | Path, count: int) -> None:
-    """Counts all the records, and compares the first of each file with the source, pixel for
-    pixel."""
+    """Counts all the records, and compares the first of each file with the source."""
     total = 0
     for file in out.rglob("*tfrecord*"):
         with file.open("rb") as stream:

@@ -1,5 +1,4 @@
-"""The peers at writing: `python -m bench.writers PEER SOURCE OUT`, where SOURCE is a count of dots
-or a VOC folder.
+"""The peers at writing: `python -m bench.writers PEER DOT_COUNT|VOC_FOLDER OUT`.
 
 They write the keys that we write, and draw dots with our own renderer. None is asked to split,
 shuffle, checksum, or wait for the disk.

@@ -45,8 +45,7 @@ def build(source: Path | Spec, out: Path, **settings: Any) -> Dataset:
 
 
 def verify(dataset: Path | Dataset, *, repair: bool = False, **settings: Any) -> list[str]:
-    """Reads a whole version and raises on any damage or leak. Returns the shards that it
-    repaired."""
+    """Reads a whole version and raises on any damage or leak. Returns the repaired shards."""
     from shardline.beam_jobs import verify as job
 
     verdict = job.verify(
@@ -109,8 +108,7 @@ def export(
     out: Path | None = None,
     int8: bool = False,
 ) -> dict[str, Any]:
-    """Writes a SavedModel and a LiteRT file, and returns each one's size, latency and test
-    score."""
+    """Writes a SavedModel and a LiteRT file. Returns the size, latency and score of each."""
     from shardline.flows import steps
 
     return steps.export(

@@ -1,5 +1,4 @@
-"""One run's model, from training to the decision on it. Each step can tell whether it is already
-done."""
+"""One run's model, from training to the decision on it. Each step can tell if it is done."""
 
 import json
 from typing import Any

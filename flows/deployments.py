@@ -43,8 +43,7 @@ def schedule_of(cron: str | None, timezone: str | None) -> Any:
     except ValueError:
         raise InputError(
             f'"{cron}"{f" in {timezone}" if timezone else ""} is not a schedule. Give five cron '
-            "fields, such as "
-            '"0 2 * * *", and a time zone such as Europe/Paris.'
+            'fields, such as "0 2 * * *", and a time zone such as Europe/Paris.'
         ) from None
     return schedule
 
@@ -83,7 +82,7 @@ def _deployments(spec: Spec, out: str, name: str, schedule: Any, **options: Any)
 def serve(spec: Spec, out: str, name: str, schedule: Any, port: int) -> None:
     """Runs the deployments until interrupted, on a server of its own if none is configured."""
     with contextlib.suppress(KeyboardInterrupt), _server(port):
-        log.info("Serving %s. The Prefect UI is at %s", name, ui_address())
+        log.info("Serving %s. The Prefect UI is at %s", name, get_current_settings().ui_url)
         deployments = _deployments(spec, out, name, schedule)
         prefect.serve(*deployments, print_starting_message=False, query_seconds=_POLL_SECONDS)
 
@@ -118,10 +117,6 @@ def deploy(
         except Exception as error:  # Prefect wraps the server's answer in several kinds.
             raise InputError(f"The server refused {deployment.flow_name}/{name}: {error}") from None
     return [f"{deployment.flow_name}/{name}" for deployment in deployments]
-
-
-def ui_address() -> str:
-    return f"{get_current_settings().ui_url}"
 
 
 def _check_answers() -> None:

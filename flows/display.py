@@ -10,7 +10,7 @@ from shardline.spec import METRICS
 Result = dict[str, Any]
 
 
-def dataset(described: Result, *, notes: bool = True) -> None:
+def dataset(described: Result) -> None:
     classes, objects = described["classes"], described["task"] == "objects"
     say(described["path"])
     say(
@@ -31,7 +31,7 @@ def dataset(described: Result, *, notes: bool = True) -> None:
             for name, s in described["splits"].items()
         ),
     )
-    for note in described["notes"] if notes else ():
+    for note in described["notes"]:
         say(note)
     if described["rejected"] or described["repaired"]:
         say(f"Details: {described['path']}/rejects.csv")
@@ -164,9 +164,8 @@ def diagnosis(result: Result) -> None:
     table(["", "ms a step", "examples/s"], rows)
     other = "compute" if result["bottleneck"] == "input" else "input"
     say(
-        f"The bottleneck is {result['bottleneck']}: it takes {result['factor']:.1f} times as "
-        f"long as {other}. "
-        f"Input costs {result['waiting']:.0%} of each step.\n{result['advice']}"
+        f"The bottleneck is {result['bottleneck']}: it takes {result['factor']:.1f} times as long "
+        f"as {other}. Input costs {result['waiting']:.0%} of each step.\n{result['advice']}"
     )
 
 

@@ -9,6 +9,8 @@ from shardline import settings
 from shardline.errors import InputError
 from shardline.settings import Setting
 
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
 
 class _Option(click.Option):
     section = "Options"

@@ -1,5 +1,4 @@
-"""The Prefect flows. They hold no logic: each task calls a function that the command line calls
-too."""
+"""The Prefect flows. Each task only calls a function that the command line calls too."""
 
 from shardline.flows import quiet  # noqa: F401  # isort: skip
 
@@ -220,9 +219,8 @@ def _decide(candidate: Candidate, runs: Runs, spec: Spec) -> Run:
             block: Any = Block.load(spec.gate.notify)
             with block.raise_on_failure():
                 block.notify(message, subject=f"Shardline: model {run.outcome}")
-        except (
-            Exception
-        ) as error:  # Its text may hold the block's secret address, so only its kind is shown.
+        except Exception as error:
+            # Its text may hold the block's secret address, so only its kind is shown.
             log.warning(
                 "Could not notify through %s (%s). Check the block.",
                 spec.gate.notify,

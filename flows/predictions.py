@@ -23,8 +23,7 @@ def predict_to_file(
     kind: str | None = None,
     draw: str | None = None,
 ) -> None:
-    """Writes to `out`, or to standard output. Unreadable inputs fail it after the rest are
-    written."""
+    """Writes to `out` or standard output. Unreadable inputs fail it once the rest are written."""
     design = cards.read_card(cards.model_file(model)).design
     kind = kind or _BY_SUFFIX.get((out or "").rpartition(".")[2].lower(), "jsonl")
     if kind == "coco" and design.task != "objects":

@@ -70,8 +70,7 @@ class Runs:
         return f"{self.root}/runs/{name}"
 
     def name_for(self, key: str) -> str:
-        """The run that trains what `key` stands for: an earlier one if there is one, else the
-        next."""
+        """The run that trains what `key` stands for: an earlier one, else the next."""
         names = self._names()
         number = int(names[-1].partition("-")[0]) + 1 if names else 1
         return next((name for name in names if name.endswith(key[:12])), f"{number:04d}-{key[:12]}")

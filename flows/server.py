@@ -1,5 +1,4 @@
-"""`python -m shardline.flows.server PORT PARENT`: Prefect's server on loopback, for as long as
-its parent lives."""
+"""`python -m shardline.flows.server PORT PARENT`: Prefect's server, while its parent lives."""
 
 import sys
 

@@ -1,5 +1,4 @@
-"""The model's steps as the command line, Python and Prefect all call them: checked, then run in
-a child."""
+"""The model's steps for the command line, Python and Prefect: checked, then run in a child."""
 
 import itertools
 import json

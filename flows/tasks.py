@@ -1,5 +1,4 @@
-"""Running one of our functions as a Prefect task: with retries, a timeout, live logs and
-lineage."""
+"""Running one of our functions as a Prefect task, with retries, live logs and lineage."""
 
 import contextlib
 import contextvars
@@ -69,8 +68,7 @@ def asset(path: str, what: str) -> Asset:
 
 
 def _is_transient(task: Any, run: Any, state: Any) -> bool:
-    """Storage, a cluster or a killed process may do better next time. Bad input and bugs will
-    not."""
+    """Storage, a cluster or a killed process may do better next time; bad input will not."""
     error = state.data
     lasting = (PermissionError, FileNotFoundError, TimeoutError)
     return isinstance(error, SourceChangedError | OSError) and not isinstance(error, lasting)

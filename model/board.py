@@ -36,8 +36,7 @@ class Board:
 
     @contextlib.contextmanager
     def profiling(self, epoch: int, epochs: int) -> Iterator[None]:
-        """The first epoch traces graphs and fills the cache, so the second is the one to look
-        at."""
+        """Profiles the second epoch, as the first traces graphs and fills the cache."""
         wanted = self._profile and epoch == min(1, epochs - 1)
         with tf.profiler.experimental.Profile(self._local) if wanted else contextlib.nullcontext():
             yield

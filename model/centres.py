@@ -1,5 +1,4 @@
-"""The metric for located objects: a prediction is right if its centre is near a true one of its
-class."""
+"""The metric for located objects: right is a centre near a true one of the same class."""
 
 from collections.abc import Mapping
 from typing import Any

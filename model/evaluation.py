@@ -75,9 +75,8 @@ def split_for(card: Card, dataset: Dataset, name: str) -> Split:
     split = Split(dataset, name, card.fold if card.fold < manifest.folds else 0, design)
     if len(split.classes) == len(design.classes) + len(manifest.classes):
         raise InputError(
-            f"The model knows {', '.join(design.classes[:5])}, and {dataset.path} has "
-            "none of these "
-            "classes. Build it with `rename` if they are only named otherwise."
+            f"The model knows {', '.join(design.classes[:5])}, and {dataset.path} has none of "
+            "these classes. Build it with `rename` if they are only named otherwise."
         )
     return split
 

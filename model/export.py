@@ -28,10 +28,8 @@ Runner = Callable[[Any], dict[str, Any]]
 _CALIBRATION_EXAMPLES = 200
 
 
-def export(model: str, dataset: str | None, out: str, spec: Spec, int8: bool) -> dict[str, Any]:
-    """Writes `saved_model/` and `model.tflite` into `out`. Returns each format's size, latency
-    and score."""
-    file = cards.model_file(model)
+def export(file: str, dataset: str | None, out: str, spec: Spec, int8: bool) -> dict[str, Any]:
+    """Writes `saved_model/` and `model.tflite` into `out`, and returns each format's figures."""
     card, core = cards.read_card(file), saving.load_core(file)
     data = evaluation.dataset_of(card, dataset)
     split = evaluation.split_for(card, data, spec.evaluate.split)
@@ -149,8 +147,7 @@ def _write_litert(core: keras.Model, card: Card, path: str, calibration: Split |
 
 
 def _quantised(converter: Any, in_float: bytes, calibration: Split) -> bytes:
-    """Only the body is quantised: in 8 bits, peaks would tie and positions be off by whole
-    pixels."""
+    """Only the body: in 8 bits, peaks would tie and positions be off by whole pixels."""
     batches = calibration.loader(batch_size=1, cache="none").epochs().take(_CALIBRATION_EXAMPLES)
     samples = [{"images": batch["image"].numpy()} for batch in batches]
     converter.optimizations = [tf.lite.Optimize.DEFAULT]
@@ -189,8 +186,7 @@ def _litert_runner(path: str, card: Card) -> Runner:
 
 
 def _examples(name: str, split: Split) -> Iterator[tuple[int, Any]]:
-    """Each example's id and inputs. The SavedModel gets files, so its own decoding is scored
-    too."""
+    """Each example's id and inputs. The SavedModel gets files, so its decoding is scored too."""
     if name == "saved_model" and split.design.size:
         for row in split.rows.to_pylist():
             encoded = records.parse(split.dataset.record(row)).get(records.ENCODED)

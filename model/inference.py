@@ -12,7 +12,8 @@ from shardline import dataset as datasets
 from shardline.dataset import Dataset
 from shardline.errors import CheckError, InputError
 from shardline.loader import parsing
-from shardline.loader.pipeline import Loader, Options
+from shardline.loader.options import Options
+from shardline.loader.pipeline import Loader
 from shardline.model import scoring
 from shardline.model.card import Design
 from shardline.model.devices import Devices

@@ -9,8 +9,7 @@ import tensorflow as tf
 
 
 class FusedAdam(keras.optimizers.Adam):
-    """Adam in TensorFlow's single kernel. Keras 3's forty operations for each variable double the
-    time that a training takes to start."""
+    """Adam in TensorFlow's single kernel. Keras 3's many operations are slow to trace."""
 
     def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
         place, step = self._get_variable_index(variable), tf.cast(self.iterations + 1, tf.float32)

@@ -98,9 +98,8 @@ class Learner:
             taken, given = self._network.core.input, loader.epochs().element_spec["image"]
             if given.dtype != tf.uint8 or given.shape[1:] != taken.shape[1:]:
                 raise InputError(
-                    f"{settings.transform} gives {given.dtype.name} images of "
-                    f"{given.shape[1:]}, and the "
-                    f"network takes uint8 ones of {taken.shape[1:]}. Make it keep the "
+                    f"{settings.transform} gives {given.dtype.name} images of {given.shape[1:]}, "
+                    f"and the network takes uint8 ones of {taken.shape[1:]}. Make it keep the "
                     "shape and type."
                 )
         return loader

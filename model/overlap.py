@@ -58,8 +58,7 @@ class AveragePrecision:
 
 
 def _match(truth: Arrays, predicted: Arrays) -> tuple[np.ndarray, np.ndarray]:
-    """[B,K,T] whether each prediction hits at each threshold, and whether a crowd excuses its
-    miss."""
+    """[B,K,T] whether each prediction hits at each threshold, and whether a crowd excuses it."""
     mine, theirs = (
         predicted["boxes"][:, :, None].astype(np.float64),
         truth["boxes"][:, None].astype(np.float64),

@@ -22,12 +22,11 @@ Prediction = dict[str, Any]
 _BATCH = 32
 
 
-def predict_images(model: str, inputs: Sequence[str], draw: str | None) -> list[Prediction]:
+def predict_images(file: str, inputs: Sequence[str], draw: str | None) -> list[Prediction]:
     """A prediction for each image file, in its original pixels; `error` for one that is unreadable.
 
     With `draw`, each image is also written to that folder with its prediction on it.
     """
-    file = cards.model_file(model)
     card, files = cards.read_card(file), list(_image_files(inputs))
     core, design = saving.load_core(file), card.design
     assert design.size and design.channels
@@ -73,9 +72,8 @@ def predict_images(model: str, inputs: Sequence[str], draw: str | None) -> list[
 
 
 def predict_rows(
-    model: str, names: Sequence[str], columns: dict[str, list[Any]]
+    file: str, names: Sequence[str], columns: dict[str, list[Any]]
 ) -> list[Prediction]:
-    file = cards.model_file(model)
     card, core = cards.read_card(file), saving.load_core(file)
     kinds = {"number": tf.float32, "text": tf.string}
     inputs = {

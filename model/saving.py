@@ -1,5 +1,4 @@
-"""The saved model: the trained core, between its own preprocessing and decoding, in stock
-layers."""
+"""The saved model: the trained core between its preprocessing and decoding, in stock layers."""
 
 import os
 import tempfile
@@ -74,9 +73,8 @@ def check_portable(core: keras.Model, name: str) -> None:
     }
     if foreign:
         raise InputError(
-            f"The network {name} uses {', '.join(sorted(foreign))}, so the saved model "
-            "would not load "
-            "with stock Keras. Build it from built-in layers and keras.ops."
+            f"The network {name} uses {', '.join(sorted(foreign))}, so the saved model would not "
+            "load with stock Keras. Build it from built-in layers and keras.ops."
         )
 
 

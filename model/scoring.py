@@ -20,8 +20,7 @@ _IMAGES_AT_ONCE = 1024
 
 
 def true_objects(rows: pa.Table, numbers: np.ndarray) -> Arrays:
-    """Index rows as padded arrays: `boxes` from 0 to 1, `classes`, `crowd`, and the source's
-    `size`."""
+    """Index rows, padded: `boxes` from 0 to 1, `classes`, `crowd` and the source's `size`."""
     counts = pc.list_value_length(rows["classes"]).to_numpy()
     present = np.arange(max(1, counts.max())) < counts[:, None]
     boxes, classes, crowd = (
@@ -63,8 +62,7 @@ def match(truth: Arrays, predicted: Arrays, reach: np.ndarray) -> tuple[np.ndarr
 
 
 class ObjectScores:
-    """Located objects against the truth. Boxes come from 0 to 1 and are kept in the source's
-    pixels."""
+    """Located objects against the truth. Boxes come from 0 to 1 and are kept in source pixels."""
 
     def __init__(
         self, truth: Arrays, predicted: Arrays, classes: Sequence[str], max_distance: float

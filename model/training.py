@@ -152,8 +152,7 @@ class _Training:
         if not all(np.isfinite(value).all() for value in values):
             raise CheckError(
                 f"The {what} stopped being finite in epoch {self._at.epoch + 1}, step "
-                f"{self._at.step}, so no "
-                "model was saved. Lower --learning-rate (it was "
+                f"{self._at.step}, so no model was saved. Lower --learning-rate (it was "
                 f"{self._learner.schedule.learning_rate:.2g})."
             )
 

@@ -23,8 +23,7 @@ def validate(split: Split, predicted: scoring.Arrays, max_distance: float) -> Va
         figures = scoring.class_scorer(truth["label"], predicted["probabilities"])(
             np.ones(len(split.rows))
         )
-        # On a few hundred rows accuracy is too coarse to choose by, and for images it only breaks
-        # ties.
+        # On a few hundred rows accuracy is too coarse to choose by. For images, loss breaks ties.
         score = -loss if split.design.task == "table" else figures["accuracy"] - 0.01 * loss
         return Validation(score, 0.0, {"loss": loss, **figures})
 

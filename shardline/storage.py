@@ -176,8 +176,7 @@ def reader(path: str) -> IO[bytes]:
 
 @contextlib.contextmanager
 def sequential(path: str) -> Iterator[IO[bytes]]:
-    """The file as a stream for many small reads, which a store would answer one request at a
-    time."""
+    """The file as a stream for many small reads, each of which would be a request to a store."""
     if not is_remote(path):
         with open(path, "rb", buffering=1 << 20) as stream:
             yield stream

@@ -113,3 +113,13 @@ def test_the_gate(settings, current, outcome):
         gate.decide(rules, {"f1": 0.8, "mean_error_px": 2}, current, {"classes": 0.1}).outcome
         == outcome
     )
+
+
+def test_a_build_from_python_prints_nothing_and_leaves_logging_alone(tmp_path):
+    script = (
+        "import logging, shardline, sys\n"
+        "shardline.build('dots', sys.argv[1], examples=60, image_size=16)\n"
+        "assert not logging.getLogger().handlers"
+    )
+    done = subprocess.run([sys.executable, "-c", script, tmp_path], capture_output=True, text=True)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "", "")

@@ -269,7 +269,9 @@ def test_mixing_by_weight_matches_classes_by_name(dots, tmp_path):
         dot_size=2,
         seed=9,
     )
-    mixed = shardline.mix({dots.path: 1, other.path: 3}, steps=20)
+    mixed = shardline.mix(
+        {dots.path: 1, other.path: 3}, steps=20, augment=shardline.Augment(scale=0.01, shift=0)
+    )
     assert (mixed.classes, len(mixed)) == (["red", "green", "blue", "white"], 20)
     first = np.concatenate([labels["classes"][:, 0] for _, labels in mixed])
     assert np.mean(first == 3) == pytest.approx(0.75, abs=0.06)

@@ -179,3 +179,14 @@ def test_a_later_format_or_a_damaged_manifest_is_named(dots, tmp_path):
     put(copy / "manifest.json", text[:99])
     with pytest.raises(CheckError, match="manifest.json is damaged"):
         datasets.open_dataset(copy)
+
+
+def test_what_another_release_remembered_is_dropped(tmp_path):
+    source, out = class_folders(tmp_path / "source"), tmp_path / "out"
+    first = build(source, out)
+    for memory in list((out / ".shardline").glob("*.arrow")):
+        memory.rename(memory.with_name(memory.name.replace(shardline.__version__, "0.0.1")))
+    assert build(source, out).path == first.path
+    assert {path.stem.rpartition("-")[2] for path in (out / ".shardline").glob("*.arrow")} == {
+        shardline.__version__
+    }

@@ -18,8 +18,7 @@ from shardline.beam_jobs.sources.tree import Tree
 from shardline.errors import InputError
 from shardline.spec import Data, Split
 
-# Formats in tiers, the plainest reading first. Two that fit within one tier are for the user to
-# choose between.
+# Formats in tiers, the plainest reading first. The user chooses between two that fit in one tier.
 _TIERS = (
     {"records": records},
     {"voc": voc, "coco": coco, "yolo": yolo},

@@ -136,8 +136,7 @@ def _replay(items: Sequence[Item], spool: Spool) -> Sequence[Item]:
 
 @functools.lru_cache(maxsize=4096)
 def split_named(word: str) -> str | None:
-    """The split that a folder's name or a cell means: `valid`, `Training`, `val2017`,
-    `test_set`."""
+    """The split that a folder or cell names: `valid`, `Training`, `val2017`, `test_set`."""
     match = re.fullmatch(
         r"(?:(?:seg|images?|data)[ _-])?([a-z]+?)[ _-]?(?:set|data|images?|\d{4})?",
         word.strip().lower(),

@@ -10,7 +10,8 @@ from shardline.beam_jobs import findings, references
 from shardline.beam_jobs.findings import Finding
 from shardline.beam_jobs.sources import base
 from shardline.beam_jobs.sources.base import Box, Example, LabelError, Listing
-from shardline.beam_jobs.sources.tree import Tree, stem
+from shardline.beam_jobs.sources.text import stem
+from shardline.beam_jobs.sources.tree import Tree
 from shardline.errors import InputError
 
 _SNIFF_BYTES = 1 << 16

@@ -13,7 +13,8 @@ from shardline.beam_jobs.findings import Finding
 from shardline.beam_jobs.sources import base, columns, numbers
 from shardline.beam_jobs.sources.base import LabelError, Listing
 from shardline.beam_jobs.sources.grid import Grid, plain
-from shardline.beam_jobs.sources.tree import Tree, fold
+from shardline.beam_jobs.sources.text import fold
+from shardline.beam_jobs.sources.tree import Tree
 from shardline.errors import InputError
 from shardline.splitting import groups
 
@@ -147,10 +148,9 @@ def _label_column(grid: Grid, roles: dict[str, str], notes: list[str]) -> str:
     distinct = len(set(map(str, grid.columns[label])))
     if not others or distinct > max(10, min(MAX_CLASSES, len(grid.lines) // 3)):
         raise InputError(
-            f'{grid.name}: "{label}" has {distinct:,} different values in '
-            f"{len(grid.lines):,} rows, "
-            f"so it does not hold classes. Name the column that does with --columns label=NAME. "
-            f"The columns are: {', '.join(list(grid.columns)[:30])}."
+            f'{grid.name}: "{label}" has {distinct:,} different values in {len(grid.lines):,} '
+            "rows, so it does not hold classes. Name the column that does with --columns "
+            f"label=NAME. The columns are: {', '.join(list(grid.columns)[:30])}."
         )
     if "label" not in roles:
         notes.append(f'Took "{label}" as the label. To choose another: --columns label=NAME.')

@@ -17,7 +17,8 @@ from shardline import images, pages, storage
 from shardline.beam_jobs import findings
 from shardline.beam_jobs.findings import Finding
 from shardline.beam_jobs.sources import numbers
-from shardline.beam_jobs.sources.tree import Tree, fold, suffix
+from shardline.beam_jobs.sources.text import fold, suffix
+from shardline.beam_jobs.sources.tree import Tree
 from shardline.errors import InputError
 
 TEXT = (".csv", ".tsv", ".txt", ".data", ".dat")

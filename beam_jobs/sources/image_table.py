@@ -17,7 +17,8 @@ from shardline.beam_jobs.references import Reference, Spool
 from shardline.beam_jobs.sources import base, columns, numbers
 from shardline.beam_jobs.sources.base import Box, Example, Item, LabelError, Listing, Reader
 from shardline.beam_jobs.sources.grid import Grid, plain
-from shardline.beam_jobs.sources.tree import Tree, suffix
+from shardline.beam_jobs.sources.text import suffix
+from shardline.beam_jobs.sources.tree import Tree
 from shardline.errors import InputError
 from shardline.storage import File
 
@@ -260,9 +261,8 @@ def _read_base64(cells: list[Any], rows: list[_Row], spool: Spool) -> Iterator[I
         try:
             return base64.b64decode(str(cell).rpartition(",")[2])
         except (binascii.Error, ValueError):
-            return str(
-                cell
-            ).encode()  # Rejected downstream, like any other bytes that are no image.
+            # Rejected downstream, like any other bytes that are no image.
+            return str(cell).encode()
 
     return _with_bytes(map(content, cells), rows, spool)
 

@@ -10,7 +10,8 @@ from shardline.beam_jobs import findings
 from shardline.beam_jobs.sources import base, columns, features, grid, image_table
 from shardline.beam_jobs.sources.base import Listing
 from shardline.beam_jobs.sources.grid import Grid
-from shardline.beam_jobs.sources.tree import Tree, stem, suffix
+from shardline.beam_jobs.sources.text import stem, suffix
+from shardline.beam_jobs.sources.tree import Tree
 from shardline.errors import InputError
 from shardline.spec import Data, Split
 

@@ -18,7 +18,8 @@ from shardline.beam_jobs import findings, references
 from shardline.beam_jobs.references import Reference, Spool
 from shardline.beam_jobs.sources import base, features
 from shardline.beam_jobs.sources.base import Box, Example, Item, LabelError, Listing
-from shardline.beam_jobs.sources.tree import Tree, suffix
+from shardline.beam_jobs.sources.text import suffix
+from shardline.beam_jobs.sources.tree import Tree
 from shardline.errors import CheckError, InputError
 from shardline.storage import File
 

@@ -3,10 +3,8 @@
 import fnmatch
 import functools
 import gzip
-import json
 import posixpath
 import shutil
-import unicodedata
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -15,48 +13,17 @@ from shardline import dataset, hashing, images, storage
 from shardline.beam_jobs import findings
 from shardline.beam_jobs.findings import Finding
 from shardline.beam_jobs.sources.base import LabelError, split_named, split_of_folder
+from shardline.beam_jobs.sources.text import fold, read_text, stem, suffix
 from shardline.errors import InputError
 from shardline.spec import Data, Split
 from shardline.storage import File
 
-MAX_LABEL_BYTES = 4 << 30
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__", "@eadir", "$recycle.bin"}
 _NEVER_IMAGES = {
     ".txt", ".xml", ".json", ".jsonl", ".csv", ".tsv", ".yaml", ".yml", ".md", ".py", ".gz", ".zip",
     ".parquet", ".npy", ".toml",
 }  # fmt: skip
 _IMAGE_FOLDERS = {"images", "jpegimages", "img", "imgs", "photos"}
-
-
-def suffix(name: str) -> str:
-    dot = name.rfind(".")
-    return name[dot:].lower() if dot > name.rfind("/") + 1 else ""
-
-
-def stem(name: str) -> str:
-    """A file's name without folders or extension, as it is compared."""
-    return fold(name[name.rfind("/") + 1 : len(name) - len(suffix(name))])
-
-
-def fold(text: str) -> str:
-    """Text as it is compared: file systems differ in case and in how they spell accents."""
-    return unicodedata.normalize("NFC", text).casefold()
-
-
-def read_bytes(file: File, limit: int = MAX_LABEL_BYTES) -> bytes:
-    if file.size > limit:
-        raise LabelError(f"larger than {limit >> 20:,} MB. Split it into several files.")
-    return storage.read(file.path)
-
-
-def read_text(file: File, limit: int = MAX_LABEL_BYTES) -> str:
-    """A text file in UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
-    content = read_bytes(file, limit)
-    try:
-        return content.decode(json.detect_encoding(content))
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise LabelError(f"line {line} is not UTF-8 text. Save the file as UTF-8.") from None
 
 
 class Tree:
@@ -170,8 +137,7 @@ class Tree:
             yield findings.ignored(name, "image not in the labels", "No label mentions it.")
 
     def unpacked(self, name: str) -> File:
-        """The file itself or, if it is gzipped, a copy in the work folder that can be referred
-        to."""
+        """The file itself or, if it is gzipped, an unpacked copy in the work folder."""
         file = self._file(name)
         if storage.read(file.path, 0, 3) != b"\x1f\x8b\x08":
             return file

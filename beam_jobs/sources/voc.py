@@ -13,7 +13,8 @@ from shardline.beam_jobs.findings import Finding
 from shardline.beam_jobs.references import Spool
 from shardline.beam_jobs.sources import base
 from shardline.beam_jobs.sources.base import Box, Example, Item, LabelError, Listing
-from shardline.beam_jobs.sources.tree import Tree, fold, read_text, stem, suffix
+from shardline.beam_jobs.sources.text import fold, read_text, stem, suffix
+from shardline.beam_jobs.sources.tree import Tree
 from shardline.beam_jobs.sources.unlabelled import unlabelled
 from shardline.errors import InputError
 from shardline.storage import File

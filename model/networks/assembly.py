@@ -141,8 +141,7 @@ def _network(
 
 
 def adapt(earlier: keras.Model, name: str, old: Design, dataset: Dataset, fold: int) -> Network:
-    """An earlier core, with its head refitted to this dataset's classes. Known classes keep
-    their weights."""
+    """An earlier core with a head for this dataset's classes. Known ones keep their weights."""
     manifest = dataset.manifest
     if (old.task, old.columns) != (manifest.task, manifest.columns):
         raise InputError(

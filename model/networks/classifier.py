@@ -78,8 +78,7 @@ def mlp(plain: Any, examples: int) -> Any:
 
 
 def column_inputs(design: Design) -> dict[str, Any]:
-    """Keras forbids some characters in a layer's name, so the dict's keys carry the columns'
-    names."""
+    """Keras forbids some characters in a layer's name, so only the keys name the columns."""
     return {
         name: keras.Input((), dtype="float32" if kind == "number" else "string", name=f"column_{i}")
         for i, (name, kind) in enumerate(design.columns.items())

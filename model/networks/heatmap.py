@@ -65,8 +65,7 @@ def loss(batch: Batch, outputs: tf.Tensor, design: Design) -> tf.Tensor:
     corners = tf.cast(corners, tf.float32)
     centres, sizes = tf.reduce_mean(corners, axis=2), corners[:, :, 1] - corners[:, :, 0]
     present = batch["classes"] >= 0
-    # Datasets differ in whether they label objects at the edge, so those that a crop cut teach
-    # neither way.
+    # Datasets differ in whether objects at the edge get labels, so cut ones teach neither way.
     real = tf.cast(present & ~batch["crowd"] & ~batch.get("cut", tf.constant(False)), tf.float32)
     classes = tf.one_hot(batch["classes"], count)
 

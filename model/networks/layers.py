@@ -22,8 +22,7 @@ def convolve(features: Any, filters: int, *, stride: int = 1, kernel: int = 3) -
 
 
 def merge_upwards(levels: list[Any], filters: int) -> Any:
-    """Feature maps from fine to coarse, as one at the finest that also sees what the coarsest
-    does."""
+    """Feature maps from fine to coarse, merged into one at the finest grid."""
     *finer, features = levels
     for level in reversed(finer):
         coarse = keras.layers.UpSampling2D()(keras.layers.Conv2D(filters, 1)(features))

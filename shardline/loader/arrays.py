@@ -10,7 +10,8 @@ import tensorflow as tf
 from shardline.dataset import Dataset, open_dataset
 from shardline.errors import InputError
 from shardline.loader import parsing
-from shardline.loader.pipeline import Loader, Options, as_pairs
+from shardline.loader.options import Options
+from shardline.loader.pipeline import Loader, as_pairs
 
 
 class Batches:

@@ -44,8 +44,7 @@ def _flipped(batch: Batch, axis: int, chosen: tf.Tensor) -> Batch:
 
 
 def _cropped(batch: Batch, start: tf.Tensor, side: tf.Tensor) -> Batch:
-    """Fills each image with its window from `start` [B,2] of `side` [B,1], in shares of the
-    image."""
+    """Fills each image with its window from `start` [B,2] of `side` [B,1], both from 0 to 1."""
     size = tuple(batch["image"].shape[1:3])
     sides = tf.constant(size, tf.float32)
     # crop_and_resize wants the centres of the first and last pixel, where boxes use their edges.

@@ -12,7 +12,8 @@ import tensorflow as tf
 from shardline.dataset import Dataset, open_dataset
 from shardline.errors import InputError
 from shardline.loader import parsing
-from shardline.loader.pipeline import Loader, Options, as_pairs
+from shardline.loader.options import Options
+from shardline.loader.pipeline import Loader, as_pairs
 
 
 def mix(
@@ -90,6 +91,6 @@ def _check_compatible(datasets: list[Dataset], fold: int) -> None:
                 if shared := len(np.intersect1d(*(column.to_numpy() for column in hashes))):
                     raise InputError(
                         f"{shared:,} training images of {dataset.path} are held out in "
-                        f"{other.path}, "
-                        "so a mix would leak. Build both with the same split, or as one dataset."
+                        f"{other.path}, so a mix would leak. Build both with the same split, or "
+                        "as one dataset."
                     )

@@ -1,5 +1,4 @@
-"""Which records a worker reads, and in what order. The order depends on the seed and epoch
-alone."""
+"""Which records a worker reads, in an order that depends on the seed and epoch alone."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple

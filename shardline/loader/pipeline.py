@@ -4,7 +4,6 @@ import itertools
 import math
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,61 +11,18 @@ import tensorflow as tf
 
 from shardline import __version__, hashing, storage, workers
 from shardline.dataset import REPAIR_HINT, Dataset, open_dataset
-from shardline.errors import CheckError, InputError, suggest
-from shardline.frames import Size
+from shardline.errors import CheckError, InputError
 from shardline.loader import cache, order, parsing
 from shardline.loader.augment import augment
+from shardline.loader.options import Options
 from shardline.loader.parsing import Batch
 from shardline.loader.remote import ShardCache
 from shardline.loader.transform import Transform
-from shardline.spec import MAX_SIDE, Augment
+from shardline.spec import Augment
 
 _READ_BUFFER_BYTES = 1 << 18
 # Nothing here branches on a tensor, and AutoGraph would take a second to find that out.
 _plain_python = tf.autograph.experimental.do_not_convert
-
-
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    """The keywords of `load`, which describes them."""
-
-    batch_size: int = 32
-    image_size: int | Size | None = None
-    channels: int | None = None
-    shuffle: bool | None = None
-    seed: int = 0
-    augment: bool | Augment = False
-    transform: Callable[..., Any] | str | None = None
-    cache: str = "auto"
-    drop_remainder: bool = False
-    epoch: int = 0
-    step: int = 0
-    worker: int = 0
-    workers: int = 1
-    fold: int = 0
-
-    @classmethod
-    def of(cls, keywords: dict[str, Any]) -> "Options":
-        for name in keywords.keys() - cls.__dataclass_fields__.keys():
-            raise InputError(
-                f'"{name}" is not an option. {suggest(name, cls.__dataclass_fields__)}'
-            )
-        return cls(**keywords)
-
-    def __post_init__(self) -> None:
-        least = {"batch_size": 1, "workers": 1, "worker": 0, "epoch": 0, "step": 0, "seed": 0}
-        for name, floor in least.items():
-            if not isinstance(value := getattr(self, name), int | np.integer) or value < floor:
-                raise InputError(f"{name} is {value!r}. Give a whole number from {floor}.")
-        if self.worker >= self.workers:
-            raise InputError(
-                f"worker is {self.worker}. Give a number below workers, {self.workers}."
-            )
-        if self.channels not in (None, 1, 3):
-            raise InputError(f"channels is {self.channels!r}. Give 1 or 3.")
-        sides = np.ravel(1 if self.image_size is None else self.image_size)
-        if len(sides) > 2 or sides.dtype.kind != "i" or not all((sides > 0) & (sides <= MAX_SIDE)):
-            raise InputError(f"image_size is {self.image_size!r}. Give a side or (height, width).")
 
 
 def load(
