@@ -48,7 +48,7 @@ def repair(rows: pa.Table) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[Fin
     clipped = corners.clip(0, 1)
     outside = (np.abs(corners - clipped) * frames.upright[owner, None] > _ROUNDING).any(axis=(1, 2))
     boxes = clipped[..., ::-1].reshape(-1, 4).astype(np.float32)
-    keep = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
+    keep = (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
 
     found = []
     for fault, affected, remedy in (

@@ -79,14 +79,17 @@ def index_source(
     earlier_classes: Sequence[str] = (),
     *,
     keep_repeats: bool = False,
+    keep_unmatched: bool = False,
 ) -> Index:
     """Lists, probes and checks every example of the source.
 
-    With `keep_repeats`, a file that the source lists in two splits gives a row for each.
+    With `keep_repeats`, a file that the source lists in two splits gives a row for each. With
+    `keep_unmatched`, an example in which the identity rule finds nothing is not rejected.
     """
     source_format, source = listed_source
-    rules = (f"{workspace.work}/spool", spec.split.identity, spec.split.time)
-    units = [functools.partial(listing.list_piece, reader, *rules) for reader in source.pickled]
+    rules = listing.Rules(spec.split.identity, spec.split.time, keep_unmatched)
+    spool = f"{workspace.work}/spool"
+    units = [functools.partial(listing.list_piece, one, spool, rules) for one in source.pickled]
     listed = runner.run(
         "Listing examples", units, kept_in=workspace.listed if source.lasting else None
     )

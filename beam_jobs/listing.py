@@ -3,7 +3,7 @@
 import json
 import pickle
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -44,9 +44,14 @@ SCHEMA = pa.schema(
 _BATCH = 20_000
 
 
-def list_piece(
-    reader: bytes, spool_folder: str, identity_rule: str | None, time_rule: str | None
-) -> pa.Table:
+class Rules(NamedTuple):
+    identity: str | None
+    time: str | None
+    keep_unmatched: bool
+    """Whether an example in which they find nothing is kept, as an identity of its own."""
+
+
+def list_piece(reader: bytes, spool_folder: str, rules: Rules) -> pa.Table:
     """The rows of one pickled reader. Its findings travel in the table's metadata."""
     spool = Spool(f"{spool_folder}/{hashing.of_bytes(reader):016x}")
     examples: list[Example] = []
@@ -54,7 +59,7 @@ def list_piece(
     tables = []
 
     def add(columns: dict[str, Any]) -> None:
-        tables.append(_rows(columns, identity_rule, time_rule, found))
+        tables.append(_rows(columns, rules, found))
 
     for item in pickle.loads(reader)(spool):
         if isinstance(item, Finding):
@@ -103,16 +108,14 @@ def _columns(examples: list[Example]) -> dict[str, Any]:
     }
 
 
-def _rows(
-    columns: dict[str, Any], identity_rule: str | None, time_rule: str | None, found: list[Finding]
-) -> pa.Table:
+def _rows(columns: dict[str, Any], rules: Rules, found: list[Finding]) -> pa.Table:
     names = _values(columns["name"])
     faults: dict[int, Finding] = {}
-    if identity_rule == "file":
+    if rules.identity == "file":
         columns.pop("identity", None)
     for column, rule, apply in (
-        ("identity", identity_rule != "file" and identity_rule, identity.from_rule),
-        ("time", time_rule, identity.time_from_rule),
+        ("identity", rules.identity != "file" and rules.identity, identity.from_rule),
+        ("time", rules.time, identity.time_from_rule),
     ):
         if rule:
             further = _values(columns.get("columns", [None] * len(names)))
@@ -121,7 +124,10 @@ def _rows(
                 try:
                     values[i] = apply(rule, name, further[i])  # type: ignore[call-overload]
                 except LabelError as error:
-                    faults[i] = findings.rejected(name, f"no {column}", str(error))
+                    if rules.keep_unmatched:
+                        found.append(findings.repaired(name, f"no {column}", str(error)))
+                    else:
+                        faults[i] = findings.rejected(name, f"no {column}", str(error))
     for i, label in enumerate(_values(columns.get("label_name", ()))):
         if label is not None and not label.strip():
             faults[i] = findings.rejected(names[i], "no class", "Its label is empty. Fill it in.")

@@ -20,6 +20,7 @@ AUDIT = (
     "data.format",
     "data.images",
     "data.exclude",
+    "data.class_from",
     "data.rename",
     "data.examples",
     "data.table",

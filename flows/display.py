@@ -15,8 +15,10 @@ def dataset(described: Result) -> None:
     say(described["path"])
     say(
         f"{described['task']}, read as {described['source_format']}; "
-        f"{plural(len(classes), 'class')}: {', '.join(classes[:20])}{', ...' * (len(classes) > 20)}"
+        f"{plural(len(classes), 'class')}: {_some(classes)}"
     )
+    if features := list(described["columns"]):
+        say(f"{plural(len(features), 'feature')}: {_some(features)}")
     table(
         ["split", "examples", "identities", *["objects"] * objects, "shards", "MB"],
         (
@@ -35,6 +37,10 @@ def dataset(described: Result) -> None:
         say(note)
     if described["rejected"] or described["repaired"]:
         say(f"Details: {described['path']}/rejects.csv")
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:20]) + ", ..." * (len(names) > 20)
 
 
 def inspection(described: Result) -> None:

@@ -1,5 +1,6 @@
 """Command-line options, made from the spec's settings."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, get_args, get_origin
 
@@ -55,6 +56,18 @@ def pairs(texts: Sequence[str], flag: str) -> dict[str, str]:
     return dict(text.split("=", 1) for text in texts)
 
 
+def _items(_: click.Context, option: click.Option, texts: Sequence[str]) -> list[str] | None:
+    return [item for text in texts for item in text.split(",")] or None
+
+
+def _mapping(_: click.Context, option: click.Option, texts: Sequence[str]) -> dict[str, str] | None:
+    """`a=b,c=d` is two pairs, except for Beam, whose values can hold commas and equals signs."""
+    if (flag := option.opts[0].removeprefix("--")) != "beam-option":
+        cut = (re.sub(r"(=[^=]*),(?=[^,=]+=)", "\\1\0", text) for text in texts)
+        texts = [pair for text in cut for pair in text.split("\0")]
+    return pairs(texts, flag) or None
+
+
 def _option(setting: Setting) -> click.Option:
     """Values stay text, for the spec to check: there is then one set of error messages."""
     field, flag = setting.field, setting.flag
@@ -67,14 +80,9 @@ def _option(setting: Setting) -> click.Option:
     if kind is bool:
         names[0] += f"/--no-{flag}"
     elif get_origin(kind) is list:
-        split = lambda _, __, texts: [item for text in texts for item in text.split(",")] or None  # noqa: E731
-        options |= {"multiple": True, "callback": split, "metavar": "A,B"}
+        options |= {"multiple": True, "callback": _items, "metavar": "A,B"}
     elif get_origin(kind) is dict:
-        options |= {
-            "multiple": True,
-            "callback": lambda _, __, texts: pairs(texts, flag) or None,
-            "metavar": "KEY=VALUE",
-        }
+        options |= {"multiple": True, "callback": _mapping, "metavar": "KEY=VALUE"}
     elif get_origin(kind) is Literal:
         options["metavar"] = "|".join(get_args(kind))
     else:

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from shardline.errors import InputError
-from shardline.loader.parsing import Batch
+from shardline.loader.parsing import Batch, padded
 
 _LOGICAL_GPU_MEGABYTES = 2048
 
@@ -69,17 +69,10 @@ class Devices:
         padding is taken out of the results by its id of -1.
         """
 
-        def padded(batch: Batch) -> Batch:
-            def pad(values: tf.Tensor, filler: Any) -> tf.Tensor:
-                margins = [[0, size - tf.shape(values)[0]], *[[0, 0]] * (values.shape.rank - 1)]
-                return tf.ensure_shape(
-                    tf.pad(values, margins, constant_values=filler), [size, *values.shape[1:]]
-                )
-
-            fillers = {tf.string: "", tf.bool: False}
+        def filled(batch: Batch) -> Batch:
             return {
-                k: pad(v, -1 if k in ("id", "classes") else fillers.get(v.dtype, 0))
-                for k, v in batch.items()
+                name: padded(values, size, axis=0, filler=-1 if name in ("id", "classes") else None)
+                for name, values in batch.items()
             }
 
         @tf.function(autograph=False)
@@ -87,7 +80,7 @@ class Devices:
             results = self.run(lambda share: function(share) | {"id": share["id"]}, batch)
             return {name: self.strategy.gather(results[name], axis=0) for name in sorted(results)}
 
-        full = batches.map(padded)
+        full = batches.map(filled)
 
         def collect() -> dict[str, np.ndarray]:
             results = tf.nest.map_structure(lambda *parts: np.concatenate(parts), *map(step, full))

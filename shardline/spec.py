@@ -4,7 +4,7 @@ import math
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from shardline.errors import suggest
 
@@ -18,8 +18,9 @@ METRICS = (
 LOWER_IS_BETTER = ("mean_error_px", "count_error")
 
 Format = Literal[
-    "auto", "voc", "coco", "yolo", "folders", "table", "idx", "records", "tfrecord", "python"
-]
+    "auto", "voc", "coco", "yolo", "labelme", "folders", "table", "idx", "records", "tfrecord",
+    "python",
+]  # fmt: skip
 Role = Literal[
     "image", "label", "split", "id", "xmin", "ymin", "xmax", "ymax", "x", "y", "box_width",
     "box_height", "x_centre", "y_centre", "width", "height", "crowd",
@@ -40,6 +41,17 @@ def setting(default: Any, description: str, *, flag: str | None = None, **limits
         description += f" Default: {shown}."
     extra: Any = {"flag": flag} if flag else None
     return Field(default, description=description, json_schema_extra=extra, **limits)
+
+
+def _compiles(text: str) -> str:
+    try:
+        re.compile(text)
+    except re.error as error:
+        raise ValueError(f"not a valid regular expression ({error})") from None
+    return text
+
+
+Pattern = Annotated[str, AfterValidator(_compiles)]
 
 
 class Section(BaseModel):
@@ -106,6 +118,13 @@ class Data(Section):
     format: Format = setting("auto", "The source's format.")
     images: str | None = setting(None, "The folder of images, if it is not beside the labels.")
     exclude: list[str] = setting([], "Files to leave out, as patterns such as `blurry/*`.")
+    class_from: Pattern | None = setting(
+        None,
+        "For images without label files: `folder` for the folder that each is in, or a regular "
+        "expression on the relative path. Default: the first folder in which the paths differ.",
+        # A version's fingerprint covers the settings, so one that is unset must not show in it.
+        exclude_if=lambda rule: rule is None,
+    )
     rename: dict[str, str] = setting({}, "Classes to rename or merge, as old=new.")
     examples: int | None = setting(
         None,
@@ -130,7 +149,7 @@ class Data(Section):
 class Split(Section):
     """How examples are divided."""
 
-    identity: str | None = setting(
+    identity: Pattern | None = setting(
         None,
         "What must not be in two splits: a column, `folder`, `file`, or a regular expression on "
         "the relative path. Default: what the source says.",
@@ -146,7 +165,7 @@ class Split(Section):
     )
     stratify: bool = setting(False, "Hold the shares within each class too.")
     folds: int | None = setting(None, "Make this many folds for cross-validation.", ge=3, le=20)
-    time: str | None = setting(
+    time: Pattern | None = setting(
         None,
         "Split by time, oldest in train: a column, or a regular expression on the relative path.",
     )
@@ -175,15 +194,6 @@ class Split(Section):
         if not shares.get("train"):
             raise ValueError("train needs a share above 0")
         return {name: shares[name] for name in SPLITS if shares.get(name)}
-
-    @field_validator("identity", "time")
-    @classmethod
-    def _compiles(cls, value: str | None) -> str | None:
-        try:
-            re.compile(value or "")
-        except re.error as error:
-            raise ValueError(f"not a valid regular expression ({error})") from None
-        return value
 
     @model_validator(mode="after")
     def _one_way_to_divide(self) -> Self:

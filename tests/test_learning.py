@@ -36,7 +36,7 @@ def test_an_object_that_a_crop_cuts_teaches_neither_way():
         "classes": tf.zeros([200, 1], tf.int32),
         "crowd": tf.zeros([200, 1], tf.bool),
     }
-    moved = augment(batch, shardline.Augment(scale=0, shift=0.1), tf.constant([0, 1]))
+    moved = augment(batch, shardline.Augment(scale=0, shift=0.1), tf.constant([0, 1]), 200)
     outputs = tf.zeros([200, 8, 8, 5])
     with tf.GradientTape() as tape:
         tape.watch(outputs)

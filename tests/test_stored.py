@@ -18,3 +18,8 @@ def test_format_version_1():
     )
     assert (metrics["examples"], metrics["position_color_accuracy"]) == (10, 0.9)
     assert metrics["mean_error_px"] == pytest.approx(0.3502, abs=1e-3)
+
+
+def test_settings_added_since_leave_a_stored_versions_fingerprint_alone():
+    stored = shardline.open(STORED / "1/dataset").manifest.spec
+    assert Spec.model_validate(stored).model_dump(mode="json")["data"] == stored["data"]

@@ -1,11 +1,14 @@
 """The formats. Each is a module with `recognise(tree)` and `list_examples(tree)`."""
 
+from collections import Counter
+
 from shardline import dataset, storage, usercode, workers
 from shardline.beam_jobs.sources import (
     coco,
     dots,
     folders,
     idx,
+    labelme,
     python,
     records,
     table,
@@ -14,6 +17,7 @@ from shardline.beam_jobs.sources import (
     yolo,
 )
 from shardline.beam_jobs.sources.base import Listing
+from shardline.beam_jobs.sources.text import suffix
 from shardline.beam_jobs.sources.tree import Tree
 from shardline.errors import InputError
 from shardline.spec import Data, Split
@@ -22,6 +26,7 @@ from shardline.spec import Data, Split
 _TIERS = (
     {"records": records},
     {"voc": voc, "coco": coco, "yolo": yolo},
+    {"labelme": labelme},
     {"idx": idx, "table": table},
     {"tfrecord": tfrecord},
     {"folders": folders},
@@ -58,6 +63,10 @@ def list_source(data: Data, split: Split, work: str) -> tuple[str, Listing]:
 @workers.no_collection()
 def _list_tree(tree: Tree) -> tuple[str, Listing]:
     name, note = str(tree.data.format), ""
+    if tree.data.class_from:
+        if name not in ("auto", "folders"):
+            raise InputError(f"`class_from` does not go with --format {name}. Remove one.")
+        name = "folders"
     if name == "auto":
         name, note = ("tfrecord", "") if dataset.find_dataset(tree.source) else _recognise(tree)
     listing = _FORMATS[name].list_examples(tree)
@@ -71,11 +80,7 @@ def _recognise(tree: Tree) -> tuple[str, str]:
         raise InputError(f"{tree.source} is an archive. Unpack it and give the folder.")
     tiers = [[name for name, module in tier.items() if module.recognise(tree)] for tier in _TIERS]
     if not (fitting := [names for names in tiers if names]):
-        raise InputError(
-            f"{tree.source}: found no labels in a known layout. Expected a folder for each class, "
-            "VOC XML files, COCO JSON, YOLO text files, a table, IDX files or TFRecords. To see "
-            f"what one of them lacks, name it with --format ({', '.join(_FORMATS)})."
-        )
+        raise InputError(_unrecognised(tree))
     first, *others = fitting
     if len(first) > 1:
         choices = " or ".join(f"--format {name}" for name in first)
@@ -84,3 +89,21 @@ def _recognise(tree: Tree) -> tuple[str, str]:
     also = [name for names in others for name in names if name != "folders"]
     note = f"Reading it as {first[0]}. It also fits --format {' or '.join(also)}." if also else ""
     return first[0], note
+
+
+def _unrecognised(tree: Tree) -> str:
+    kinds = Counter(suffix(name) or "without an ending" for name in tree.files).most_common(5)
+    ways = [
+        f"To see what a format lacks, name it with --format ({', '.join(_FORMATS)}).",
+        "Export other labels as COCO, or read them in Python and give file.py:name.",
+    ]
+    if not tree.single and tree.own_images:
+        ways.insert(
+            0,
+            "If the classes are in the files' names, as in cat.1.jpg, give --class-from "
+            "'([a-z]+)[._]\\d+'.",
+        )
+    return (
+        f"{tree.source}: found no labels in a known layout, among files of these kinds: "
+        f"{', '.join(f'{count:,} {kind}' for kind, count in kinds)}.\n" + "\n".join(ways)
+    )

@@ -62,7 +62,7 @@ def list_examples(tree: Tree) -> Listing:
     examples = base.without_overviews(examples)
     # Exports declare categories that nothing has, such as Roboflow's parent of the others.
     used = {box.label for example in examples for box in example.boxes or ()}
-    found += tree.unused_images(example.name for example in examples)
+    found += tree.unused_images(examples, found)
     return Listing(base.already_read(examples), [c for c in classes if c in used], found)
 
 

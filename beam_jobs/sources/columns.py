@@ -1,5 +1,7 @@
 """Which column of a table plays which role."""
 
+import re
+
 from shardline.beam_jobs.sources import numbers
 from shardline.beam_jobs.sources.grid import Grid, plain
 from shardline.beam_jobs.sources.tree import Tree
@@ -27,6 +29,7 @@ USUAL = {
     "height": "height imageheight imgheight",
     "crowd": "iscrowd crowd",
 }
+_ID_WORDS = {"id", "uid", "uuid", "key", "no", "nr", "row", "serial", "#"}
 
 
 def known_names(tree: Tree) -> set[str]:
@@ -80,5 +83,15 @@ def amounts(tree: Tree, grid: Grid, names: list[str]) -> dict[str, numbers.Amoun
 
 def split_columns(tree: Tree, grid: Grid) -> dict[str, str]:
     """The columns that `identity` and `time` name, by the names that they use."""
-    names = filter(None, (tree.split.identity, tree.split.time))
+    names = list(filter(None, (tree.split.identity, tree.split.time)))
+    for name in names:
+        # As a regular expression, a plain word would give every row the same value.
+        if re.fullmatch(r"[\w -]+", name) and name not in ("file", "folder"):
+            require(grid, name)
     return {name: column for name in names if (column := find(grid, name))}
+
+
+def is_named_like_an_id(column: str) -> bool:
+    """As PassengerId, customer_id, id_code and `Row No` are, and `paid` is not."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|#", column)
+    return not _ID_WORDS.isdisjoint(word.lower() for word in words)

@@ -1,6 +1,7 @@
 """Tables of plain numeric and categorical features with a label column."""
 
 import functools
+import itertools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from shardline.splitting import groups
 
 MAX_CLASSES = 1000
 _ROWS_PER_READER = 50_000
+_SAMPLE_ROWS = 200
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
@@ -79,13 +81,15 @@ def _layout(tree: Tree, grid: Grid, notes: list[str]) -> _Layout:
     codes = {columns.require(grid, name) for name in tree.data.table.categorical}
     candidates = [column for column in grid.columns if column not in left_out]
     numeric = [c for c in candidates if c not in codes and numbers.mostly_numbers(grid.columns[c])]
-    free_text = [c for c in candidates if c not in {*numeric, *codes} and _is_free(grid.columns[c])]
-    if unused := [*filter(None, [roles.get("id")]), *free_text]:
+    naming = [c for c in candidates if c not in codes and _names_rows(grid, c, c in numeric)]
+    numeric = [column for column in numeric if column not in naming]
+    if unused := [*filter(None, [roles.get("id")]), *naming]:
         notes.append(f"Not features, as they only name rows: {', '.join(unused)}.")
-    if not (kept := [column for column in candidates if column not in free_text]):
+    if not (kept := [column for column in candidates if column not in naming]):
         raise InputError(
-            f"{grid.name} has no column of features or of image files. Check its separators, and "
-            "for images give --columns image=NAME and --images FOLDER."
+            f"{grid.name} has no column of features or of image files among "
+            f"{', '.join(list(grid.columns)[:30])}. Check its separators, and for images give "
+            "--columns image=NAME and --images FOLDER."
         )
     return _Layout(label, roles.get("split"), named, kept, numeric)
 
@@ -157,8 +161,19 @@ def _label_column(grid: Grid, roles: dict[str, str], notes: list[str]) -> str:
     return label
 
 
-def _is_free(cells: list[Any]) -> bool:
-    """Whether a text column is a name or a remark, different in most rows."""
+def _names_rows(grid: Grid, column: str, is_numeric: bool) -> bool:
+    """Whether a column is a name, a remark or a serial number, different in most rows.
+
+    In a table that is sorted by class, a serial number would give the class away.
+    """
+    cells = grid.columns[column]
+    if is_numeric:
+        start = [base.label_text(cell) for cell in cells[:_SAMPLE_ROWS]]
+        if not all(cell.isdecimal() and len(cell) < 30 for cell in start):
+            return False
+        counts_up = all(int(b) == int(a) + 1 for a, b in itertools.pairwise(start))
+        if not counts_up and not columns.is_named_like_an_id(column):
+            return False
     return len(set(map(str, cells))) > max(20, len(cells) / 2)
 
 

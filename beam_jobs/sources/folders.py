@@ -1,6 +1,7 @@
 """A folder for each class, with or without train, val and test folders above or below them."""
 
 import posixpath
+import re
 from collections import defaultdict
 
 from shardline.beam_jobs import findings, references
@@ -11,13 +12,15 @@ from shardline.errors import InputError
 
 # Folders that name a kind of file, not a class.
 _NOT_CLASSES = {"images", "jpegimages", "masks", "labels", "annotations"}
+_NO_FOLDER = "It is in no class folder."
 
 
 def recognise(tree: Tree) -> bool:
     if tree.single:
         return False
     classes = {label.lower() for label, _ in _meanings(tree).values()}
-    return len(classes) > 1 and not classes & _NOT_CLASSES
+    only_splits = all(base.split_named(label.rstrip("_-0123456789")) for label in classes)
+    return len(classes) > 1 and not classes & _NOT_CLASSES and not only_splits
 
 
 def _meanings(tree: Tree) -> dict[str, tuple[str, str | None]]:
@@ -59,13 +62,46 @@ def list_examples(tree: Tree) -> Listing:
     if tree.single or not tree.own_images:
         raise InputError(f"{tree.source} is not a folder of images. Check the path and --format.")
     meanings = _meanings(tree) or {"": (posixpath.basename(tree.root), None)}
+    if not (rule := tree.data.class_from):
+        _check_level(tree, meanings)
     examples, found = [], []
     for name, file in tree.files.items():
-        meaning, is_image = meanings.get(posixpath.dirname(name)), name in tree.own_images
-        if meaning and is_image:
-            examples.append(Example(name, references.whole(file), meaning[0], split=meaning[1]))
+        folder, is_image = posixpath.dirname(name), name in tree.own_images
+        label, split = meanings.get(folder, (None, base.split_of_folder(name)))
+        label = _class_by_rule(rule, name) if rule else label
+        if label and is_image:
+            examples.append(Example(name, references.whole(file), label, split=split))
         elif is_image:
-            found.append(findings.ignored(name, "outside the classes", "It is in no class folder."))
-        elif meaning:
+            reason = "`class_from` finds no class in its path." if rule else _NO_FOLDER
+            found.append(findings.ignored(name, "outside the classes", reason))
+        elif label:
             found.append(findings.ignored(name, "not an image", "It is not an image."))
+    if rule and not examples:
+        raise InputError(
+            f"`class_from` is '{rule}', which finds no class in any path, such as "
+            f"{min(tree.own_images)}. Put the class in a group, as in '([a-z]+)_'."
+        )
     return Listing(base.already_read(examples), findings=found)
+
+
+def _class_by_rule(rule: str, name: str) -> str | None:
+    if rule == "folder":
+        return posixpath.basename(posixpath.dirname(name))
+    match = re.search(rule, name)
+    return match and match[min(1, match.re.groups)]
+
+
+def _check_level(tree: Tree, meanings: dict[str, tuple[str, str | None]]) -> None:
+    """Refuses to guess where many numbered folders hold the same few, as in patient7/benign."""
+    pairs = {(label, posixpath.basename(folder)) for folder, (label, _) in meanings.items()}
+    outer, inner = ({pair[side] for pair in pairs} for side in (0, 1))
+    stems = {re.sub(r"\d+", "#", label) for label in outer}
+    if len(stems) > 1 or not 1 < len(inner) < len(outer) or tree.split.identity == "folder":
+        return
+    if not any(base.split_named(name) or name.lower() in _NOT_CLASSES for name in inner):
+        raise InputError(
+            f"{tree.source}: are the classes {', '.join(sorted(inner)[:3])}, or "
+            f"{', '.join(sorted(outer)[:3])} and so on? For the first give --class-from folder, "
+            "and --identity '([^/]+)/[^/]+/[^/]+$' if the folders above are people. For the "
+            "second give that expression to --class-from."
+        )

@@ -10,30 +10,18 @@ from typing import Any, NamedTuple
 
 import pyarrow.parquet as pq
 
-from shardline import hashing, images, storage
+from shardline import hashing, storage
 from shardline.beam_jobs import findings, references
 from shardline.beam_jobs.findings import Finding
 from shardline.beam_jobs.references import Reference, Spool
-from shardline.beam_jobs.sources import base, columns, numbers
+from shardline.beam_jobs.sources import base, columns, image_columns, numbers
 from shardline.beam_jobs.sources.base import Box, Example, Item, LabelError, Listing, Reader
 from shardline.beam_jobs.sources.grid import Grid, plain
-from shardline.beam_jobs.sources.text import suffix
+from shardline.beam_jobs.sources.image_columns import BASE64_IMAGE, CORNERS
 from shardline.beam_jobs.sources.tree import Tree
 from shardline.errors import InputError
 from shardline.storage import File
 
-_CORNERS = ("xmin", "ymin", "xmax", "ymax")
-_BOX_FORMS = (
-    _CORNERS,
-    *(
-        (*point, *size)
-        for point in (("x_centre", "y_centre"), ("xmin", "ymin"), ("x", "y"))
-        for size in (("box_width", "box_height"), ("width", "height"))
-    ),
-)
-# Without a header: keras-retinanet's order, or an image and its class.
-_HEADERLESS = {6: ("image", *_CORNERS, "label"), 2: ("image", "label")}
-_BASE64_IMAGE = re.compile(r"(data:image/\w+;base64,)?(/9j/|iVBORw0|R0lGOD|UklGR)")
 _UNREAD = Reference("", 0, 0, 0)
 
 
@@ -44,83 +32,46 @@ class _Row(NamedTuple):
     fault: str | None
 
 
-def image_column(tree: Tree, grid: Grid) -> str | None:
-    if grid.embedded or "image" in tree.data.table.columns:
-        return grid.embedded or columns.roles(tree, grid)["image"]
-    roles = columns.roles(tree, grid)
-    for column in sorted(grid.columns, key=lambda column: column != roles.get("image")):
-        cells = [cell for cell in grid.columns[column][:20] if isinstance(cell, str)]
-        if any(suffix(cell) in images.EXTENSIONS or _BASE64_IMAGE.match(cell) for cell in cells):
-            return column
-    # Names without extensions count only if there are such images.
-    for column in filter(None, (roles.get("image"), roles.get("id"))):
-        if (not tree.single or column == roles.get("image")) and any(
-            tree.has_image(str(cell)) for cell in grid.columns[column][:20]
-        ):
-            return column
-    return None
-
-
-def is_labelled(tree: Tree, grid: Grid) -> bool:
-    if not image_column(tree, grid):
-        return False
-    roles = _roles(tree, grid)
-    return "label" in roles or bool(_box_form(roles)) or bool(_box_list(grid))
-
-
-def _roles(tree: Tree, grid: Grid) -> dict[str, str]:
-    roles = columns.roles(tree, grid) | {"image": image_column(tree, grid) or ""}
-    if roles["image"] == "column_1" and (order := _HEADERLESS.get(len(grid.columns))):
-        return dict(zip(order, grid.columns, strict=True)) | roles
-    if "label" not in roles and len(grid.columns) == 2 and tree.single:
-        roles["label"] = next(column for column in grid.columns if column != roles["image"])
-    return roles
-
-
-def _box_form(roles: dict[str, str]) -> tuple[str, ...]:
-    return next((form for form in _BOX_FORMS if set(form) <= set(roles)), ())
-
-
-def _box_list(grid: Grid) -> str | None:
-    """A column that holds whole boxes, as COCO's [x, y, width, height]."""
-    return next((column for column in grid.columns if plain(column) in ("bbox", "objects")), None)
-
-
 def list_examples(tree: Tree, grids: list[Grid]) -> Listing:
     named: list[Example] = []
     readers: list[Reader] = []
     listing = Listing(readers)
     for grid in grids:
-        roles = _roles(tree, grid)
+        roles = image_columns.roles_of(tree, grid)
         rows = list(_rows(tree, grid, roles, listing.notes))
         cells = grid.columns[roles["image"]]
         if grid.embedded:
             readers += _parquet_readers(tree.files[grid.name], grid.embedded, rows)
-        elif any(isinstance(cell, str) and _BASE64_IMAGE.match(cell) for cell in cells[:20]):
+        elif any(isinstance(cell, str) and BASE64_IMAGE.match(cell) for cell in cells[:20]):
             readers.append(functools.partial(_read_base64, cells, rows))
         else:
             for item in _with_files(tree, grid, cells, rows):
                 listing.findings.append(item) if isinstance(item, Finding) else named.append(item)
     if named:
         named = base.without_overviews(named)
-        listing.findings += tree.unused_images(example.name for example in named)
+        listing.findings += tree.unused_images(named, listing.findings)
     readers += base.already_read(named)
     return listing
 
 
 def _rows(tree: Tree, grid: Grid, roles: dict[str, str], notes: list[str]) -> Iterator[_Row]:
-    form, box_list = _box_form(roles), _box_list(grid)
-    if not form and (partial := [role for role in _CORNERS if role in roles]):
-        missing = next(role for role in _CORNERS if role not in partial)
+    form, box_list = image_columns.box_form(roles), image_columns.box_list(grid)
+    if not form and (partial := [role for role in CORNERS if role in roles]):
+        missing = next(role for role in CORNERS if role not in partial)
         raise InputError(
             f"{grid.name} has no column for {missing}. Name it: --columns {missing}=NAME."
         )
-    if "label" not in roles and not form and not box_list:
+    flags = (
+        []
+        if "label" in roles or form or box_list
+        else image_columns.one_hot_classes(tree, grid, roles)
+    )
+    if "label" not in roles and not (form or box_list or flags):
         raise InputError(
             f"{grid.name} has no column of classes or boxes among {', '.join(grid.columns)}. "
             "Name it: --columns label=NAME."
         )
-    if "label" not in roles and plain(box_list or "") != "objects":
+    if "label" not in roles and not flags and plain(box_list or "") != "objects":
         notes.append(_without_classes(tree, grid, {*roles.values(), box_list}))
     if box_list and not form:
         notes.append(f'{grid.name}: took "{box_list}" as x, y, width, height, as COCO has it.')
@@ -143,6 +94,8 @@ def _rows(tree: Tree, grid: Grid, roles: dict[str, str], notes: list[str]) -> It
                 example.boxes = _box(label, form, cell, roles)
             elif box_list:
                 example.boxes = _listed_boxes(label, grid.columns[box_list][i])
+            elif flags:
+                example.label = _one_hot_class(grid, flags, i)
             elif isinstance(cell["label"], list | dict):
                 raise LabelError("its label is a list. Give each image one class.")
             else:
@@ -164,6 +117,13 @@ def _without_classes(tree: Tree, grid: Grid, used: set[str | None]) -> str:
     return f'{grid.name} has no column of classes, so every box is an "object".'
 
 
+def _one_hot_class(grid: Grid, flags: list[str], row: int) -> str:
+    marked = [column for column in flags if base.label_text(grid.columns[column][row]) == "1"]
+    if len(marked) != 1:
+        raise LabelError(f"{len(marked)} of its class columns are 1. Give each image one class.")
+    return marked[0]
+
+
 def _box(label: str, form: Sequence[str], cell: dict[str, Any], roles: dict[str, str]) -> list[Box]:
     values = [None if numbers.is_missing(cell[role]) else cell[role] for role in form]
     if values == [None] * 4:
@@ -173,7 +133,7 @@ def _box(label: str, form: Sequence[str], cell: dict[str, Any], roles: dict[str,
         a, b = a - c / 2, b - d / 2
     crowd = base.label_text(cell.get("crowd")).lower() in ("1", "true", "yes")
     return [
-        Box(label, a, b, c, d, crowd) if form == _CORNERS else Box(label, a, b, a + c, b + d, crowd)
+        Box(label, a, b, c, d, crowd) if form == CORNERS else Box(label, a, b, a + c, b + d, crowd)
     ]
 
 

@@ -2,12 +2,20 @@
 
 import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from shardline import storage, workers
 from shardline.beam_jobs import findings
-from shardline.beam_jobs.sources import base, columns, features, grid, image_table
+from shardline.beam_jobs.sources import (
+    base,
+    columns,
+    features,
+    folders,
+    grid,
+    image_columns,
+    image_table,
+)
 from shardline.beam_jobs.sources.base import Listing
 from shardline.beam_jobs.sources.grid import Grid
 from shardline.beam_jobs.sources.text import stem, suffix
@@ -18,6 +26,7 @@ from shardline.spec import Data, Split
 _TABLES = (".csv", ".tsv", ".data", *grid.JSON_LINES, *grid.PARQUET)
 # Words in the names of features files, and those that replace them in their labels files.
 _PAIRS = {"x": "y", "features": "labels", "data": "labels", "inputs": "targets"}
+_IMAGE_AND_CLASS = re.compile(rb"\S+\.(jpe?g|png|bmp|webp|tiff?)[ \t,]+\S+\s", re.I)
 
 
 def recognise(tree: Tree) -> bool:
@@ -26,7 +35,7 @@ def recognise(tree: Tree) -> bool:
     # Class folders often come with a table of something else.
     for name in names[:20]:
         try:
-            if image_table.is_labelled(tree, _read(tree, name)):
+            if image_columns.is_labelled(tree, _read(tree, name)):
                 return True
         except InputError:
             return True  # So that the build stops at the damaged table and says why.
@@ -46,7 +55,14 @@ def _tables(tree: Tree) -> dict[str, str | None]:
             if other != file and (labels := texts.get(posixpath.join(folder, other))):
                 pairs[name] = labels
     tables = (name for name in tree.with_suffix(*_TABLES) if "submission" not in stem(name))
-    return pairs or dict.fromkeys(tables)
+    return pairs or dict.fromkeys(tables) or dict.fromkeys(_lists(tree, texts.values()))
+
+
+def _lists(tree: Tree, names: Iterable[str]) -> list[str]:
+    """Files such as train.txt with lines of an image and its class, unless folders give those."""
+    lists = [name for name in names if base.split_named(stem(name).removesuffix("_list"))]
+    lists = [name for name in lists if _IMAGE_AND_CLASS.match(tree.head(name, 1000))]
+    return lists if lists and (tree.data.format == "table" or not folders.recognise(tree)) else []
 
 
 def _read(tree: Tree, name: str) -> Grid:
@@ -77,8 +93,11 @@ def list_examples(tree: Tree) -> Listing:
         tables = {next(iter(tree.files)): given}
         tree.files[given] = file
     grids = [_with_labels(tree, _read(tree, name), labels) for name, labels in tables.items()]
-    with_images = [table for table in grids if image_table.image_column(tree, table)]
-    usable = [t for t in with_images if image_table.is_labelled(tree, t)] or with_images
+    named = tree.data.table.columns.values()
+    # A competition's test table lacks the label's column.
+    whole = [t for t in grids if all(columns.find(t, name) for name in named)] or grids
+    with_images = [table for table in whole if image_columns.image_column(tree, table)]
+    usable = [t for t in with_images if image_columns.is_labelled(tree, t)] or with_images
     listing = (image_table if usable else features).list_examples(tree, usable or _one_set(grids))
     for table in grids:
         if any(table is used for used in usable or _one_set(grids)):

@@ -7,12 +7,11 @@ import posixpath
 import shutil
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
 
 from shardline import dataset, hashing, images, storage
 from shardline.beam_jobs import findings
 from shardline.beam_jobs.findings import Finding
-from shardline.beam_jobs.sources.base import LabelError, split_named, split_of_folder
+from shardline.beam_jobs.sources.base import Example, LabelError, split_named, split_of_folder
 from shardline.beam_jobs.sources.text import fold, read_text, stem, suffix
 from shardline.errors import InputError
 from shardline.spec import Data, Split
@@ -132,9 +131,12 @@ class Tree:
         base = posixpath.basename(written.strip().replace("\\", "/"))
         return bool({stem(base), fold(base)} & self._excluded_stems)
 
-    def unused_images(self, used: Iterable[str]) -> Iterator[Finding]:
-        for name in sorted(self.images.keys() - set(used)):
-            yield findings.ignored(name, "image not in the labels", "No label mentions it.")
+    def unused_images(self, examples: list[Example], found: list[Finding]) -> list[Finding]:
+        used = {example.name for example in examples} | {finding.file for finding in found}
+        return [
+            findings.ignored(name, "image not in the labels", "No label mentions it.")
+            for name in sorted(self.images.keys() - used)
+        ]
 
     def unpacked(self, name: str) -> File:
         """The file itself or, if it is gzipped, an unpacked copy in the work folder."""

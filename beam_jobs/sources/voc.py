@@ -141,7 +141,9 @@ def _parse(xml: File) -> Element:
     for element in root.iter():
         element.tag = element.tag.rpartition("}")[2].lower()
     if root.tag != "annotation":
-        raise LabelError(f"its root is <{root.tag}>, not <annotation>. Remove or exclude it.")
+        raise LabelError(
+            f"its root is <{root.tag}>, not <annotation>. Export it as Pascal VOC, or exclude it."
+        )
     return root
 
 

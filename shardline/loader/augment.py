@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from shardline.loader.parsing import Batch
+from shardline.loader.parsing import Batch, padded
 from shardline.loader.pixels import to_uint8
 from shardline.spec import Augment
 
@@ -12,8 +12,8 @@ _VISIBLE_SHARE = 0.4
 _WHOLE_SHARE = 0.85
 
 
-def augment(batch: Batch, settings: Augment, seed: tf.Tensor) -> Batch:
-    """Changes each image of the batch in its own way, as decided by `seed` [2]."""
+def augment(batch: Batch, settings: Augment, seed: tf.Tensor, most: int) -> Batch:
+    """Changes each of up to `most` images in its own way, as decided by `seed` [2]."""
     count = tf.shape(batch["image"])[0]
     draws = tf.random.stateless_uniform([8, count], seed, -1, 1)
     batch = dict(batch)
@@ -23,7 +23,7 @@ def augment(batch: Batch, settings: Augment, seed: tf.Tensor) -> Batch:
     if settings.scale or settings.shift:
         side = 1 + settings.scale * draws[2]
         start = (1 - side[:, None]) / 2 + settings.shift * tf.transpose(draws[3:5])
-        batch |= _cropped(batch, start, side[:, None])
+        batch |= _cropped(batch, start, side[:, None], most)
     strengths = (settings.brightness, settings.contrast, settings.saturation)
     if any(strengths):
         factors = 1 + tf.constant(strengths, tf.float32)[:, None] * draws[5:]
@@ -43,14 +43,17 @@ def _flipped(batch: Batch, axis: int, chosen: tf.Tensor) -> Batch:
     return result
 
 
-def _cropped(batch: Batch, start: tf.Tensor, side: tf.Tensor) -> Batch:
+def _cropped(batch: Batch, start: tf.Tensor, side: tf.Tensor, most: int) -> Batch:
     """Fills each image with its window from `start` [B,2] of `side` [B,1], both from 0 to 1."""
     size = tuple(batch["image"].shape[1:3])
     sides = tf.constant(size, tf.float32)
     # crop_and_resize wants the centres of the first and last pixel, where boxes use their edges.
     first = (start * sides + side / 2 - 0.5) / (sides - 1)
     windows = tf.concat([first, first + side], axis=1)
-    images = tf.image.crop_and_resize(batch["image"], windows, tf.range(tf.shape(side)[0]), size)
+    # Given an unknown number of windows, TensorFlow prints a long false alarm in every epoch.
+    filled = (padded(values, most, axis=0) for values in (batch["image"], windows))
+    images = tf.image.crop_and_resize(*filled, tf.range(most), size)[: tf.shape(side)[0]]
+    images = tf.ensure_shape(images, batch["image"].shape)
     if "boxes" not in batch:
         return {"image": images}
     moved = (batch["boxes"] - tf.tile(start, [1, 2])[:, None]) / side[:, None]

@@ -48,9 +48,8 @@ def mix(
             if "label" in batch:
                 return batch | {"label": tf.gather(numbers, batch["label"] + 1)}
             batch = batch | {"classes": batch["classes"] + 1}
-            batch |= {
-                key: parsing.padded(batch[key], most) for key in batch.keys() - {"id", "image"}
-            }
+            for key in batch.keys() - {"id", "image"}:
+                batch[key] = parsing.padded(batch[key], most)
             return batch | {"classes": tf.gather(numbers, batch["classes"])}
 
         return loader.epochs(renumbered).repeat().unbatch()

@@ -104,10 +104,14 @@ class Parser:
         }
 
 
-def padded(values: tf.Tensor, length: int) -> tf.Tensor:
-    """[B,n,...] with zeros added to make [B,length,...]."""
-    margins = [[0, 0], [0, length - tf.shape(values)[1]], *[[0, 0]] * (values.shape.rank - 2)]
-    return tf.ensure_shape(tf.pad(values, margins), [None, length, *values.shape[2:]])
+def padded(
+    values: tf.Tensor, length: int, *, axis: int = 1, filler: int | None = None
+) -> tf.Tensor:
+    """The values with zeros or `filler` added at the end of `axis`, whose length is then known."""
+    margins, shape = [[0, 0]] * values.shape.rank, values.shape.as_list()
+    margins[axis], shape[axis] = [0, length - tf.shape(values)[axis]], length
+    filling = tf.zeros([], values.dtype) if filler is None else filler
+    return tf.ensure_shape(tf.pad(values, margins, constant_values=filling), shape)
 
 
 def inputs_of(batch: Batch) -> Any:

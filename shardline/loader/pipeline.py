@@ -20,7 +20,6 @@ from shardline.loader.remote import ShardCache
 from shardline.loader.transform import Transform
 from shardline.spec import Augment
 
-_READ_BUFFER_BYTES = 1 << 18
 # Nothing here branches on a tensor, and AutoGraph would take a second to find that out.
 _plain_python = tf.autograph.experimental.do_not_convert
 
@@ -169,7 +168,9 @@ class Loader:
             seed = order.seed_of(options.seed, epoch, 2 + options.worker)
             if options.augment:
                 settings = Augment() if options.augment is True else options.augment
-                batch = augment(batch, settings, tf.random.fold_in(seed, number))
+                batch = augment(
+                    batch, settings, tf.random.fold_in(seed, number), options.batch_size
+                )
             return finish(self._transform(batch, seed[0]) if self._transform else batch)
 
         if self._transform:
@@ -188,7 +189,7 @@ class Loader:
             path = tf.ensure_shape(path, [])
         else:
             path = tf.gather([self._dataset.file(piece.shard) for piece in self._pieces], number)
-        records = tf.data.TFRecordDataset(path, buffer_size=_READ_BUFFER_BYTES)
+        records = tf.data.TFRecordDataset(path)
         if self._options.workers > 1:
             spans = tf.constant([piece[1:] for piece in self._pieces], tf.int64)[number]
             return records.skip(spans[0]).take(spans[1])
