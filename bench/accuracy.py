@@ -23,7 +23,7 @@ CASES: dict[str, tuple[str, dict[str, Any], dict[str, Any], tuple[int, ...]]] = 
     "mnist": ("idx_mnist", {}, {"epochs": 2}, THREE),
     "signs": ("folders_signdigits", {}, {}, THREE),
     "pima": ("pima", {"folds": 5}, {}, THREE),
-    "bccd": ("voc_bccd", {}, {}, THREE),
+    "bccd": ("voc_bccd", {}, {}, ONE),
     "bccd-backbone": ("voc_bccd", {}, {"network": BACKBONE}, THREE),
     "raccoon": ("csv_raccoon", {}, {}, ONE),
     "cones": ("yolo_cones", {}, {"epochs": 8}, ONE),

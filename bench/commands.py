@@ -50,14 +50,18 @@ def _on_datasets(work: Path, out: Path, factor: int) -> Commands:
 def _on_models(work: Path, out: Path, factor: int) -> Commands:
     formats, count = sources.of_photos(work, PHOTOS * factor), PHOTOS * factor
     photos, rows = work / "model-of-photos", work / "model-of-rows"
-    if not rows.exists():
+    if factor == 1:
         shardline.train(shardline.build("dots", work / "dots-3000"), work / "model-of-dots")
         small = shardline.build(*sources.of_photos(work, PHOTOS)["VOC"], work / "voc-1000")
         shardline.train(small, photos, epochs=1)
         shardline.train(shardline.build(*sources.table(work, 5000), work / "rows"), rows, epochs=1)
     unseen = shardline.build("dots", work / f"unseen-{factor}", examples=10 * count, seed=1)
     yield "`evaluate` on dots", count, ours("evaluate", work / "model-of-dots", unseen.path)
-    yield "`export` of that model", count, ours("export", work / "model-of-dots", unseen.path)
+    yield (
+        "`export`, which scores three formats",
+        count,
+        ours("export", work / "model-of-dots", unseen.path),
+    )
     yield "`predict` for photos", count, ours("predict", photos, *formats["class folders"])
     yield "`predict` for rows", 10 * count, ours("predict", rows, *sources.table(work, 10 * count))
 

@@ -1,8 +1,8 @@
 """Training time to a validation MSE: `python -m bench.convergence NETWORK DATASET`.
 
 The MSE is over y, x and the one-hot colour. The clock runs during training steps, their tracing
-included, and stops for validation. A network that has not arrived by its last epoch reports that
-time.
+and the making of the loader included, and stops for validation. `starting` is the part of it up to
+the end of the first step. A network that has not arrived by its last epoch reports that time.
 """
 
 import json
@@ -39,11 +39,12 @@ if __name__ == "__main__":
     _, steps, epochs, _ = learner.schedule
     between = steps if name == "tutorial" else 5
     seconds, start, done, error = 0.0, time.perf_counter(), 0, np.inf
-    batches = iter(learner.loader().epochs().repeat())
+    batches, starting = iter(learner.loader().epochs().repeat()), 0.0
     while error > TARGET and done < steps * epochs:
         for _ in range(between):
             float(learner.step(next(batches)))
+            starting = starting or time.perf_counter() - start
         seconds, done = seconds + time.perf_counter() - start, done + between
         outputs = network.core(images).numpy() if name == "tutorial" else vectors(predict())
         error, start = float(np.mean((outputs - vectors(truth)) ** 2)), time.perf_counter()
-    print(json.dumps({"seconds": seconds, "steps": done, "epochs": done / steps, "mse": error}))
+    print(json.dumps({"seconds": seconds, "starting": starting, "steps": done, "mse": error}))

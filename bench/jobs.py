@@ -66,6 +66,18 @@ def _writing(work: Path, source: int | Path, count: int, peers: list[str]) -> li
             sum(file.stat().st_size for file in source.rglob("*.jpg")),
         )
     disk = ["dd", "if=/dev/zero", f"of={out}/zeros", "bs=4M", f"count={size >> 22}", "conv=fsync"]
+    # Decoding a JPEG at an eighth of its size is the least work that reads all its data.
+    floors = (
+        []
+        if isinstance(source, int) or count < 1000
+        else [
+            Contender(
+                "the least decoding, writing nothing",
+                script("writers", "decoding", source, out),
+                "limit",
+            )
+        ]
+    )
     others = [
         Contender(
             NAMES[p],
@@ -79,12 +91,14 @@ def _writing(work: Path, source: int | Path, count: int, peers: list[str]) -> li
         [
             Contender("Shardline", command, "ours", check),
             *others,
+            *floors,
             Contender("dd of as many bytes", disk, "limit"),
         ],
         out,
     )
 
 
+_WHOLE = {"train": 1}
 _DOT_PEERS = ["loop", "pool", "beam", "tfds-generator", "tfds-shards"]
 _PHOTO_PEERS = ["loop", "pool", "tfds-generator", "unchecked-loop", "unchecked-pool"]
 
@@ -139,23 +153,22 @@ def raw(work: Path) -> Results:
 
 
 def jpeg(work: Path) -> Results:
-    dataset = _built(
-        work, "large", inputs.photos(work, 300, inputs.LARGE) / "images", split={"train": 1}
+    few, many = (
+        _built(work, f"large-{n}", inputs.photos(work, n, inputs.LARGE) / "images", split=_WHOLE)
+        for n in (300, 1500)
     )
-    peers = [
-        "per_example",
-        "with_tfds",
-        "with_grain",
-        "from_directory",
-        "per_example+cache",
-        "from_directory+cache",
-    ]
-    rows = _reading(dataset, 10, "shardline_load", peers)
+    peers = ["per_example", "with_tfds", "with_grain", "from_directory"]
+    rows = _reading(
+        few, 10, "shardline_load", [*peers, "per_example+cache", "from_directory+cache"]
+    )
     return {
         "Load 300 large JPEGs at 128×128, first epoch": [
             row | {"seconds": row["first"]} for row in rows if row["role"] != "other"
         ],
         "Load 300 large JPEGs at 128×128, ten epochs": rows,
+        "Load 1,500 large JPEGs at 128×128, first epoch": _reading(
+            many, 1, "shardline_load", peers
+        ),
     }
 
 
@@ -183,7 +196,13 @@ def training(work: Path) -> Results:
         Contender("Shardline (heatmap)", both["heatmap"], "ours"),
         Contender("the tutorial network", both["tutorial"]),
     ]
-    return {"Train dots to a validation MSE of 7.9e-4": race(contenders, read=json.loads)}
+    rows = race(contenders, read=json.loads)
+    return {
+        "Train dots to a validation MSE of 7.9e-4": rows,
+        "The same, from the second step on": [
+            row | {"seconds": row["seconds"] - row["starting"]} for row in rows
+        ],
+    }
 
 
 def steps(work: Path) -> Results:

@@ -15,6 +15,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
+import simplejpeg
 from PIL import Image
 
 from bench.inputs import CLASSES
@@ -175,7 +176,17 @@ def _keyed(source: str, piece: int) -> Any:
     return enumerate(examples(source, True, piece, _PIECES))
 
 
+def _decode(path: Path) -> None:
+    simplejpeg.decode_jpeg(path.read_bytes(), "GRAY", min_height=1, min_width=1)
+
+
+def decoding(source: str, out: str) -> None:
+    with multiprocessing.get_context("fork").Pool(CORES) as processes:
+        processes.map(_decode, Path(source).glob("images/*/*.jpg"), chunksize=500)
+
+
 PEERS = {
+    "decoding": decoding,
     "loop": loop,
     "pool": pool,
     "unchecked-loop": functools.partial(loop, decode=False),

@@ -21,5 +21,5 @@ def test_format_version_1():
 
 
 def test_settings_added_since_leave_a_stored_versions_fingerprint_alone():
-    stored = shardline.open(STORED / "1/dataset").manifest.spec
+    stored = shardline.open(STORED / "dataset").manifest.spec
     assert Spec.model_validate(stored).model_dump(mode="json")["data"] == stored["data"]

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -22,6 +23,8 @@ from shardline.splitting import groups
 MAX_CLASSES = 1000
 _ROWS_PER_READER = 50_000
 _SAMPLE_ROWS = 200
+# Names under which numbers that count up are no measurement, as they could be under `year`.
+_COUNTER = re.compile(r"^(n|i|column1|unnamed\d+)$|(num|number|index|idx|id)$")
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
@@ -172,7 +175,9 @@ def _names_rows(grid: Grid, column: str, is_numeric: bool) -> bool:
         if not all(cell.isdecimal() and len(cell) < 30 for cell in start):
             return False
         counts_up = all(int(b) == int(a) + 1 for a, b in itertools.pairwise(start))
-        if not counts_up and not columns.is_named_like_an_id(column):
+        if not (
+            columns.is_named_like_an_id(column) or (counts_up and _COUNTER.search(plain(column)))
+        ):
             return False
     return len(set(map(str, cells))) > max(20, len(cells) / 2)
 
