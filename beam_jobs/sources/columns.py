@@ -30,6 +30,7 @@ USUAL = {
     "crowd": "iscrowd crowd",
 }
 _ID_WORDS = {"id", "uid", "uuid", "key", "no", "nr", "row", "serial", "#"}
+_NO_IDS = ("aid", "oid", "bid", "acid", "fluid", "liquid", "solid", "valid", "lipid", "covid")
 
 
 def known_names(tree: Tree) -> set[str]:
@@ -92,6 +93,7 @@ def split_columns(tree: Tree, grid: Grid) -> dict[str, str]:
 
 
 def is_named_like_an_id(column: str) -> bool:
-    """As PassengerId, customer_id, id_code and `Row No` are, and `paid` is not."""
+    """As PassengerId, RECORDID, id_code and `Row No` are, and `paid` is not."""
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|#", column)
-    return not _ID_WORDS.isdisjoint(word.lower() for word in words)
+    run_together = plain(column).endswith("id") and not plain(column).endswith(_NO_IDS)
+    return run_together or not _ID_WORDS.isdisjoint(word.lower() for word in words)

@@ -171,13 +171,11 @@ def _names_rows(grid: Grid, column: str, is_numeric: bool) -> bool:
     """
     cells = grid.columns[column]
     if is_numeric:
-        start = [base.label_text(cell) for cell in cells[:_SAMPLE_ROWS]]
-        if not all(cell.isdecimal() and len(cell) < 30 for cell in start):
-            return False
-        counts_up = all(int(b) == int(a) + 1 for a, b in itertools.pairwise(start))
-        if not (
-            columns.is_named_like_an_id(column) or (counts_up and _COUNTER.search(plain(column)))
-        ):
+        texts = [base.label_text(cell) for cell in cells[:_SAMPLE_ROWS]]
+        whole = [int(text) for text in texts if text.isdecimal() and len(text) < 30]
+        counts_up = sum(b == a + 1 for a, b in itertools.pairwise(whole)) > 0.8 * len(texts)
+        is_id = columns.is_named_like_an_id(column) and len(whole) > 0.8 * len(texts)
+        if not is_id and not (counts_up and _COUNTER.search(plain(column))):
             return False
     return len(set(map(str, cells))) > max(20, len(cells) / 2)
 
