@@ -59,4 +59,6 @@ def photos(work: Path, count: int, sizes: tuple[tuple[int, int], ...] = SMALL) -
     if not (root / ".whole").exists():
         add_photos(root, range(count), sizes)
         (root / ".whole").touch()
+    for file in root.rglob("*.*"):  # Or whoever goes first would pay for reading them from disk.
+        file.read_bytes()
     return root

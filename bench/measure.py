@@ -5,8 +5,6 @@ import shutil
 import statistics
 import subprocess
 import sys
-import tempfile
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +18,14 @@ _ENVIRONMENT = {
     "NO_GCE_CHECK": "true",
     "PYTHONPATH": str(ROOT),
 }
+# A process's peak memory starts at that of its parent, so the parent must be small.
+_TIMER = """
+import os, sys, time
+start = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0)
+print("", time.perf_counter() - start, usage.ru_maxrss, sep="\\0")
+sys.exit(bool(status))
+"""
 
 
 @dataclass
@@ -41,18 +47,16 @@ def script(module: str, *arguments: object) -> list[object]:
 
 def run(command: Sequence[object]) -> tuple[float, int, str]:
     """Wall seconds, the peak megabytes of its largest process, and its output."""
-    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
-        start = time.perf_counter()
-        process = subprocess.Popen(
-            list(map(str, command)), stdout=output, stderr=errors, env=os.environ | _ENVIRONMENT
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - start
-        output.seek(0)
-        errors.seek(0)
-        if status:
-            raise RuntimeError(f"{command} failed:\n{errors.read()[-2000:]}")
-        return seconds, usage.ru_maxrss // 1024, output.read()
+    done = subprocess.run(
+        [sys.executable, "-Sc", _TIMER, *map(str, command)],
+        capture_output=True,
+        text=True,
+        env=os.environ | _ENVIRONMENT,
+    )
+    if done.returncode:
+        raise RuntimeError(f"{command} failed:\n{done.stderr[-2000:]}")
+    output, seconds, kilobytes = done.stdout.rsplit("\0", 2)
+    return float(seconds), int(kilobytes) // 1024, output
 
 
 def race(

@@ -116,7 +116,14 @@ def from_directory(dataset: Any, is_raw: bool, cached: bool) -> Any:
 
 
 def unparsed(dataset: Any, is_raw: bool, cached: bool) -> Any:
-    return _records(dataset).batch(BATCH).map(lambda records: (tf.strings.length(records), None))
+    """Reading and checksumming alone: no shuffle, and no thread between a record and its batch."""
+    files = [dataset.file(shard) for shard in dataset.shards(["train"])]
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    batches = tf.data.Dataset.from_tensor_slices(files).interleave(
+        lambda file: tf.data.TFRecordDataset(file).batch(BATCH), CORES, num_parallel_calls=CORES
+    )
+    return batches.map(lambda records: (tf.size(records), None)).with_options(options)
 
 
 def shardline_load(dataset: Any, is_raw: bool, cached: bool) -> Any:

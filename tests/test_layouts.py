@@ -91,9 +91,15 @@ def test_lists_of_images_and_classes(tmp_path):
 
 @pytest.mark.parametrize("name", ["PassengerId", "RECORDID", "Row No"])
 def test_serial_numbers_are_no_features(tmp_path, name):
-    rows = "".join(f"{i},{7 * i + 900 if i else ''},{i * i},{i % 4},{i // 20}\n" for i in range(40))
-    source = put(tmp_path / "rows.csv", f"n,{name},paid,store_id,label\n{rows}")
-    assert list(build(source, tmp_path / "out").manifest.columns) == ["paid", "store_id"]
+    rows = "".join(
+        f"{i},{7 * i + 900 if i else ''},{i * i},{3 * i},{i % 4},{i // 20}\n" for i in range(40)
+    )
+    source = put(tmp_path / "rows.csv", f"n,{name},paid,No of rooms,store_id,label\n{rows}")
+    assert list(build(source, tmp_path / "out").manifest.columns) == [
+        "paid",
+        "No of rooms",
+        "store_id",
+    ]
     with pytest.raises(InputError, match='no column "shop_id". Did you mean "store_id"'):
         build(source, tmp_path / "other", identity="shop_id")
 

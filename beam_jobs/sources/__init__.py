@@ -101,7 +101,7 @@ def _unrecognised(tree: Tree) -> str:
         ways.insert(
             0,
             "If the classes are in the files' names, as in cat.1.jpg, give --class-from "
-            "'([a-z]+)[._]\\d+'.",
+            r"'([^/]+)[._]\d+\.\w+$'.",
         )
     return (
         f"{tree.source}: found no labels in a known layout, among files of these kinds: "

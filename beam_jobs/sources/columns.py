@@ -29,7 +29,7 @@ USUAL = {
     "height": "height imageheight imgheight",
     "crowd": "iscrowd crowd",
 }
-_ID_WORDS = {"id", "uid", "uuid", "key", "no", "nr", "row", "serial", "#"}
+_ID_ENDINGS = ("key", "no", "nr", "#")
 _NO_IDS = ("aid", "oid", "bid", "acid", "fluid", "liquid", "solid", "valid", "lipid", "covid")
 
 
@@ -93,7 +93,7 @@ def split_columns(tree: Tree, grid: Grid) -> dict[str, str]:
 
 
 def is_named_like_an_id(column: str) -> bool:
-    """As PassengerId, RECORDID, id_code and `Row No` are, and `paid` is not."""
-    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|#", column)
+    """As PassengerId, RECORDID, id_code and `Row No` are, and `paid` and `No of visits` are not."""
+    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|#", column)]
     run_together = plain(column).endswith("id") and not plain(column).endswith(_NO_IDS)
-    return run_together or not _ID_WORDS.isdisjoint(word.lower() for word in words)
+    return run_together or "id" in words or (len(words) > 1 and words[-1] in _ID_ENDINGS)

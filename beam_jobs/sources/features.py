@@ -24,7 +24,7 @@ MAX_CLASSES = 1000
 _ROWS_PER_READER = 50_000
 _SAMPLE_ROWS = 200
 # Names under which numbers that count up are no measurement, as they could be under `year`.
-_COUNTER = re.compile(r"^(n|i|column1|unnamed\d+)$|(num|number|index|idx|id)$")
+_COUNTER = re.compile(r"^(n|i|no|nr|row|serial|column1|unnamed\d+)$|(num|number|index|idx|id)$")
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 

@@ -90,6 +90,7 @@ class Loader:
             raise InputError(
                 "augment and transform are for images, and this dataset has table rows."
             )
+        self._transform = Transform(options.transform) if options.transform else None
         sides = np.broadcast_to(options.image_size or ((info.height, info.width) if info else 1), 2)
         most = max(1, *(stored.most_objects for stored in manifest.splits.values()))
         channels = options.channels or (info.channels if info else 0)
@@ -100,9 +101,8 @@ class Loader:
         )
         self.cache_place = "none"
         self._cache = self._make_cache()
-        self._transform = (
-            Transform(options.transform, self._sample()) if options.transform else None
-        )
+        if self._transform:
+            self._transform.try_on(self._sample())
 
     @_plain_python
     def epochs(self, finish: Callable[[Batch], Any] = lambda batch: batch) -> tf.data.Dataset:

@@ -17,21 +17,24 @@ from shardline.loader.parsing import Batch
 class Transform:
     """`function(image, label) -> (image, label)` as a step of the pipeline.
 
-    It is tried once on `sample`, a batch of one, to learn the shape that Keras needs to know.
+    Its workers start at once, and get ready while the pipeline is being made.
     """
 
-    def __init__(self, function: Callable[..., Any] | str, sample: dict[str, np.ndarray]) -> None:
+    def __init__(self, function: Callable[..., Any] | str) -> None:
         self._packed = (
             os.path.abspath(function) if isinstance(function, str) else cloudpickle.dumps(function)
         )
         self._pool = workers.pool(workers.cores())
         weakref.finalize(self, self._pool.shutdown, kill_workers=True)
-        self._like = self._pool.submit(
-            transform_worker.apply, self._packed, sample, 0, None
-        ).result()
-        self._names = sorted(sample)
+        for _ in range(workers.cores()):
+            self._pool.submit(transform_worker.get_ready, self._packed)
         # Twice the workers, so that each has its next batch waiting.
         self.batches_at_once = 2 * workers.cores()
+
+    def try_on(self, sample: dict[str, np.ndarray]) -> None:
+        """Learns from a batch of one the shape that Keras needs to know."""
+        call = (transform_worker.apply, self._packed, sample, 0, None)
+        self._like, self._names = self._pool.submit(*call).result(), sorted(sample)
 
     def __call__(self, batch: Batch, seed: tf.Tensor) -> Batch:
         kinds = [tf.as_dtype(self._like[name].dtype) for name in self._names]

@@ -19,6 +19,11 @@ def _function(packed: bytes | str) -> Any:
     return usercode.load(packed) if isinstance(packed, str) else pickle.loads(packed)
 
 
+def get_ready(packed: bytes | str) -> None:
+    """Does the function's imports. If they fail, they will again in `apply`, which reports it."""
+    _function(packed)
+
+
 def apply(packed: bytes | str, batch: Arrays, seed: int, like: Arrays | None) -> Arrays:
     """The batch with each example transformed. `like` is a batch whose images it must match."""
     function, results = _function(packed), []
