@@ -1,6 +1,5 @@
 """LabelMe: a JSON file of shapes for each image. A shape becomes the box around it."""
 
-import functools
 import json
 import math
 from collections.abc import Iterator, Sequence
@@ -8,11 +7,10 @@ from typing import Any
 
 from shardline.beam_jobs import findings, references
 from shardline.beam_jobs.references import Spool
-from shardline.beam_jobs.sources import base
+from shardline.beam_jobs.sources import base, label_files
 from shardline.beam_jobs.sources.base import Box, Example, Item, LabelError, Listing
 from shardline.beam_jobs.sources.text import read_text
 from shardline.beam_jobs.sources.tree import Tree
-from shardline.beam_jobs.sources.unlabelled import unlabelled
 from shardline.errors import InputError
 
 # A file can hold a copy of its image.
@@ -37,10 +35,8 @@ def list_examples(tree: Tree) -> Listing:
         entries.append(base.Labelled(name, tree.images[name], origin, tree.files[origin], splits))
     if not entries:
         raise InputError(f"{tree.source}: no .json file has the name of an image, as LabelMe's do.")
-    labelled = {entry.name: entry.splits for entry in entries}
-    others = unlabelled(tree, labelled, lambda name: [base.split_of_folder(name)])
-    readers = [functools.partial(_read, chunk) for chunk in base.by_age(entries)]
-    return Listing([*readers, *base.already_read(others)], findings=found, lasting=True)
+    readers = label_files.readers(tree, entries, _read, lambda name: [base.split_of_folder(name)])
+    return Listing(readers, findings=found, lasting=True)
 
 
 def _read(entries: Sequence[base.Labelled], spool: Spool) -> Iterator[Item]:

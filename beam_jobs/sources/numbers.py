@@ -91,7 +91,7 @@ def parse(
         digits = cell.translate(_GAPS).replace("," if own == "." else ".", "")
         return float(digits.replace(",", "."))
 
-    # Nearly all cells are bare digits around the mark, which Arrow reads twenty times as fast.
+    # Nearly all cells are bare digits around the mark, which Arrow reads a column at a time.
     bare = pc.match_substring_regex(texts, rf"^-?\d+([{mark or '.'}]\d+)?$").fill_null(False)
     digits = pc.replace_substring(pc.if_else(bare, texts, "nan"), ",", ".")
     amounts = Amounts(np.array(digits.cast(pa.float64())), {})

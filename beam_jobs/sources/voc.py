@@ -1,6 +1,5 @@
 """Pascal VOC: an XML file for each image, and optionally ImageSets lists."""
 
-import functools
 import posixpath
 import re
 from collections import defaultdict
@@ -11,11 +10,10 @@ from shardline import storage
 from shardline.beam_jobs import findings, references
 from shardline.beam_jobs.findings import Finding
 from shardline.beam_jobs.references import Spool
-from shardline.beam_jobs.sources import base
+from shardline.beam_jobs.sources import base, label_files
 from shardline.beam_jobs.sources.base import Box, Example, Item, LabelError, Listing
 from shardline.beam_jobs.sources.text import fold, read_text, stem, suffix
 from shardline.beam_jobs.sources.tree import Tree
-from shardline.beam_jobs.sources.unlabelled import unlabelled
 from shardline.errors import InputError
 from shardline.storage import File
 
@@ -42,12 +40,8 @@ def list_examples(tree: Tree) -> Listing:
             continue
         splits = lists.splits_of(name, origin)
         entries.append(base.Labelled(name, tree.images[name], origin, tree.files[origin], splits))
-    labelled = {entry.name: entry.splits for entry in entries}
-    others = unlabelled(tree, labelled, lambda name: lists.splits_of(name, name))
-    readers = [functools.partial(_read, chunk) for chunk in base.by_age(entries)]
-    return Listing(
-        [*readers, *base.already_read(others)], findings=found + lists.unmatched(), lasting=True
-    )
+    readers = label_files.readers(tree, entries, _read, lambda name: lists.splits_of(name, name))
+    return Listing(readers, findings=found + lists.unmatched(), lasting=True)
 
 
 def _image_of(tree: Tree, origin: str) -> str:

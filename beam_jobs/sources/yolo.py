@@ -11,11 +11,10 @@ import yaml
 
 from shardline.beam_jobs import findings, references
 from shardline.beam_jobs.references import Spool
-from shardline.beam_jobs.sources import base
+from shardline.beam_jobs.sources import base, label_files
 from shardline.beam_jobs.sources.base import Box, Example, Item, LabelError, Listing
 from shardline.beam_jobs.sources.text import fold, read_text, stem
 from shardline.beam_jobs.sources.tree import Tree
-from shardline.beam_jobs.sources.unlabelled import unlabelled
 from shardline.errors import InputError
 from shardline.storage import File
 
@@ -83,12 +82,10 @@ def list_examples(tree: Tree) -> Listing:
             f"{tree.source}: no .txt label file has the name of an image. YOLO expects "
             "images/NAME.jpg with labels/NAME.txt, or both in one folder."
         )
-    others = unlabelled(tree, {entry.name: entry.splits for entry in entries}, splits_of)
     names = {int(number): name for number, name in classes.items()}
     read = functools.partial(_read, names, "kpt_shape" in config)
-    readers = [functools.partial(read, chunk) for chunk in base.by_age(entries)]
     order = [names[number] for number in sorted(names)]
-    return Listing([*readers, *base.already_read(others)], order, found, lasting=True)
+    return Listing(label_files.readers(tree, entries, read, splits_of), order, found, lasting=True)
 
 
 def _read_config(tree: Tree, name: str) -> dict[str, Any]:

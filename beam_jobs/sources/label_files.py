@@ -1,16 +1,30 @@
-"""Images without a label file, in formats that have one file for each image."""
+"""Formats that have one label file for each image, and their images that have none."""
 
+import functools
 import posixpath
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from shardline.beam_jobs import findings, references
-from shardline.beam_jobs.sources.base import Example, Item
+from shardline.beam_jobs.sources import base
+from shardline.beam_jobs.sources.base import Example, Item, Reader
 from shardline.beam_jobs.sources.tree import Tree
 
 Splits = Sequence[str | None]
 
 
-def unlabelled(
+def readers(
+    tree: Tree,
+    entries: list[base.Labelled],
+    read: Callable[..., Iterable[Item]],
+    splits_of: Callable[[str], Splits],
+) -> list[Reader]:
+    """`read` for each piece of the entries, and then the images that have no entry."""
+    others = _unlabelled(tree, {entry.name: entry.splits for entry in entries}, splits_of)
+    pieces = (functools.partial(read, piece) for piece in base.by_age(entries))
+    return [*pieces, *base.already_read(others)]
+
+
+def _unlabelled(
     tree: Tree, labelled: Mapping[str, Splits], splits_of: Callable[[str], Splits]
 ) -> list[Item]:
     """Such an image is background if labelled ones share its folder and split.
