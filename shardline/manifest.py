@@ -56,6 +56,9 @@ class Manifest(Frozen):
     source_format: str
     task: Task
     classes: list[str]
+    """By number. A class keeps its number for good, so some may have no example left."""
+    renamed: dict[str, str] = {}
+    """For each name that a class had in an earlier version, the name that it has now."""
     images: Images | None
     columns: dict[str, Literal["number", "text"]]
     """The features of table rows."""
@@ -69,6 +72,12 @@ class Manifest(Frozen):
     notes: list[str]
     checksums: dict[str, str]
     """Of the files that are not shards."""
+
+    @property
+    def present_classes(self) -> list[str]:
+        """The classes that have examples, in the order of their numbers."""
+        counts = zip(*(info.classes for info in self.splits.values()), strict=True)
+        return [name for name, count in zip(self.classes, counts, strict=True) if any(count)]
 
     @property
     def generated(self) -> bool:
