@@ -278,6 +278,11 @@ class Evaluate(Section):
         0.05, "How near a right prediction is, as a share of the longer side.", gt=0, le=1
     )
 
+    @property
+    def training_distance(self) -> float:
+        """The `max_distance` that a new model is tuned for."""
+        return self.max_distance or 0.05
+
 
 class Gate(Section):
     """When a newly trained model replaces the current one. All of it is judged on `val`."""
