@@ -110,7 +110,8 @@ def outcome_of(
 
 def _unseen(file: str, split: Split, roles: Sequence[str]) -> np.ndarray:
     marks = cards.read_card(file).sightings, cards.read_fingerprints(file)
-    return ~fingerprints.seen(*marks, split.dataset, split.fold, split.rows, roles)
+    columns = split.design.columns
+    return ~fingerprints.seen(*marks, split.dataset, split.fold, split.rows, roles, columns)
 
 
 def _check_some_left(unseen: np.ndarray, split: Split) -> None:

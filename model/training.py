@@ -74,6 +74,10 @@ class _Training:
         self._predict = Predictor(
             self._network.core, self._val, devices, cache=spec.train.cache, with_loss=True
         )
+        # Taken now, because the version may be pruned before the training ends.
+        self._sightings, self._marks = fingerprints.of_training(
+            dataset, fold, self._network.design.columns, spec.train.from_model
+        )
         self._board = Board(f"{folder}/logs", spec.train, devices.is_chief)
         self._at, self._best = Position(), list[np.ndarray]()
         self._clock = self._saved = time.monotonic()
@@ -164,12 +168,9 @@ class _Training:
         self._saved = time.monotonic()
 
     def _finish(self) -> None:
-        core, spec, sightings, marks = self._network.core, self._spec, [], {}
+        core, spec = self._network.core, self._spec
         core.set_weights(self._best)
         set_precision(core, "float32")
-        if spec.train.from_model:
-            parent = cards.model_file(spec.train.from_model)
-            sightings, marks = cards.read_card(parent).sightings, cards.read_fingerprints(parent)
         card = Card(
             design=self._network.design,
             network=self._network.name,
@@ -178,7 +179,7 @@ class _Training:
             max_distance=spec.evaluate.max_distance,
             dataset=self._dataset.path,
             fold=self._fold,
-            sightings=[*sightings, fingerprints.sighting(self._dataset, self._fold)],
+            sightings=self._sightings,
             spec=self._dataset.manifest.spec
             | spec.model_dump(mode="json", include={"train", "evaluate"}),
             key=self._key,
@@ -191,8 +192,7 @@ class _Training:
             seconds=self._at.seconds,
         )
         if self._devices.is_chief:
-            marks |= fingerprints.take(self._dataset, self._fold, len(sightings))
-            saving.save(core, card, marks, f"{self._folder}/{cards.MODEL_FILE}")
+            saving.save(core, card, self._marks, f"{self._folder}/{cards.MODEL_FILE}")
             storage.write(f"{self._folder}/card.json", card.model_dump_json(indent=1))
             storage.remove(f"{self._folder}/{checkpoint.CHECKPOINT}")
             self._board.close()

@@ -2,10 +2,11 @@
 
 import functools
 import io
+import itertools
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +20,8 @@ from shardline.spec import SPLITS
 
 VERSION_NAME = re.compile(r"v(\d{4,})-[0-9a-f]{8}")
 REPAIR_HINT = "Run `shardline verify --repair` on the dataset to rewrite it from the source."
+# For more records than this, fetching a whole shard from a store beats a request for each.
+_FEW_RECORDS = 16
 
 
 @dataclass(frozen=True)
@@ -42,12 +45,21 @@ class Dataset:
 
     def read_parquet(self, name: str, **options: Any) -> pa.Table:
         try:
-            with storage.reader(f"{self.path}/{name}") as stream:
+            with storage.arrow_reader(f"{self.path}/{name}") as stream:
                 return pq.read_table(stream, page_checksum_verification=True, **options)
         except (OSError, pa.ArrowInvalid) as error:
+            self.check_not_pruned()
             raise CheckError(
                 f"{self.path}/{name} cannot be read ({error}). Restore it from a backup, or build "
                 "into a new folder."
+            ) from None
+
+    def check_not_pruned(self) -> None:
+        """For when a file cannot be read: raises if that is because the whole version is gone."""
+        if not storage.stat(f"{self.path}/{MANIFEST}"):
+            raise CheckError(
+                f"{self.path} was pruned, moved or deleted while it was in use. Open the dataset "
+                "again to use its newest version, and prune with a larger --keep."
             ) from None
 
     def stored_splits(self, split: str, fold: int = 0) -> list[str]:
@@ -80,11 +92,27 @@ class Dataset:
 
     def record(self, row: dict[str, Any]) -> bytes:
         """The serialized Example of an index row."""
-        path = self.file(self.shards()[row["shard"]])
+        return next(self._records(row["shard"], [(row["offset"], row["length"])]))
+
+    def records(self, rows: pa.Table) -> Iterator[bytes]:
+        """The serialized Examples of index rows. It is quickest in the order of the index."""
+        places = zip(*(rows[n].to_numpy() for n in ("shard", "offset", "length")), strict=True)
+        for shard, group in itertools.groupby(places, key=lambda place: place[0]):
+            yield from self._records(shard, [(int(at), int(size)) for _, at, size in group])
+
+    def _records(self, shard: int, spans: list[tuple[int, int]]) -> Iterator[bytes]:
+        path = self.file(self.shards()[shard])
         try:
-            framed = storage.read(path, row["offset"], row["length"])
-            return next(tfrecord.read(io.BytesIO(framed), path))[1]
+            if len(spans) <= _FEW_RECORDS:
+                for span in spans:
+                    yield next(tfrecord.read(io.BytesIO(storage.read(path, *span)), path))[1]
+                return
+            with storage.sequential(path) as stream:
+                for offset, _ in spans:
+                    stream.seek(offset)
+                    yield next(tfrecord.read(stream, path))[1]
         except (FileNotFoundError, StopIteration, CheckError):
+            self.check_not_pruned()
             raise CheckError(f"{path} is missing or damaged. {REPAIR_HINT}") from None
 
     def pixels(self, row: dict[str, Any]) -> Any:

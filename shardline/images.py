@@ -10,7 +10,7 @@ import numpy as np
 import simplejpeg
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from shardline import storage
+from shardline import hashing, storage
 from shardline.errors import InputError
 
 MAX_PIXELS = 150_000_000
@@ -22,6 +22,7 @@ EXTENSIONS = {
 # Pillow's other readers include some that start outside programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 _JPEG_QUALITY = 95
+_BLANK_RANGE = 2
 _LOST_PIXELS = ("premature end of data segment", "bad Huffman code", "instead of RST")
 
 
@@ -117,6 +118,16 @@ def for_tensorflow(content: bytes) -> bytes:
     if plain and sound_jpeg(content, 1) is not None:
         return content
     return encode(decode(content), "png")
+
+
+def content_hash(content: bytes, width: int, height: int) -> int:
+    """What an image is known by. `content` is the bytes of a JPEG, or else the pixels."""
+    return hashing.of_text(hashing.of_bytes(content), width, height)
+
+
+def is_blank(image: Image.Image) -> bool:
+    darkest, lightest = (image if image.mode == "L" else image.convert("L")).getextrema()
+    return lightest - darkest <= _BLANK_RANGE  # type: ignore[operator]
 
 
 def png_depth(content: bytes) -> int:

@@ -8,6 +8,7 @@ import contextlib
 import functools
 import os
 import posixpath
+import re
 import shutil
 import tempfile
 import time
@@ -174,6 +175,14 @@ def reader(path: str) -> IO[bytes]:
     return open(path, "rb")
 
 
+def arrow_reader(path: str) -> pa.NativeFile:
+    """The file for Arrow and Parquet to read.
+
+    Their threads need the GIL to let go of a Python file, which aborts a process that is exiting.
+    """
+    return reader(path) if is_remote(path) else pa.OSFile(os.fsencode(path))
+
+
 @contextlib.contextmanager
 def sequential(path: str) -> Iterator[IO[bytes]]:
     """The file as a stream for many small reads, each of which would be a request to a store."""
@@ -208,9 +217,9 @@ def create(path: str, *, durable: bool = True) -> Iterator[IO[bytes]]:
             yield staged
             _upload(path, staged)
         return
-    folder, name = os.path.split(path)
+    folder = os.path.dirname(path)
     os.makedirs(folder, exist_ok=True)
-    temporary = os.path.join(folder, f".{name}.{uuid.uuid4().hex[:8]}.tmp")
+    temporary = os.path.join(folder, f".shardline-{uuid.uuid4().hex[:16]}.tmp")
     try:
         with open(temporary, "wb") as stream:
             yield stream
@@ -224,6 +233,11 @@ def create(path: str, *, durable: bool = True) -> Iterator[IO[bytes]]:
     finally:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(temporary)
+
+
+def is_unfinished(path: str) -> bool:
+    """Whether this is a file that `create` was writing, which a killed process leaves behind."""
+    return bool(re.fullmatch(r"\.shardline-[0-9a-f]{16}\.tmp", posixpath.basename(path)))
 
 
 def start_flush(stream: IO[bytes]) -> None:

@@ -1,6 +1,7 @@
 """Drawing each batch from several datasets, by weight."""
 
 import dataclasses
+import itertools
 import math
 import os
 from collections.abc import Mapping
@@ -9,11 +10,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from shardline import recognition
 from shardline.dataset import Dataset, open_dataset
-from shardline.errors import InputError
+from shardline.errors import InputError, plural
 from shardline.loader import parsing
 from shardline.loader.options import Options
 from shardline.loader.pipeline import Loader, as_pairs
+from shardline.manifest import Manifest
 
 
 def mix(
@@ -21,8 +24,9 @@ def mix(
 ) -> tf.data.Dataset:
     """Training batches in which each example comes from a dataset chosen by weight.
 
-    Classes are matched by name and numbered in order of appearance; the result's `classes` lists
-    them. An epoch has `steps` batches, by default as many as the datasets' `train` splits fill.
+    Classes that have examples are matched by name and numbered in order of appearance; the result's
+    `classes` lists them. An epoch has `steps` batches, by default as many as the datasets' `train`
+    splits fill.
     `options` are those of `load`; images take the first dataset's size unless one is given.
     """
     if not weights or not all(0 < weight < math.inf for weight in weights.values()):
@@ -30,19 +34,24 @@ def mix(
     datasets, settings = [open_dataset(path) for path in weights], Options.of(options)
     if settings.step:
         raise InputError("A mix can start at any epoch, but not at a step within one.")
-    _check_compatible(datasets, settings.fold)
+    _check_compatible(datasets)
+    if len(datasets) > 1:
+        _check_no_leak(datasets, settings.fold)
     if images := [dataset.manifest.images for dataset in datasets if dataset.manifest.images]:
         size = settings.image_size or (images[0].height, images[0].width)
         channels = settings.channels or max(info.channels for info in images)
         settings = dataclasses.replace(settings, image_size=size, channels=channels)
-    classes = list(dict.fromkeys(name for dataset in datasets for name in dataset.manifest.classes))
+    classes = list(
+        dict.fromkeys(name for dataset in datasets for name in dataset.manifest.present_classes)
+    )
     loaders = [
         Loader(d, "train", dataclasses.replace(settings, drop_remainder=False)) for d in datasets
     ]
     most = max(loader.parse.most_objects for loader in loaders)
 
     def examples(dataset: Dataset, loader: Loader) -> tf.data.Dataset:
-        numbers = tf.constant([-1, *map(classes.index, dataset.manifest.classes)])
+        places = (classes.index(c) if c in classes else -1 for c in dataset.manifest.classes)
+        numbers = tf.constant([-1, *places])
 
         def renumbered(batch: parsing.Batch) -> parsing.Batch:
             if "label" in batch:
@@ -68,28 +77,36 @@ def mix(
     return result
 
 
-def _check_compatible(datasets: list[Dataset], fold: int) -> None:
+def _check_compatible(datasets: list[Dataset]) -> None:
     first = datasets[0].manifest
     for dataset in datasets:
         if (dataset.manifest.task, dataset.manifest.columns) != (first.task, first.columns):
             raise InputError(
                 f"{dataset.path} has another task or other columns than {datasets[0].path}."
             )
-        trained = dataset.stored_splits("train", fold)
-        for other in datasets if first.task != "table" else ():
-            held_out = [
-                name
-                for name in other.manifest.splits
-                if name not in other.stored_splits("train", fold)
-            ]
-            if other is not dataset and held_out:
-                hashes = (
-                    d.read_index(["hash"], s)["hash"]
-                    for d, s in ((dataset, trained), (other, held_out))
-                )
-                if shared := len(np.intersect1d(*(column.to_numpy() for column in hashes))):
-                    raise InputError(
-                        f"{shared:,} training images of {dataset.path} are held out in "
-                        f"{other.path}, so a mix would leak. Build both with the same split, or "
-                        "as one dataset."
-                    )
+
+
+def _check_no_leak(datasets: list[Dataset], fold: int) -> None:
+    content, identities, trained = [], [], []
+    for dataset in datasets:
+        rows = dataset.read_index()
+        content.append(recognition.content_keys(dataset, rows, dataset.manifest.columns))
+        identities.append(recognition.identity_keys(rows))
+        trained.append(np.isin(rows["split"].to_numpy(), dataset.stored_splits("train", fold)))
+    for a, b in itertools.permutations(range(len(datasets)), 2):
+        shared = np.isin(content[a], content[b][~trained[b]]).any(axis=1)
+        if _share_identities(datasets[a].manifest, datasets[b].manifest):
+            shared |= np.isin(identities[a], identities[b][~trained[b]])
+        if count := int((shared & trained[a]).sum()):
+            raise InputError(
+                f"{datasets[b].path} holds out {plural(count, 'training example')} of "
+                f"{datasets[a].path}, so a mix would leak. Build both with the same split, or as "
+                "one dataset."
+            )
+
+
+def _share_identities(one: Manifest, other: Manifest) -> bool:
+    """Whether an identity means the same in both: they have one source, and it tells identities."""
+    return one.spec["data"]["source"] == other.spec["data"]["source"] and all(
+        (m.identified or m.task == "table") and not m.generated for m in (one, other)
+    )
