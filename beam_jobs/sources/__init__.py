@@ -52,7 +52,7 @@ def list_source(data: Data, split: Split, work: str) -> tuple[str, Listing]:
     if data.source == "dots":
         return "dots", dots.list_examples(data, split.seed)
     if data.format == "python" or usercode.is_reference(data.source):
-        return "python", python.list_examples(data)
+        return "python", python.list_examples(data, work)
     if data.examples:
         raise InputError(
             "`examples` applies to dots and Python sources. To leave files out, use `exclude`."

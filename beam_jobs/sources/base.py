@@ -11,16 +11,14 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 import numpy as np
 import pyarrow as pa
 
-from shardline import hashing
 from shardline.beam_jobs.findings import Finding
 from shardline.beam_jobs.references import Reference, Spool
 from shardline.errors import InputError
-from shardline.storage import File
 
 Many = TypeVar("Many", bound=Sequence[Any])
 
 TRAINVAL = "trainval"
-_FILES_PER_PIECE = 500
+UNREAD = Reference("", 0, 0, 0)
 _SPLIT_WORDS = {
     "train": "train", "training": "train", "trainval": TRAINVAL,
     "val": "val", "valid": "val", "validation": "val", "validate": "val", "dev": "val",
@@ -100,31 +98,6 @@ def chunks(items: Many, most: int = 1000) -> Iterator[Many]:
     return (cast(Many, items[start : start + size]) for start in range(0, len(items), size))
 
 
-class Labelled(NamedTuple):
-    """An image with a label file of its own."""
-
-    name: str
-    image: File
-    origin: str
-    labels: File
-    splits: Sequence[str | None]
-
-
-def by_age(entries: list[Labelled]) -> Iterator[list[Labelled]]:
-    """Pieces that mostly stay the same as the source changes, so that few are read again.
-
-    New and edited files sort to the end, and where a piece ends depends on one file's name alone.
-    """
-    piece = []
-    for entry in sorted(entries, key=lambda one: max(one.image.stamp, one.labels.stamp)):
-        piece.append(entry)
-        if hashing.of_bytes(entry.origin.encode()) % _FILES_PER_PIECE == 0:
-            yield piece
-            piece = []
-    if piece:
-        yield piece
-
-
 def already_read(items: Sequence[Item]) -> list[Reader]:
     """Readers for a source whose labels come in one piece that had to be read whole."""
     return [functools.partial(_replay, chunk) for chunk in chunks(items, 10_000)]
@@ -167,18 +140,6 @@ def split_of_file(path: str) -> str | None:
     return said.pop() if len(said) == 1 else split_of_folder(path)
 
 
-def without_overviews(examples: list[Example]) -> list[Example]:
-    """Drops the entries of `all.json` or `trainval.csv` for images that a split's own file has."""
-
-    def vagueness(example: Example) -> int:
-        return {None: 2, TRAINVAL: 1}.get(example.split, 0)
-
-    clearest: dict[str, int] = {}
-    for example in examples:
-        clearest[example.name] = min(clearest.get(example.name, 2), vagueness(example))
-    return [example for example in examples if vagueness(example) == clearest[example.name]]
-
-
 def number(value: Any, what: str) -> float:
     """A coordinate as people write it, with a decimal point or comma."""
     try:
@@ -200,9 +161,20 @@ def declared_size(width: object, height: object) -> tuple[float, float]:
 
 
 def label_text(value: object) -> str:
-    """A class as text. 1, 1.0 and "1.0" are one class."""
+    """A class or a name as text. 1, 1.0 and "1,0" are the same.
+
+    "007" keeps its zeros, and so do "1,000" and "1.000", which may be a thousand.
+    """
     text = "" if value is None else str(value).replace("\0", "").strip()
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", text)
+    whole = re.fullmatch(r"(-?\d+)[.,]0+", text)
+    if not whole or re.fullmatch(r"-?[1-9]\d{0,2}[.,]000", text):
+        return text
+    return "0" if whole[1] == "-0" else whole[1]
+
+
+def is_set(flag: object) -> bool:
+    """Whether a cell that holds yes or no says yes."""
+    return bool(re.fullmatch(r"1([.,]0+)?|true|yes", label_text(flag).lower()))
 
 
 def natural_order(text: str) -> list[str | int]:

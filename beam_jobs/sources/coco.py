@@ -8,8 +8,9 @@ from typing import Any
 from shardline import storage
 from shardline.beam_jobs import findings, references
 from shardline.beam_jobs.findings import Finding
-from shardline.beam_jobs.sources import base
+from shardline.beam_jobs.sources import base, merging, pairing
 from shardline.beam_jobs.sources.base import Box, Example, LabelError, Listing
+from shardline.beam_jobs.sources.pairing import Mention, Unpaired
 from shardline.beam_jobs.sources.text import stem
 from shardline.beam_jobs.sources.tree import Tree
 from shardline.errors import InputError
@@ -36,7 +37,7 @@ def _looks_like_coco(tree: Tree, name: str) -> bool:
 
 
 def list_examples(tree: Tree) -> Listing:
-    examples: list[Example] = []
+    entries: list[tuple[Mention, Example | Finding]] = []
     found: list[Finding] = []
     classes: dict[str, None] = {}
     if not (origins := sorted(n for n in _candidates(tree) if _looks_like_coco(tree, n))):
@@ -52,14 +53,16 @@ def list_examples(tree: Tree) -> Listing:
                 for c in content.get("categories", [])
             }
             for item in _read(tree, origin, content, names):
-                found.append(item) if isinstance(item, Finding) else examples.append(item)
+                found.append(item) if isinstance(item, Finding) else entries.append(item)
             classes |= dict.fromkeys(names[key] for key in sorted(names, key=base.natural_order))
         except (ValueError, RecursionError) as error:
             raise InputError(f"{origin}: not valid JSON ({error}). Export it again.") from None
         except (KeyError, TypeError, AttributeError) as error:
             fault = f"an entry lacks {error}" if isinstance(error, KeyError) else "odd structure"
             raise InputError(f"{origin}: not COCO: {fault}. Export it again.") from None
-    examples = base.without_overviews(examples)
+    items = list(merging.merged(_with_images(tree, entries)))
+    examples = [item for item in items if isinstance(item, Example)]
+    found += (item for item in items if isinstance(item, Finding))
     # Exports declare categories that nothing has, such as Roboflow's parent of the others.
     used = {box.label for example in examples for box in example.boxes or ()}
     found += tree.unused_images(examples, found)
@@ -68,7 +71,7 @@ def list_examples(tree: Tree) -> Listing:
 
 def _read(
     tree: Tree, origin: str, content: dict[str, Any], names: dict[str, str]
-) -> Iterator[Example | Finding]:
+) -> Iterator[tuple[Mention, Example | Finding] | Finding]:
     """Ids count only within their file: they often restart in each split."""
     split = base.split_of_file(origin)
     if not content.get("annotations"):
@@ -85,27 +88,36 @@ def _read(
         yield findings.rejected(origin, "label without image", reason)
     for image_id, sharing in entries.items():
         for written, entry in {str(entry["file_name"]): entry for entry in sharing}.items():
-            fault = "label without image"
+            mention = Mention(written, origin, split)
             try:
-                name = tree.find_image(written, origin, split)
-                fault = "unreadable label"
                 if any(other["file_name"] != entry["file_name"] for other in sharing):
                     raise LabelError(f"another image has its id, {image_id}. Give each its own.")
                 boxes = [_box(annotation, names) for annotation in annotations.get(image_id, ())]
             except LabelError as error:
-                if not tree.is_left_out(written):
-                    yield findings.rejected(written, fault, f"{origin}: {error}")
+                yield mention, findings.rejected(written, "unreadable label", f"{origin}: {error}")
                 continue
-            sized = "width" in entry and "height" in entry
-            yield Example(
-                name,
-                references.whole(tree.images[name]),
-                boxes=boxes,
-                declared=base.declared_size(entry["width"], entry["height"]) if sized else None,
-                origin=origin,
-                split=split or base.split_of_folder(name),
-                columns=entry if tree.split.identity or tree.split.time else None,
-            )
+            example = Example(written, base.UNREAD, boxes=boxes, origin=origin, split=split)
+            if "width" in entry and "height" in entry:
+                example.declared = base.declared_size(entry["width"], entry["height"])
+            example.columns = entry if tree.split.identity or tree.split.time else None
+            yield mention, example
+
+
+def _with_images(
+    tree: Tree, entries: list[tuple[Mention, Example | Finding]]
+) -> Iterator[Example | Finding]:
+    paired = pairing.pair((mention for mention, _ in entries), tree.images)
+    for mention, item in entries:
+        if isinstance(name := paired[mention], Unpaired):
+            if not tree.is_left_out(mention.written):
+                reason = f"{mention.origin}: {name.reason}"
+                yield findings.rejected(mention.written, "label without image", reason)
+        elif isinstance(item, Finding):
+            yield item._replace(file=name)
+        else:
+            item.name, item.image = name, references.whole(tree.images[name])
+            item.split = item.split or base.split_of_folder(name)
+            yield item
 
 
 def _box(annotation: dict[str, Any], names: dict[str, str]) -> Box:

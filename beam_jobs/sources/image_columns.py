@@ -51,10 +51,14 @@ def _may_have_images(tree: Tree) -> bool:
 def one_hot_classes(tree: Tree, grid: Grid, roles: dict[str, str]) -> list[str]:
     """The columns of 0 and 1, if there is one for each class and most rows have a single 1."""
     used = {*roles.values(), *columns.split_columns(tree, grid).values()}
-    marks = {c: [base.label_text(v) for v in grid.columns[c][:200]] for c in grid.columns}
+    marks = {c: list(map(_mark, grid.columns[c][:200])) for c in grid.columns}
     flags = [c for c in grid.columns if c not in used and set(marks[c]) <= {"0", "1"}]
     single = [row.count("1") == 1 for row in zip(*(marks[c] for c in flags), strict=True)]
     return flags if len(flags) > 1 and sum(single) > len(single) / 2 else []
+
+
+def _mark(cell: object) -> str:
+    return re.sub(r"[.,]000$", "", base.label_text(cell))
 
 
 def is_labelled(tree: Tree, grid: Grid) -> bool:

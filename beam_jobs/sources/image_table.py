@@ -14,15 +14,14 @@ from shardline import hashing, storage
 from shardline.beam_jobs import findings, references
 from shardline.beam_jobs.findings import Finding
 from shardline.beam_jobs.references import Reference, Spool
-from shardline.beam_jobs.sources import base, columns, image_columns, numbers
+from shardline.beam_jobs.sources import base, columns, image_columns, merging, numbers, pairing
 from shardline.beam_jobs.sources.base import Box, Example, Item, LabelError, Listing, Reader
 from shardline.beam_jobs.sources.grid import Grid, plain
 from shardline.beam_jobs.sources.image_columns import BASE64_IMAGE, CORNERS
+from shardline.beam_jobs.sources.pairing import Mention
 from shardline.beam_jobs.sources.tree import Tree
 from shardline.errors import InputError
 from shardline.storage import File
-
-_UNREAD = Reference("", 0, 0, 0)
 
 
 class _Row(NamedTuple):
@@ -33,7 +32,7 @@ class _Row(NamedTuple):
 
 
 def list_examples(tree: Tree, grids: list[Grid]) -> Listing:
-    named: list[Example] = []
+    named: dict[Mention, list[_Row]] = defaultdict(list)
     readers: list[Reader] = []
     listing = Listing(readers)
     for grid in grids:
@@ -45,12 +44,13 @@ def list_examples(tree: Tree, grids: list[Grid]) -> Listing:
         elif any(isinstance(cell, str) and BASE64_IMAGE.match(cell) for cell in cells[:20]):
             readers.append(functools.partial(_read_base64, cells, rows))
         else:
-            for item in _with_files(tree, grid, cells, rows):
-                listing.findings.append(item) if isinstance(item, Finding) else named.append(item)
-    if named:
-        named = base.without_overviews(named)
-        listing.findings += tree.unused_images(named, listing.findings)
-    readers += base.already_read(named)
+            for cell, row in zip(cells, rows, strict=True):
+                named[Mention(base.label_text(cell), grid.name, row.example.split)].append(row)
+    items = list(merging.merged(_with_files(tree, named))) if named else []
+    listing.findings += (item for item in items if isinstance(item, Finding))
+    if examples := [item for item in items if isinstance(item, Example)]:
+        listing.findings += tree.unused_images(examples, listing.findings)
+    readers += base.already_read(examples)
     return listing
 
 
@@ -83,7 +83,7 @@ def _rows(tree: Tree, grid: Grid, roles: dict[str, str], notes: list[str]) -> It
     named, own_split = columns.split_columns(tree, grid), base.split_of_file(grid.name)
     for i, line in enumerate(grid.lines):
         cell = {role: amounts.get(c, grid.columns[c])[i] for role, c in roles.items()}
-        example = Example(f"{grid.name}:{line}", _UNREAD, relative=relative, origin=grid.name)
+        example = Example(f"{grid.name}:{line}", base.UNREAD, relative=relative, origin=grid.name)
         example.columns = {name: grid.columns[column][i] for name, column in named.items()}
         if len(size) == 2:
             example.declared = base.declared_size(cell["width"], cell["height"])
@@ -118,7 +118,7 @@ def _without_classes(tree: Tree, grid: Grid, used: set[str | None]) -> str:
 
 
 def _one_hot_class(grid: Grid, flags: list[str], row: int) -> str:
-    marked = [column for column in flags if base.label_text(grid.columns[column][row]) == "1"]
+    marked = [column for column in flags if base.is_set(grid.columns[column][row])]
     if len(marked) != 1:
         raise LabelError(f"{len(marked)} of its class columns are 1. Give each image one class.")
     return marked[0]
@@ -131,7 +131,7 @@ def _box(label: str, form: Sequence[str], cell: dict[str, Any], roles: dict[str,
     a, b, c, d = (base.number(v, f'"{roles[role]}"') for v, role in zip(values, form, strict=True))
     if form[0] == "x_centre":
         a, b = a - c / 2, b - d / 2
-    crowd = base.label_text(cell.get("crowd")).lower() in ("1", "true", "yes")
+    crowd = base.is_set(cell.get("crowd"))
     return [
         Box(label, a, b, c, d, crowd) if form == CORNERS else Box(label, a, b, a + c, b + d, crowd)
     ]
@@ -173,19 +173,14 @@ def _merged(name: str, image: Reference, rows: Sequence[_Row]) -> Iterator[Examp
         yield example
 
 
-def _with_files(
-    tree: Tree, grid: Grid, cells: list[Any], rows: list[_Row]
-) -> Iterator[Example | Finding]:
-    by_text, by_image = defaultdict(list), defaultdict[str, list[_Row]](list)
-    for cell, row in zip(cells, rows, strict=True):
-        by_text[base.label_text(cell), row.example.split].append(row)
-    for (written, split), group in by_text.items():
-        try:
-            by_image[tree.find_image(written, grid.name, split)] += group
-        except LabelError as error:
-            if not tree.is_left_out(written):
-                yield findings.rejected(group[0].example.name, "label without image", str(error))
-    for name, group in by_image.items():
+def _with_files(tree: Tree, named: dict[Mention, list[_Row]]) -> Iterator[Example | Finding]:
+    paired, by_image = pairing.pair(named, tree.images), defaultdict(list)
+    for mention, group in named.items():
+        if isinstance(name := paired[mention], str):
+            by_image[name, mention.origin] += group
+        elif not tree.is_left_out(mention.written):
+            yield findings.rejected(group[0].example.name, "label without image", name.reason)
+    for (name, _), group in by_image.items():
         for row in group:
             row.example.split = row.example.split or base.split_of_folder(name)
         yield from _merged(name, references.whole(tree.images[name]), group)

@@ -2,46 +2,148 @@
 
 import functools
 import posixpath
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
+from shardline import hashing
 from shardline.beam_jobs import findings, references
-from shardline.beam_jobs.sources import base
-from shardline.beam_jobs.sources.base import Example, Item, Reader
+from shardline.beam_jobs.findings import Finding
+from shardline.beam_jobs.references import Spool
+from shardline.beam_jobs.sources import base, merging, pairing
+from shardline.beam_jobs.sources.base import Example, Item, LabelError, Listing
+from shardline.beam_jobs.sources.pairing import Mention, Unpaired
+from shardline.beam_jobs.sources.text import stem
 from shardline.beam_jobs.sources.tree import Tree
+from shardline.errors import InputError
+from shardline.storage import File
 
 Splits = Sequence[str | None]
+# Fills in an example from its label file, and returns what it repaired.
+Read = Callable[[Example, File], Iterable[Finding]]
+
+_FILES_PER_PIECE = 500
 
 
-def readers(
+class _Labelled(NamedTuple):
+    name: str
+    image: File
+    labels: dict[str, File]
+    splits: Splits
+
+
+def own_name(origin: str) -> Mention:
+    """The image that a label file is named after."""
+    return Mention(origin.rpartition(".")[0], origin, is_own_name=True)
+
+
+def listing(
     tree: Tree,
-    entries: list[base.Labelled],
-    read: Callable[..., Iterable[Item]],
-    splits_of: Callable[[str], Splits],
-) -> list[Reader]:
-    """`read` for each piece of the entries, and then the images that have no entry."""
-    others = _unlabelled(tree, {entry.name: entry.splits for entry in entries}, splits_of)
-    pieces = (functools.partial(read, piece) for piece in base.by_age(entries))
-    return [*pieces, *base.already_read(others)]
+    paired: Mapping[str, str | Unpaired],
+    read: Read,
+    splits_of: Callable[[str, str], Splits],
+) -> Listing:
+    """Lists label files, given the image of each and the splits of an image and its label file."""
+    entries: dict[str, _Labelled] = {}
+    for origin, name in paired.items():
+        if isinstance(name, str):
+            if name not in entries:
+                entries[name] = _Labelled(name, tree.images[name], {}, splits_of(name, origin))
+            entries[name].labels[origin] = tree.file(origin)
+    unpaired = {origin: why for origin, why in paired.items() if isinstance(why, Unpaired)}
+    if unpaired and not entries:
+        origin = min(unpaired, key=lambda origin: not unpaired[origin].candidates)
+        raise InputError(
+            f"{tree.source}: no label file has an image of its name. {origin}: "
+            f"{unpaired[origin].reason}"
+        )
+    found = []
+    twins = {origin for origin, why in unpaired.items() if _are_twins(why.candidates)}
+    for origin, why in unpaired.items():
+        if why.candidates or not tree.is_left_out(origin):
+            stray = "/" not in origin and origin.lower().endswith(".txt") and not why.candidates
+            # A few images saved in two formats are left out. Many are a fault of the whole source.
+            harmless = stray or (origin in twins and len(twins) < len(entries))
+            report = findings.ignored if harmless else findings.rejected
+            fault = "label of several images" if why.candidates else "label without image"
+            found.append(report(origin, fault, why.reason))
+    disputed = {name for why in unpaired.values() for name in why.candidates}
+    pieces = (functools.partial(_read, read, piece) for piece in _by_age(entries.values()))
+    others = base.already_read(_unlabelled(tree, entries, disputed, splits_of))
+    return Listing([*pieces, *others], findings=found, lasting=True)
+
+
+def by_own_name(tree: Tree, origins: Iterable[str]) -> dict[str, str | Unpaired]:
+    paired = pairing.pair(map(own_name, origins), tree.images)
+    return {mention.origin: image for mention, image in paired.items()}
+
+
+def _are_twins(names: Sequence[str]) -> bool:
+    return len(set(map(posixpath.dirname, names))) == 1
+
+
+def _by_age(entries: Iterable[_Labelled]) -> Iterator[list[_Labelled]]:
+    """Pieces that mostly stay the same as the source changes, so that few are read again.
+
+    New and edited files sort to the end, and where a piece ends depends on one file's name alone.
+    """
+
+    def age(entry: _Labelled) -> tuple[int, str]:
+        return max(file.stamp for file in (entry.image, *entry.labels.values())), entry.name
+
+    piece = []
+    for entry in sorted(entries, key=age):
+        piece.append(entry)
+        if hashing.of_bytes(min(entry.labels).encode()) % _FILES_PER_PIECE == 0:
+            yield piece
+            piece = []
+    if piece:
+        yield piece
+
+
+def _read(read: Read, entries: Sequence[_Labelled], spool: Spool) -> Iterator[Item]:
+    for name, image, labels, splits in entries:
+        items: list[Example | Finding] = []
+        try:
+            for origin in sorted(labels):
+                for split in splits:
+                    example = Example(name, references.whole(image), origin=origin, split=split)
+                    repairs = read(example, labels[origin])
+                    items.append(example)
+                items += repairs
+        except LabelError as error:
+            yield findings.rejected(origin, "unreadable label", str(error))
+        else:
+            yield from merging.merged(items) if len(labels) > 1 else items
 
 
 def _unlabelled(
-    tree: Tree, labelled: Mapping[str, Splits], splits_of: Callable[[str], Splits]
+    tree: Tree,
+    labelled: Mapping[str, _Labelled],
+    disputed: set[str],
+    splits_of: Callable[[str, str], Splits],
 ) -> list[Item]:
     """Such an image is background if labelled ones share its folder and split.
 
     Elsewhere it is a mask, a preview or a test set whose labels were withheld, and calling it
     empty would be wrong.
     """
-    places = {(posixpath.dirname(name), s) for name, splits in labelled.items() for s in splits}
-    folders = {folder for folder, _ in places}
+    places, stems = set(), defaultdict(set)
+    for name, entry in labelled.items():
+        folder = posixpath.dirname(name)
+        places |= {(folder, split) for split in entry.splits}
+        stems[folder].add(stem(name))
     items: list[Item] = []
     for name, file in tree.images.items():
         if name in labelled:
             continue
         folder = posixpath.dirname(name)
-        splits = splits_of(name) if folder in folders else []
+        splits = splits_of(name, name) if folder in stems else []
         splits = [split for split in splits if split is None or (folder, split) in places]
-        if tree.is_left_out(name):
+        if name in disputed or stem(name) in stems.get(folder, ()):
+            reason = "Another image has its name, so the label file may not be its own."
+            items.append(findings.ignored(name, "image with a namesake", reason))
+        elif tree.is_left_out(name):
             items.append(findings.ignored(name, "excluded", "Its label file is excluded."))
         elif splits and not tree.single:
             items.append(findings.repaired(name, "no label file", "Taken as background."))

@@ -2,16 +2,15 @@
 
 import json
 import math
-from collections.abc import Iterator, Sequence
 from typing import Any
 
-from shardline.beam_jobs import findings, references
-from shardline.beam_jobs.references import Spool
+from shardline.beam_jobs.findings import Finding
 from shardline.beam_jobs.sources import base, label_files
-from shardline.beam_jobs.sources.base import Box, Example, Item, LabelError, Listing
+from shardline.beam_jobs.sources.base import Box, Example, LabelError, Listing
 from shardline.beam_jobs.sources.text import read_text
 from shardline.beam_jobs.sources.tree import Tree
 from shardline.errors import InputError
+from shardline.storage import File
 
 # A file can hold a copy of its image.
 MAX_JSON_BYTES = 256 << 20
@@ -23,39 +22,27 @@ def recognise(tree: Tree) -> bool:
 
 
 def list_examples(tree: Tree) -> Listing:
-    entries, found = [], []
-    for origin in tree.with_suffix(".json"):
-        try:
-            name = tree.own_image(origin[:-5], origin)
-        except LabelError as error:
-            if not tree.is_left_out(origin):
-                found.append(findings.rejected(origin, "label without image", str(error)))
-            continue
-        splits = [base.split_of_folder(name) or base.split_of_folder(origin)]
-        entries.append(base.Labelled(name, tree.images[name], origin, tree.files[origin], splits))
-    if not entries:
-        raise InputError(f"{tree.source}: no .json file has the name of an image, as LabelMe's do.")
-    readers = label_files.readers(tree, entries, _read, lambda name: [base.split_of_folder(name)])
-    return Listing(readers, findings=found, lasting=True)
+    if not (origins := tree.with_suffix(".json")):
+        raise InputError(f"{tree.source} has no .json files, so it is not LabelMe. Check --format.")
+
+    def splits_of(name: str, origin: str) -> list[str | None]:
+        return [base.split_of_folder(name) or base.split_of_folder(origin)]
+
+    return label_files.listing(tree, label_files.by_own_name(tree, origins), _read, splits_of)
 
 
-def _read(entries: Sequence[base.Labelled], spool: Spool) -> Iterator[Item]:
-    for name, image, origin, labels, (split,) in entries:
-        try:
-            content = json.loads(read_text(labels, MAX_JSON_BYTES))
-            boxes = list(map(_box, content["shapes"]))
-        except LabelError as error:
-            yield findings.rejected(origin, "unreadable label", str(error))
-        except (ValueError, RecursionError, KeyError, TypeError):
-            reason = 'it is not JSON with "shapes" of a label and points. Save it again.'
-            yield findings.rejected(origin, "unreadable label", reason)
-        else:
-            size = content.get("imageWidth"), content.get("imageHeight")
-            declared = base.declared_size(*size) if all(size) else None
-            reference = references.whole(image)
-            yield Example(
-                name, reference, boxes=boxes, declared=declared, origin=origin, split=split
-            )
+def _read(example: Example, labels: File) -> list[Finding]:
+    try:
+        content = json.loads(read_text(labels, MAX_JSON_BYTES))
+        example.boxes = list(map(_box, content["shapes"]))
+    except LabelError:
+        raise
+    except (ValueError, RecursionError, KeyError, TypeError):
+        reason = 'it is not JSON with "shapes" of a label and points. Save it again.'
+        raise LabelError(reason) from None
+    size = content.get("imageWidth"), content.get("imageHeight")
+    example.declared = base.declared_size(*size) if all(size) else None
+    return []
 
 
 def _box(shape: dict[str, Any]) -> Box:

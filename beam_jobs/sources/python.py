@@ -15,7 +15,7 @@ from PIL import Image
 from shardline import images, storage, usercode
 from shardline.beam_jobs import findings, references
 from shardline.beam_jobs.references import Reference, Spool
-from shardline.beam_jobs.sources import base
+from shardline.beam_jobs.sources import base, snapshot
 from shardline.beam_jobs.sources.base import Box, Example, Item, LabelError, Listing
 from shardline.errors import InputError
 from shardline.spec import MAX_EXAMPLES, Data
@@ -24,24 +24,25 @@ _CLASS_KEYS = ("label", "class", "category")
 _PIXEL_KEYS = ("xmin", "ymin", "xmax", "ymax")
 
 
-def list_examples(data: Data) -> Listing:
+def list_examples(data: Data, work: str) -> Listing:
     # Code may give other examples each time it runs, so no earlier result may stand in for it.
-    run = uuid.uuid4().hex
-    items = _items(data.source, run)
+    run, items = uuid.uuid4().hex, _items(data.source)
+    readers = [functools.partial(_read_all, data.source, run, data.examples)]
     with usercode.blamed(data.source):
         if _is_sequence(items):
             count = min(len(items), data.examples or MAX_EXAMPLES + 1)
             if count > MAX_EXAMPLES:
                 raise InputError(f"{data.source} has over {MAX_EXAMPLES:,} items. Set --examples.")
-            spans = base.chunks(range(count), 2000)
-            readers = [functools.partial(_read_span, data.source, run, span) for span in spans]
-        else:
-            readers = [functools.partial(_read_all, data.source, run, data.examples)]
+            if count:
+                with usercode.blamed(f"Item 0 of {data.source}"):
+                    items[0]  # A sequence may choose its order when it is first used.
+            if snapshot.save(items, data.source, path := f"{work}/sequence/{run}"):
+                spans = base.chunks(range(count), 2000)
+                readers = [functools.partial(_read_span, data.source, path, s) for s in spans]
         return Listing(readers, classes=_declared_classes(items))
 
 
-@functools.lru_cache(maxsize=1)
-def _items(reference: str, run: str) -> Any:
+def _items(reference: str) -> Any:
     items = usercode.load(reference)
     if isinstance(items, type) or (callable(items) and not _is_sequence(items)):
         with usercode.blamed(f"Calling {reference}"):
@@ -62,8 +63,9 @@ def _declared_classes(items: Any) -> list[str]:
     return [str(name) for name in getattr(items, "classes", ())]
 
 
-def _read_span(reference: str, run: str, span: range, spool: Spool) -> Iterator[Item]:
-    items = _items(reference, run)
+def _read_span(reference: str, path: str, span: range, spool: Spool) -> Iterator[Item]:
+    with usercode.blamed(f"Copying {reference} to a worker"):
+        items = snapshot.load(reference, path)
     for i in span:
         with usercode.blamed(f"Item {i} of {reference}"):
             item = items[i]
@@ -71,8 +73,9 @@ def _read_span(reference: str, run: str, span: range, spool: Spool) -> Iterator[
 
 
 def _read_all(reference: str, run: str, most: int | None, spool: Spool) -> Iterator[Item]:
-    items = _items(reference, run)
-    classes, iterator, end = _declared_classes(items), iter(items), object()
+    items = _items(reference)
+    iterator = map(items.__getitem__, range(len(items))) if _is_sequence(items) else iter(items)
+    classes, end = _declared_classes(items), object()
     for i in range(most) if most else itertools.count():
         with usercode.blamed(f"Item {i} of {reference}"):
             item = next(iterator, end)

@@ -6,12 +6,12 @@ import gzip
 import posixpath
 import shutil
 import zlib
-from collections import defaultdict
 
 from shardline import dataset, hashing, images, storage
 from shardline.beam_jobs import findings
 from shardline.beam_jobs.findings import Finding
-from shardline.beam_jobs.sources.base import Example, LabelError, split_named, split_of_folder
+from shardline.beam_jobs.sources.base import Example, LabelError, split_named
+from shardline.beam_jobs.sources.pairing import IMAGE_FOLDERS
 from shardline.beam_jobs.sources.text import fold, read_text, stem, suffix
 from shardline.errors import InputError
 from shardline.spec import Data, Split
@@ -22,7 +22,6 @@ _NEVER_IMAGES = {
     ".txt", ".xml", ".json", ".jsonl", ".csv", ".tsv", ".yaml", ".yml", ".md", ".py", ".gz", ".zip",
     ".parquet", ".npy", ".toml",
 }  # fmt: skip
-_IMAGE_FOLDERS = {"images", "jpegimages", "img", "imgs", "photos"}
 
 
 class Tree:
@@ -62,7 +61,7 @@ class Tree:
             return self.own_images
         parent, found = posixpath.dirname(self.root), dict[str, File]()
         for name in storage.names(parent):
-            if (name.lower() in _IMAGE_FOLDERS or split_named(name)) and (
+            if (name.lower() in IMAGE_FOLDERS or split_named(name)) and (
                 (folder := f"{parent}/{name}") != self.root
             ):
                 found |= _only_images(self._list(folder))
@@ -74,7 +73,7 @@ class Tree:
     def text(self, name: str) -> str:
         """A file that the whole build depends on."""
         try:
-            return read_text(self._file(name))
+            return read_text(self.file(name))
         except LabelError as error:
             raise InputError(f"{name}: {error}") from None
 
@@ -88,43 +87,8 @@ class Tree:
         path = f"/{fold(name)}/"
         return any(f"/{p}/" in path or fnmatch.fnmatchcase(path, f"*/{p}/*") for p in patterns)
 
-    def find_image(self, written: str, near: str, split: str | None = None) -> str:
-        """The image that a label means by `written`, which may lack folders or its extension.
-
-        `near` is the label's file; of several images with one name, the nearest is meant.
-        """
-        written = written.strip().replace("\\", "/")
-        base = written.rpartition("/")[2]
-        candidates = self._by_stem.get(fold(base)) or []
-        if suffix(base) in images.EXTENSIONS or not candidates:
-            candidates = self._by_stem.get(stem(base)) or candidates
-        # If cats/1.jpg is missing, dogs/1.jpg must not take its labels.
-        if "/" in written and (folder := _folder(written)) in self._image_folders:
-            candidates = [name for name in candidates if _folder(name) == folder]
-        if len(candidates) > 1:
-            scores = [_closeness(name, written, near, split) for name in candidates]
-            best = max(scores)
-            candidates = [name for name, s in zip(candidates, scores, strict=True) if s == best]
-        if len(candidates) > 1:
-            raise LabelError(
-                f'"{written}" could be {candidates[0]} or {candidates[1]}. Give its folder and '
-                "extension in the label."
-            )
-        if not candidates:
-            raise LabelError(f'there is no image "{written}". Add it or remove its labels.')
-        return candidates[0]
-
-    def own_image(self, written: str, origin: str) -> str:
-        """The image of a label file that has its name. One in another split is only a namesake."""
-        name = self.find_image(written, origin, split := split_of_folder(origin))
-        if split and split_of_folder(name) not in (split, None):
-            raise LabelError(
-                f"there is no image of its name in {split}. Add it or remove this file."
-            )
-        return name
-
     def has_image(self, written: str) -> bool:
-        return fold(posixpath.basename(written.replace("\\", "/"))) in self._by_stem
+        return fold(posixpath.basename(written.replace("\\", "/"))) in self._stems
 
     def is_left_out(self, written: str) -> bool:
         """Whether a label's image was excluded, and so is not missing."""
@@ -140,7 +104,7 @@ class Tree:
 
     def unpacked(self, name: str) -> File:
         """The file itself or, if it is gzipped, an unpacked copy in the work folder."""
-        file = self._file(name)
+        file = self.file(name)
         if storage.read(file.path, 0, 3) != b"\x1f\x8b\x08":
             return file
         path = f"{self.work}/unpacked/{hashing.of_text(*file):x}"
@@ -156,7 +120,7 @@ class Tree:
 
     def head(self, name: str, length: int) -> bytes:
         """The first bytes of a file, unzipped if need be."""
-        start = storage.read(self._file(name).path, 0, max(length, 4096))
+        start = storage.read(self.file(name).path, 0, max(length, 4096))
         if start[:3] != b"\x1f\x8b\x08":
             return start[:length]
         try:
@@ -168,19 +132,12 @@ class Tree:
     def _lowered(self) -> list[tuple[str, str]]:
         return [(name, name.lower()) for name in self.files]
 
-    def _file(self, name: str) -> File:
+    def file(self, name: str) -> File:
         return self.files.get(name) or self.around[name]
 
     @functools.cached_property
-    def _by_stem(self) -> dict[str, list[str]]:
-        index = defaultdict(list)
-        for name in self.images:
-            index[stem(name)].append(name)
-        return index
-
-    @functools.cached_property
-    def _image_folders(self) -> set[str]:
-        return set(map(_folder, self.images))
+    def _stems(self) -> set[str]:
+        return set(map(stem, self.images))
 
     @functools.cached_property
     def _excluded_stems(self) -> set[str]:
@@ -215,10 +172,6 @@ class Tree:
         return report(name, "broken link", "The link leads nowhere. Mend or remove it.")
 
 
-def _folder(path: str) -> str:
-    return fold(path.rpartition("/")[0].rpartition("/")[2])
-
-
 def _only_images(files: dict[str, File]) -> dict[str, File]:
     return {name: file for name, file in files.items() if _is_image(name, file)}
 
@@ -231,21 +184,3 @@ def _is_image(name: str, file: File) -> bool:
             return True
     except (images.ImageError, PermissionError):
         return False
-
-
-def _closeness(name: str, written: str, near: str, split: str | None) -> tuple[int, ...]:
-    def shared(a: list[str], b: list[str]) -> int:
-        return len(posixpath.commonprefix([a, b]))
-
-    parts, meant, label = (fold(path).split("/") for path in (name, written, near))
-    return (
-        name.endswith(written),
-        shared(parts[-2::-1], meant[-2::-1]),
-        split is not None and split_of_folder(name) == split,
-        shared(parts[:-1], label[:-1]),
-        len(set(parts[:-1]) & set(label[:-1])),
-        parts[-1] == meant[-1],
-        # VOC keeps masks, under the images' own names, beside JPEGImages.
-        not _IMAGE_FOLDERS.isdisjoint(parts),
-        parts[:-1] == label[:-1],
-    )

@@ -1,17 +1,17 @@
 """Pascal VOC: an XML file for each image, and optionally ImageSets lists."""
 
+import contextlib
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
 from xml.etree.ElementTree import Element, ParseError, XMLParser, fromstring
 
 from shardline import storage
-from shardline.beam_jobs import findings, references
+from shardline.beam_jobs import findings
 from shardline.beam_jobs.findings import Finding
-from shardline.beam_jobs.references import Spool
-from shardline.beam_jobs.sources import base, label_files
-from shardline.beam_jobs.sources.base import Box, Example, Item, LabelError, Listing
+from shardline.beam_jobs.sources import base, label_files, pairing
+from shardline.beam_jobs.sources.base import Box, Example, LabelError, Listing
+from shardline.beam_jobs.sources.pairing import Mention, Unpaired
 from shardline.beam_jobs.sources.text import fold, read_text, stem, suffix
 from shardline.beam_jobs.sources.tree import Tree
 from shardline.errors import InputError
@@ -30,38 +30,33 @@ def list_examples(tree: Tree) -> Listing:
     if not (origins := tree.with_suffix(".xml")):
         raise InputError(f"{tree.source} has no .xml files, so it is not VOC. Check --format.")
     lists = _ImageSets(tree)
-    entries, found = [], []
-    for origin in origins:
-        try:
-            name = _image_of(tree, origin)
-        except LabelError as error:
-            if not tree.is_left_out(origin):
-                found.append(findings.rejected(origin, "label without image", str(error)))
+    listing = label_files.listing(tree, _images_of(tree, origins), _read, lists.splits_of)
+    listing.findings += lists.unmatched()
+    return listing
+
+
+def _images_of(tree: Tree, origins: list[str]) -> dict[str, str | Unpaired]:
+    """Goes by an XML file's own name first: renamed and copied files keep a stale <filename>."""
+    paired, mentions = label_files.by_own_name(tree, origins), []
+    for origin, image in paired.items():
+        if isinstance(image, Unpaired):
+            with contextlib.suppress(LabelError):
+                if written := _text(_parse(tree.files[origin]), "filename"):
+                    mentions.append(Mention(written, origin))
+    if not mentions:
+        return paired
+    taken = {image for image in paired.values() if isinstance(image, str)}
+    # The other files take part, because they show which folders belong together.
+    named = pairing.pair([*map(label_files.own_name, origins), *mentions], tree.images)
+    for mention in mentions:
+        image, by_name = named[mention], paired[mention.origin]
+        if isinstance(image, Unpaired) or image in taken:
             continue
-        splits = lists.splits_of(name, origin)
-        entries.append(base.Labelled(name, tree.images[name], origin, tree.files[origin], splits))
-    readers = label_files.readers(tree, entries, _read, lambda name: lists.splits_of(name, name))
-    return Listing(readers, findings=found + lists.unmatched(), lasting=True)
-
-
-def _image_of(tree: Tree, origin: str) -> str:
-    """Goes by the XML file's own name first: renamed and copied files keep a stale <filename>."""
-    try:
-        return tree.own_image(origin[:-4], origin)
-    except LabelError:
-        if not (written := _text(_parse(tree.files[origin]), "filename")):
-            raise
-        name = tree.own_image(written, origin)
-        if tree.around.keys() & {posixpath.join(posixpath.dirname(origin), _xml_name(name))}:
-            raise LabelError(
-                f"there is no image of its name, and its <filename>, {written}, has its own XML "
-                "file. Add the image or remove this file."
-            ) from None
-        return name
-
-
-def _xml_name(image: str) -> str:
-    return posixpath.splitext(posixpath.basename(image))[0] + ".xml"
+        # One image of the file's own name has been refused already, as a namesake.
+        is_tied = isinstance(by_name, Unpaired) and image in by_name.candidates
+        if is_tied or stem(image) != stem(mention.origin):
+            paired[mention.origin] = image
+    return paired
 
 
 class _ImageSets:
@@ -101,27 +96,16 @@ class _ImageSets:
         ]
 
 
-def _read(entries: Sequence[base.Labelled], spool: Spool) -> Iterator[Item]:
-    for name, image, origin, xml, splits in entries:
-        try:
-            root = _parse(xml)
-            boxes = [_box(element) for element in root.iterfind("object")]
-        except LabelError as error:
-            yield findings.rejected(origin, "unreadable label", str(error))
-            continue
-        written = _text(root, "filename").replace("\\", "/")
-        if written and stem(name) not in (stem(written), fold(posixpath.basename(written))):
-            reason = f'<filename> is "{written}"; took {name}, which has the name of this file.'
-            yield findings.repaired(origin, "wrong file name", reason)
-        size = root.find("size")
-        declared = None
-        if size is not None:
-            declared = base.declared_size(_text(size, "width"), _text(size, "height"))
-        for split in splits:
-            reference = references.whole(image)
-            yield Example(
-                name, reference, boxes=boxes, declared=declared, origin=origin, split=split
-            )
+def _read(example: Example, xml: File) -> list[Finding]:
+    root, name = _parse(xml), example.name
+    example.boxes = [_box(element) for element in root.iterfind("object")]
+    if (size := root.find("size")) is not None:
+        example.declared = base.declared_size(_text(size, "width"), _text(size, "height"))
+    written = _text(root, "filename").replace("\\", "/")
+    if not written or stem(name) in (stem(written), fold(posixpath.basename(written))):
+        return []
+    reason = f'<filename> is "{written}"; took {name}, which has the name of this file.'
+    return [findings.repaired(str(example.origin), "wrong file name", reason)]
 
 
 def _parse(xml: File) -> Element:

@@ -9,10 +9,11 @@ from typing import Any
 
 import yaml
 
-from shardline.beam_jobs import findings, references
-from shardline.beam_jobs.references import Spool
-from shardline.beam_jobs.sources import base, label_files
-from shardline.beam_jobs.sources.base import Box, Example, Item, LabelError, Listing
+from shardline.beam_jobs import findings
+from shardline.beam_jobs.findings import Finding
+from shardline.beam_jobs.sources import base, label_files, pairing
+from shardline.beam_jobs.sources.base import Box, Example, LabelError, Listing
+from shardline.beam_jobs.sources.pairing import Mention
 from shardline.beam_jobs.sources.text import fold, read_text, stem
 from shardline.beam_jobs.sources.tree import Tree
 from shardline.errors import InputError
@@ -62,30 +63,24 @@ def list_examples(tree: Tree) -> Listing:
     classes = _classes(tree, config)
     listed = _listed_splits(tree, config, posixpath.dirname(config_name or ""))
 
-    def splits_of(name: str) -> Sequence[str | None]:
+    def splits_of(name: str, origin: str) -> Sequence[str | None]:
         return listed.get(name) or [base.split_of_folder(name)]
 
-    entries, found = [], []
-    for origin in _label_files(tree, tree.around):
-        try:
-            written = re.sub(r"(?i)(^|/)labels/(?!.*labels/)", r"\1images/", origin[:-4])
-            name = tree.own_image(written, origin)
-            entries.append(
-                base.Labelled(name, tree.images[name], origin, tree.around[origin], splits_of(name))
-            )
-        except LabelError as error:
-            if not tree.is_left_out(origin):
-                report = findings.rejected if "/" in origin else findings.ignored
-                found.append(report(origin, "label without image", str(error)))
-    if not entries:
+    def mention(origin: str) -> Mention:
+        written = re.sub(r"(?i)(^|/)labels/(?!.*labels/)", r"\1images/", origin[:-4])
+        return Mention(written, origin, is_own_name=True)
+
+    if not (origins := _label_files(tree, tree.around)):
         raise InputError(
-            f"{tree.source}: no .txt label file has the name of an image. YOLO expects "
-            "images/NAME.jpg with labels/NAME.txt, or both in one folder."
+            f"{tree.source} has no .txt label files. YOLO expects images/NAME.jpg with "
+            "labels/NAME.txt, or both in one folder."
         )
+    paired = pairing.pair(map(mention, origins), tree.images)
     names = {int(number): name for number, name in classes.items()}
     read = functools.partial(_read, names, "kpt_shape" in config)
-    order = [names[number] for number in sorted(names)]
-    return Listing(label_files.readers(tree, entries, read, splits_of), order, found, lasting=True)
+    listing = label_files.listing(tree, {m.origin: i for m, i in paired.items()}, read, splits_of)
+    listing.classes = [names[number] for number in sorted(names)]
+    return listing
 
 
 def _read_config(tree: Tree, name: str) -> dict[str, Any]:
@@ -151,27 +146,20 @@ def _members(tree: Tree, written: str, home: str, split: str) -> set[str]:
 
 
 def _listed_images(tree: Tree, origin: str, split: str) -> Iterator[str]:
-    for line in filter(str.strip, tree.text(origin).splitlines()):
-        try:
-            yield tree.find_image(line, origin, split)
-        except LabelError as error:
-            tree.findings.append(findings.ignored(origin, "listed but absent", str(error)))
+    lines = filter(str.strip, tree.text(origin).splitlines())
+    for image in pairing.pair((Mention(n, origin, split) for n in lines), tree.images).values():
+        if isinstance(image, str):
+            yield image
+        else:
+            tree.findings.append(findings.ignored(origin, "listed but absent", image.reason))
 
 
-def _read(
-    classes: dict[int, str], keypoints: bool, entries: Sequence[base.Labelled], spool: Spool
-) -> Iterator[Item]:
-    for name, image, origin, text, splits in entries:
-        try:
-            lines = enumerate(read_text(text, MAX_TEXT_BYTES).splitlines(), 1)
-            rows = [(n, line.partition("#")[0].strip()) for n, line in lines]
-            boxes = [_box(f"line {n}", line, classes, keypoints) for n, line in rows if line]
-        except LabelError as error:
-            yield findings.rejected(origin, "unreadable label", str(error))
-            continue
-        for split in splits:
-            reference = references.whole(image)
-            yield Example(name, reference, boxes=boxes, relative=True, origin=origin, split=split)
+def _read(classes: dict[int, str], keypoints: bool, example: Example, text: File) -> list[Finding]:
+    lines = enumerate(read_text(text, MAX_TEXT_BYTES).splitlines(), 1)
+    rows = [(n, line.partition("#")[0].strip()) for n, line in lines]
+    example.boxes = [_box(f"line {n}", line, classes, keypoints) for n, line in rows if line]
+    example.relative = True
+    return []
 
 
 def _box(where: str, line: str, classes: dict[int, str], keypoints: bool) -> Box:

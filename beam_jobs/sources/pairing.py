@@ -1,0 +1,195 @@
+"""Which image each label means.
+
+A name alone does not say, because folders reuse names: day1/7.jpg and day2/7.jpg. So all the labels
+of a source are paired at once, and a label whose image is missing never takes a namesake:
+
+1. It can only mean an image of its name whose folders do not contradict its own.
+2. Of those it means the nearest.
+3. It does not take an image from a folder that most labels beside it passed over.
+4. If it is further from the image than usual, it yields to a label that is not.
+"""
+
+import functools
+import posixpath
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+
+from shardline import images
+from shardline.beam_jobs.sources.base import TRAINVAL, split_named
+from shardline.beam_jobs.sources.text import fold, stem, suffix
+
+IMAGE_FOLDERS = {"images", "jpegimages", "img", "imgs", "photos"}
+# Folders that say what kind of file is in them, and nothing about which images those are.
+_KINDS = {*IMAGE_FOLDERS, "labels", "annotations", "", ".", ".."}
+_EXTENSION = re.compile(r"\.[a-z]{2}[a-z0-9]{1,2}")
+
+
+class Mention(NamedTuple):
+    """An image as a label names it."""
+
+    written: str
+    """A path, which may lack its folders or its extension."""
+    origin: str
+    """The label's file."""
+    split: str | None = None
+    is_own_name: bool = False
+    """Whether `written` is the name of the label's file, and not something that the file says."""
+
+
+class Unpaired(NamedTuple):
+    reason: str
+    candidates: Sequence[str] = ()
+    """The images that fit equally well, if there are several."""
+
+
+class _Place(NamedTuple):
+    """What a label says about its image besides the name. Labels of one place pair alike."""
+
+    written: str
+    """The folder that the label gives."""
+    ending: str
+    origin: str
+    """The folder of the label's file."""
+    hints: frozenset[str]
+    """Its split, and any folder that its file is named after."""
+
+
+def pair(mentions: Iterable[Mention], names: Collection[str]) -> dict[Mention, str | Unpaired]:
+    """For each mention, its image among `names` or the reason why it has none."""
+    return _Pairing(list(dict.fromkeys(mentions)), names).result()
+
+
+class _Pairing:
+    def __init__(self, mentions: list[Mention], names: Collection[str]) -> None:
+        self._by_stem = defaultdict(list)
+        for name in names:
+            self._by_stem[stem(name)].append(name)
+            if suffix(name) and suffix(name) not in images.EXTENSIONS:
+                self._by_stem[fold(posixpath.basename(name))].append(name)
+        folders = set(map(_folder, names))
+        self._last_folders = {fold(posixpath.basename(folder)) for folder in folders}
+        self._image_words = frozenset[str]().union(*map(_words, folders))
+        self._hints = functools.cache(self._hints_of)
+        self._nearness = functools.cache(self._nearness_of)
+        self._places = {mention: self._place(mention) for mention in mentions}
+        said = (_words(f"{p.origin}/{p.written}") for p in set(self._places.values()))
+        self._shared_words = self._image_words & frozenset[str]().union(*said)
+
+    def result(self) -> dict[Mention, str | Unpaired]:
+        paired: dict[Mention, str | Unpaired] = {}
+        taken, passed_over = Counter[tuple[_Place, str, str]](), Counter[tuple[_Place, str, str]]()
+        chosen = {}
+        for mention, place in self._places.items():
+            ranks = self._ranks(mention, place)
+            best = max(ranks.values(), default=None)
+            nearest = [name for name, rank in ranks.items() if rank == best]
+            if len(nearest) == 1:
+                chosen[mention] = nearest[0]
+                del ranks[nearest[0]]
+                taken[place, _folder(nearest[0]), suffix(nearest[0])] += 1
+            else:
+                paired[mention] = _unpaired(mention, nearest)
+            for name in ranks:
+                passed_over[place, _folder(name), suffix(name)] += 1
+
+        usual = {place: folder for (place, folder, _), _ in reversed(taken.most_common())}
+        doubtful, claimed = {}, set()
+        for mention, name in chosen.items():
+            place, folder = self._places[mention], _folder(name)
+            group = place, folder, suffix(name)
+            if passed_over[group] > taken[group]:
+                paired[mention] = _unpaired(mention)
+            elif self._is_doubtful(place, name, usual[place]):
+                doubtful[mention] = name
+            else:
+                paired[mention] = name
+                claimed.add(name)
+        return paired | {m: _unpaired(m) if n in claimed else n for m, n in doubtful.items()}
+
+    def _place(self, mention: Mention) -> _Place:
+        written = _path(mention)
+        ending = suffix(written) if suffix(written) in images.EXTENSIONS else ""
+        hints = self._hints("" if mention.is_own_name else mention.origin, mention.split)
+        return _Place(_folder(written), ending, _folder(mention.origin), hints)
+
+    def _hints_of(self, origin: str, split: str | None) -> frozenset[str]:
+        named = {stem(origin), *re.split(r"[\W_]+", stem(origin))} & self._image_words
+        folders = {word for word in named if not split_named(word)}
+        return frozenset(folders | {split} if split and split != TRAINVAL else folders)
+
+    def _ranks(self, mention: Mention, place: _Place) -> dict[str, tuple[int, ...]]:
+        """The images that the mention can mean, each with how near it is."""
+        file = _path(mention).rpartition("/")[2]
+        names = self._by_stem.get(fold(file), [])
+        # The end of `cat.7` is no extension, but that of `scan.dcm` in a table is.
+        if place.ending or (
+            not names and not mention.is_own_name and _EXTENSION.fullmatch(suffix(file))
+        ):
+            names = self._by_stem.get(stem(file)) or names
+        ranks = {}
+        for name in names:
+            if nearness := self._nearness(place, _folder(name)):
+                own = name.rpartition("/")[2]
+                spelt = file in (own, own.rpartition(".")[0]), fold(own) == fold(file)
+                ranks[name] = (*nearness[:3], *spelt, *nearness[3:])
+        return ranks
+
+    def _nearness_of(self, place: _Place, folder: str) -> tuple[int, ...]:
+        """Greater for a nearer folder of images, and empty for one that the place rules out."""
+        parts, written, origin = (fold(p).split("/") for p in (folder, place.written, place.origin))
+        said, words = _words(f"{place.origin}/{place.written}"), _words(folder)
+        if place.written and written[-1] in self._last_folders and written[-1] != parts[-1]:
+            return ()
+        if _contradict(said, words, self._shared_words):
+            return ()
+        return (
+            len(posixpath.commonprefix([parts[::-1], written[::-1]])) if place.written else 0,
+            len(words & (said | place.hints)),
+            len(posixpath.commonprefix([parts, origin])) if place.origin else 0,
+            -len(words),
+            # VOC keeps masks, under the images' own names, beside JPEGImages.
+            not IMAGE_FOLDERS.isdisjoint(parts),
+            parts == origin,
+        )
+
+    def _is_doubtful(self, place: _Place, name: str, usual_folder: str) -> bool:
+        folder = _folder(name)
+        unexpected = _words(folder) - _words(f"{place.origin}/{place.written}") - place.hints
+        return (
+            place.ending not in ("", suffix(name))
+            or self._nearness(place, folder) < self._nearness(place, usual_folder)
+            or _contradict(place.hints - _words(folder), unexpected, frozenset())
+        )
+
+
+def _contradict(label: frozenset[str], image: frozenset[str], telling: frozenset[str]) -> bool:
+    """Whether each path has a folder that the other lacks, one of which tells images apart."""
+    label, image = label - image, image - label
+    splits = any(map(split_named, label)) and any(map(split_named, image))
+    return bool(label and image and (splits or (label | image) & telling))
+
+
+@functools.lru_cache(maxsize=4096)
+def _words(folder: str) -> frozenset[str]:
+    """The folders of a path that say which images are meant. `valid` and `val2017` are `val`."""
+    words = {split_named(part) or part for part in fold(folder).split("/")}
+    return frozenset(words - _KINDS - {TRAINVAL})
+
+
+def _path(mention: Mention) -> str:
+    return mention.written.strip().replace("\\", "/")
+
+
+def _folder(path: str) -> str:
+    return path.rpartition("/")[0]
+
+
+def _unpaired(mention: Mention, candidates: Sequence[str] = ()) -> Unpaired:
+    if not candidates:
+        return Unpaired(f'there is no image "{_path(mention)}". Add it or remove its labels.')
+    remedy = "Rename or exclude one" if mention.is_own_name else "Give its folder and extension"
+    return Unpaired(
+        f'"{_path(mention)}" could be {candidates[0]} or {candidates[1]}. {remedy}.', candidates
+    )
