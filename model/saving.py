@@ -12,6 +12,7 @@ from keras import ops
 from shardline import frames, storage
 from shardline.errors import InputError
 from shardline.model import card as cards
+from shardline.model import mending
 from shardline.model.card import Card, Design
 from shardline.model.kernels import layers_of
 from shardline.model.networks import classifier
@@ -42,18 +43,31 @@ def answers(
     return decoded | {"boxes": boxes, "classes": ops.where(confident, decoded["classes"], -1)}
 
 
+def _letterbox(images: Any, height: Any, width: Any, size: frames.Size) -> Any:
+    """The loader's letterbox in Keras operations. `Resizing` would pad by whole pixels instead."""
+    scale = frames.fit(height, width, size)
+    moved = ops.image.scale_and_translate(
+        ops.cast(images, "float32"),
+        (None, *size, images.shape[-1]),
+        scale=ops.stack([scale, scale]),
+        translation=ops.stack([(size[0] - height * scale) / 2, (size[1] - width * scale) / 2]),
+        spatial_dims=(1, 2),
+        method="linear",
+    )
+    return ops.cast(ops.clip(moved + 0.5, 0, 255), "uint8")
+
+
 def _standalone(core: keras.Model, design: Design, min_confidence: float) -> keras.Model:
     """Takes uint8 images of any size, or a dict of columns, and adds `names` to the answers."""
     inputs: Any
     if design.size:
         inputs = keras.Input((None, None, design.channels), dtype="uint8", name="images")
-        letterbox = keras.layers.Resizing(*design.size, pad_to_aspect_ratio=True, antialias=True)
-        prepared = ops.cast(ops.round(letterbox(ops.cast(inputs, "float32"))), "uint8")
         # A functional model cannot ask for a shape that varies, but it can count.
         lines = (inputs[:, :, 0, 0], inputs[:, 0, :, 0])
         height, width = (
             ops.sum(ops.ones_like(line, "float32"), axis=1, keepdims=True) for line in lines
         )
+        prepared = _letterbox(inputs, height[0, 0], width[0, 0], design.size)
         results = answers(core(prepared), design, min_confidence, (height, width))
     else:
         inputs = classifier.column_inputs(design)
@@ -83,6 +97,7 @@ def save(core: keras.Model, card: Card, fingerprints: dict[str, np.ndarray], fil
         _standalone(core, card.design, card.min_confidence).save(
             local := os.path.join(folder, cards.MODEL_FILE)
         )
+        mending.mend(local)
         cards.attach(local, card, fingerprints)
         storage.copy(local, file)
 

@@ -103,4 +103,14 @@ def diagnose(dataset: str, spec: str | None, as_json: bool, **options: Any) -> N
     say_json(result) if as_json else display.diagnosis(result)
 
 
-COMMANDS = (train, sweep, evaluate, predict, export, diagnose)
+@click.command(cls=Command)
+@click.argument("model")
+def mend(model: str) -> None:
+    """Stop a model saved by 0.2.0, or all in a run folder, from running in training mode."""
+    from shardline.model import mending
+
+    for file, changed in mending.mend_all(model).items():
+        say(f"{file}: {'mended' if changed else 'needs no mending'}")
+
+
+COMMANDS = (train, sweep, evaluate, predict, export, diagnose, mend)
