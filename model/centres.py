@@ -28,27 +28,66 @@ def match(truth: Tensors, predicted: Tensors, reach: tf.Tensor) -> tuple[tf.Tens
         [B,K] the distance to its match, infinite without one; [B,K] whether a prediction without
         one lies in a crowd of its class, and so counts neither way; [B,K] its match, or -1.
     """
-    centres = _centres(predicted["boxes"])[:, :, None]
-    distances = tf.norm(centres - _centres(truth["boxes"])[:, None], axis=-1)
-    same = predicted["classes"][:, :, None] == truth["classes"][:, None]
-    crowd = truth["crowd"][:, None]
-    distances = tf.where(
-        same & ~crowd & (distances <= reach[:, None, None]), distances, float("inf")
+    return _match(
+        truth["boxes"],
+        truth["classes"],
+        truth["crowd"],
+        _centres(predicted["boxes"]),
+        predicted["classes"],
+        reach,
     )
 
-    def step(state: tuple[tf.Tensor, ...], row: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        free = tf.where(state[0], float("inf"), row)
-        nearest = tf.reduce_min(free, axis=1)
-        partner = tf.where(tf.math.is_finite(nearest), tf.argmin(free, 1, tf.int32), -1)
-        return state[0] | (tf.range(tf.shape(free)[1]) == partner[:, None]), nearest, partner
 
-    start = tf.zeros_like(truth["crowd"]), tf.zeros_like(reach), tf.zeros_like(reach, tf.int32)
-    matched, partner = map(
-        tf.transpose, tf.scan(step, tf.transpose(distances, [1, 0, 2]), start)[1:]
+@tf.function(
+    input_signature=[
+        tf.TensorSpec([None, None, 4]),
+        tf.TensorSpec([None, None], tf.int32),
+        tf.TensorSpec([None, None], tf.bool),
+        tf.TensorSpec([None, None, 2]),
+        tf.TensorSpec([None, None], tf.int32),
+        tf.TensorSpec([None]),
+    ],
+    autograph=False,
+)
+def _match(
+    boxes: tf.Tensor,
+    classes: tf.Tensor,
+    crowd: tf.Tensor,
+    points: tf.Tensor,
+    labels: tf.Tensor,
+    reach: tf.Tensor,
+) -> tuple[tf.Tensor, ...]:
+    """Measures one prediction of each image at a time, so that no tensor is [B,K,N]."""
+    numbers = tf.range(tf.shape(classes)[1])
+    used = tf.reduce_max(tf.where(classes >= 0, numbers, 0)) + 1
+    ys, xs = tf.unstack(_centres(boxes[:, :used]), axis=-1)
+    numbers, kinds = numbers[:used], classes[:, :used]
+
+    def step(k: tf.Tensor, free: tf.Tensor, distances: Any, partners: Any) -> tuple[Any, ...]:
+        y, x, label = (tf.gather(values, k) for values in in_turn)
+        squares = tf.math.squared_difference(ys, y) + tf.math.squared_difference(xs, x)
+        squares = tf.where(free & (kinds == label), squares, float("inf"))
+        nearest = tf.sqrt(tf.reduce_min(squares, axis=1))
+        partner = tf.where(nearest <= reach, tf.argmin(squares, 1, tf.int32), -1)
+        free &= numbers != partner[:, None]
+        return k + 1, free, distances.write(k, nearest), partners.write(k, partner)
+
+    in_turn = tuple(tf.transpose(v)[..., None] for v in (points[..., 0], points[..., 1], labels))
+    count = tf.shape(labels)[1]
+    lists = (tf.TensorArray(kind, count, element_shape=[None]) for kind in (tf.float32, tf.int32))
+    start = 0, (kinds >= 0) & ~crowd[:, :used], *lists
+    results = tf.while_loop(
+        lambda k, *_: k < count, step, start, parallel_iterations=1, maximum_iterations=count
     )
-    boxes = truth["boxes"][:, None]
-    inside = tf.reduce_all((centres >= boxes[..., :2]) & (centres <= boxes[..., 2:]), axis=-1)
-    return matched, tf.reduce_any(inside & same & crowd, axis=2) & (partner < 0), partner
+    nearest, partner = (tf.transpose(result.stack()) for result in results[2:])
+
+    places = tf.where(crowd)
+    image, region = places[:, 0], tf.gather_nd(boxes, places)[:, None]
+    theirs = tf.gather(points, image)
+    inside = tf.reduce_all((theirs >= region[..., :2]) & (theirs <= region[..., 2:]), axis=-1)
+    inside &= tf.gather(labels, image) == tf.gather_nd(classes, places)[:, None]
+    in_crowd = tf.math.unsorted_segment_sum(tf.cast(inside, tf.int32), image, tf.size(reach)) > 0
+    return tf.where(partner < 0, float("inf"), nearest), in_crowd & (partner < 0), partner
 
 
 def tally(

@@ -63,13 +63,16 @@ def _fused(
 ) -> tf.Tensor:
     if not training:
         return type(layer).call(layer, inputs, training=False)
-    outputs, *statistics = tf.compat.v1.nn.fused_batch_norm(
+    outputs, mean, variance = tf.compat.v1.nn.fused_batch_norm(
         inputs,
         tf.cast(layer.gamma, tf.float32),
         tf.cast(layer.beta, tf.float32),
         epsilon=layer.epsilon,
     )
     momentum = tf.minimum(layer.momentum, 1 - 1 / (1 + tf.cast(steps, tf.float32) / 4))
-    for moving, current in zip((layer.moving_mean, layer.moving_variance), statistics, strict=True):
+    # The kernel's variance is divided by one less than the count, and Keras's by the count.
+    count = tf.cast(tf.reduce_prod(tf.shape(inputs)[:3]), tf.float32)
+    variance *= (count - 1) / count
+    for moving, current in ((layer.moving_mean, mean), (layer.moving_variance, variance)):
         moving.assign(moving * momentum + current * (1 - momentum))
     return outputs

@@ -19,6 +19,7 @@ class AveragePrecision:
     """
 
     def __init__(self, truth: Arrays, predicted: Arrays, classes: int) -> None:
+        predicted = _most_confident(predicted, classes)
         blocks = [
             slice(i, i + _IMAGES_AT_ONCE) for i in range(0, len(truth["boxes"]), _IMAGES_AT_ONCE)
         ]
@@ -29,8 +30,7 @@ class AveragePrecision:
         hit, excused = (np.concatenate(parts) for parts in zip(*results, strict=True))
         self._classes = []
         for label in range(classes):
-            own = predicted["classes"] == label
-            image, place = np.nonzero(own & (own.cumsum(axis=1) <= _MOST_DETECTIONS))
+            image, place = np.nonzero(predicted["classes"] == label)
             order = np.argsort(-predicted["scores"][image, place], kind="stable")
             image, place = image[order], place[order]
             actual = ((truth["classes"] == label) & ~truth["crowd"]).sum(axis=1)
@@ -57,25 +57,41 @@ class AveragePrecision:
         return {"ap50": by_threshold[0], "ap": by_threshold.mean()}
 
 
+def _most_confident(predicted: Arrays, classes: int) -> Arrays:
+    """The predictions that COCO counts, moved to the front: the first of each class in an image."""
+    counted = np.zeros(predicted["classes"].shape, bool)
+    for label in range(classes):
+        own = predicted["classes"] == label
+        counted |= own & (own.cumsum(axis=1) <= _MOST_DETECTIONS)
+    places = np.argsort(~counted, axis=1, kind="stable")[:, : max(1, counted.sum(axis=1).max())]
+    kept = np.arange(len(places))[:, None], places
+    labels = np.where(counted, predicted["classes"], -1)
+    return {
+        "boxes": predicted["boxes"][kept],
+        "scores": predicted["scores"][kept],
+        "classes": labels[kept],
+    }
+
+
 def _match(truth: Arrays, predicted: Arrays) -> tuple[np.ndarray, np.ndarray]:
     """[B,K,T] whether each prediction hits at each threshold, and whether a crowd excuses it."""
-    mine, theirs = (
-        predicted["boxes"][:, :, None].astype(np.float64),
-        truth["boxes"][:, None].astype(np.float64),
-    )
-    sides = np.minimum(mine[..., 2:], theirs[..., 2:]) - np.maximum(mine[..., :2], theirs[..., :2])
-    shared = sides.clip(0).prod(axis=-1)
-    own, other = ((boxes[..., 2:] - boxes[..., :2]).prod(axis=-1) for boxes in (mine, theirs))
-    crowd = truth["crowd"][:, None]
-    overlap = shared / np.maximum(np.where(crowd, own, own + other - shared), 1e-30)
-    overlap *= predicted["classes"][:, :, None] == truth["classes"][:, None]
-
-    images, predictions, objects = overlap.shape
-    taken = np.broadcast_to(crowd, (images, len(THRESHOLDS), objects)).copy()
-    hit = np.zeros((images, predictions, len(THRESHOLDS)), bool)
-    for k in range(predictions):
-        free = np.where(taken, 0, overlap[:, k, None])
+    objects = np.nonzero(truth["classes"] >= 0)[1].max(initial=0) + 1
+    theirs, labels, crowd = (truth[key][:, :objects] for key in ("boxes", "classes", "crowd"))
+    theirs = theirs.astype(np.float64)
+    other = (theirs[..., 2:] - theirs[..., :2]).prod(axis=-1)
+    taken = np.repeat(crowd[:, None], len(THRESHOLDS), axis=1)
+    hit, in_crowd = np.zeros((2, *predicted["classes"].shape, len(THRESHOLDS)), bool)
+    for k in range(hit.shape[1]):
+        mine = predicted["boxes"][:, k, None].astype(np.float64)
+        sides = np.minimum(mine[..., 2:], theirs[..., 2:]) - np.maximum(
+            mine[..., :2], theirs[..., :2]
+        )
+        shared, own = sides.clip(0).prod(axis=-1), (mine[..., 2:] - mine[..., :2]).prod(axis=-1)
+        overlap = shared / np.maximum(np.where(crowd, own, own + other - shared), 1e-30)
+        overlap *= predicted["classes"][:, k, None] == labels
+        free = np.where(taken, 0, overlap[:, None])
         hit[:, k] = free.max(axis=2) >= THRESHOLDS
+        in_crowd[:, k] = (overlap * crowd).max(axis=1, keepdims=True) >= THRESHOLDS
         best = objects - 1 - free[..., ::-1].argmax(axis=2)  # Of equals, COCO takes the last.
         taken |= hit[:, k, :, None] & (np.arange(objects) == best[..., None])
-    return hit, ((overlap * crowd).max(axis=2)[..., None] >= THRESHOLDS) & ~hit
+    return hit, in_crowd & ~hit

@@ -14,12 +14,10 @@ from keras import ops
 
 from shardline.loader.parsing import Batch
 from shardline.model.card import Design
-from shardline.model.networks import layers
+from shardline.model.networks import layers, targets
 
 _FILTERS = {2: 16, 4: 32, 8: 48, 16: 64, 32: 96, 64: 128}
 _PRIOR = 0.01
-# The spread of an object's peak: a share of its side, but never much under a cell.
-_SIGMA_OF_SIDE, _LEAST_SIGMA = 0.09, 0.6
 _FOOT_OF_BELL = 0.05
 
 
@@ -61,36 +59,19 @@ def loss(batch: Batch, outputs: tf.Tensor, design: Design) -> tf.Tensor:
     rows, columns = outputs.shape[1:3]
     flat = tf.reshape(outputs, [-1, rows * columns, count + 4])
     logits, geometry = flat[..., :count], flat[..., count:]
-    corners = tf.reshape(batch["boxes"], [-1, batch["boxes"].shape[1], 2, 2]) * (design.size / side)
+    places = tf.where(batch["classes"] >= 0)
+    corners = tf.reshape(tf.gather_nd(batch["boxes"], places), [-1, 2, 2]) * (design.size / side)
     corners = tf.cast(corners, tf.float32)
-    centres, sizes = tf.reduce_mean(corners, axis=2), corners[:, :, 1] - corners[:, :, 0]
-    present = batch["classes"] >= 0
-    # Datasets differ in whether objects at the edge get labels, so cut ones teach neither way.
-    real = tf.cast(present & ~batch["crowd"] & ~batch.get("cut", tf.constant(False)), tf.float32)
-    classes = tf.one_hot(batch["classes"], count)
+    centres, sizes = tf.reduce_mean(corners, axis=1), corners[:, 1] - corners[:, 0]
+    # Datasets differ in whether objects at the edge get labels, so cut ones are left out.
+    is_real = ~tf.gather_nd(batch["crowd"] | batch.get("cut", tf.constant(False)), places)
+    labels, images = tf.gather_nd(batch["classes"], places), tf.shape(outputs)[0]
+    objects = targets.Objects(tf.cast(places[:, 0], tf.int32), labels, centres, sizes, is_real)
+    drawn = targets.draw(objects, images, (rows, columns), count)
 
-    def on_grid(along: Any) -> tf.Tensor:
-        """[B,N,h*w] from a function of the signed distance along one axis."""
-        down, across = (
-            along(tf.range(n, dtype=tf.float32) + 0.5 - centres[..., a, None], a)
-            for a, n in enumerate((rows, columns))
-        )
-        return tf.reshape(
-            down[..., None] * across[..., None, :], [-1, down.shape[1], rows * columns]
-        )
-
-    sigmas = tf.maximum(sizes * _SIGMA_OF_SIDE, _LEAST_SIGMA)
-    bells = (
-        on_grid(lambda d, a: tf.exp(-0.5 * tf.square(d / sigmas[..., a, None]))) * real[..., None]
-    )
-    own_cell = on_grid(lambda d, _: tf.cast((d > -0.5) & (d <= 0.5), tf.float32)) * real[..., None]
-    inside = on_grid(lambda d, a: tf.cast(tf.abs(d) <= sizes[..., a, None] / 2 + 0.5, tf.float32))
-
-    def by_class(values: tf.Tensor, objects: tf.Tensor) -> tf.Tensor:
-        return tf.minimum(tf.matmul(values, objects, transpose_a=True), 1)
-
-    peaks, heat = by_class(own_cell, classes), by_class(bells, classes)
-    counted = 1 - by_class(inside, classes * (1 - real[..., None]))
+    marks = tf.reshape(tf.minimum(drawn.marks, 1), [-1, rows * columns, count, 3])
+    peaks, heat, left_out = tf.unstack(marks, axis=-1)
+    counted = 1 - left_out
     chance, too_high = tf.sigmoid(logits), tf.nn.softplus(logits)
     blame = tf.square(tf.square(1 - heat)) * (1 - peaks) * counted
     focal = peaks * tf.square(1 - chance) * (too_high - logits)
@@ -99,14 +80,15 @@ def loss(batch: Batch, outputs: tf.Tensor, design: Design) -> tf.Tensor:
     entropy = (too_high - heat * logits) * tf.where(heat > _FOOT_OF_BELL, 1.0, counted)
 
     # The cells beside a centre learn it too, so that it does not matter which of them wins.
-    weights = bells / tf.maximum(tf.reduce_sum(bells, axis=2, keepdims=True), 1e-6)
+    weight, owner = (tf.reshape(part, [-1, rows * columns]) for part in (drawn.weight, drawn.owner))
     wanted = tf.concat([centres, tf.math.log(tf.maximum(sizes * side, 0.5) / design.box)], axis=-1)
-    nearest = tf.gather(wanted, tf.argmax(weights, axis=1), batch_dims=1)
+    nearest = tf.gather(tf.pad(wanted, [[1, 0], [0, 0]]), owner)
     errors = tf.abs(geometry - (nearest - tf.pad(middles, [[0, 0], [0, 2]])))
-    regression = tf.reduce_max(weights, axis=1) * tf.reduce_sum(errors, axis=-1)
+    regression = weight * tf.reduce_sum(errors, axis=-1)
 
     total = tf.reduce_sum(focal + entropy, axis=[1, 2]) + tf.reduce_sum(regression, axis=1)
-    return total / tf.maximum(tf.reduce_mean(tf.reduce_sum(real, axis=1)), 1)
+    real_per_image = tf.reduce_sum(tf.cast(is_real, tf.float32)) / tf.cast(images, tf.float32)
+    return total / tf.maximum(real_per_image, 1)
 
 
 def decode(outputs: Any, design: Design) -> dict[str, Any]:
