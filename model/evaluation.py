@@ -73,7 +73,7 @@ def split_for(card: Card, dataset: Dataset, name: str) -> Split:
             f"{dataset.path} lacks the model's {design.columns[lacking[0]]} column {lacking[0]}."
         )
     split = Split(dataset, name, card.fold if card.fold < manifest.folds else 0, design)
-    if len(split.classes) == len(design.classes) + len(manifest.classes):
+    if not split.shared:
         raise InputError(
             f"The model knows {', '.join(design.classes[:5])}, and {dataset.path} has none of "
             "these classes. Build it with `rename` if they are only named otherwise."
@@ -102,9 +102,14 @@ def outcome_of(
             predicted,
             max_distance,
             card.min_confidence,
+            split.existing,
         )
     return outcome.of_classes(
-        split.rows.filter(rows), split.classes, truth["label"], predicted["probabilities"]
+        split.rows.filter(rows),
+        split.classes,
+        truth["label"],
+        predicted["probabilities"],
+        split.existing,
     )
 
 

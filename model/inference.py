@@ -1,6 +1,7 @@
 """A network's predictions for a split, in the order of its index."""
 
 import contextlib
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,28 +17,38 @@ from shardline.loader.options import Options
 from shardline.loader.pipeline import Loader
 from shardline.model import scoring
 from shardline.model.card import Design
+from shardline.model.classes import present_names
 from shardline.model.devices import Devices
 from shardline.model.networks.assembly import HEADS
 from shardline.splitting import groups
 
-_EXAMPLES_PER_REPLICA = 32
+_IMAGES_PER_REPLICA, _PIXELS_PER_REPLICA, _ROWS_PER_REPLICA = 32, 1 << 22, 1024
 
 
 class Split:
-    """A split as a design takes it: its index rows, its truth, and its batches."""
+    """A split as a design takes it: its index rows, its truth, and its batches.
+
+    `classes` has first the `existing` ones, which the dataset has examples of: those that the model
+    knows, in its order, and then those that it lacks. Classes that only the model has come last.
+    """
 
     def __init__(self, dataset: Dataset, name: str, fold: int, design: Design) -> None:
         self.dataset, self.name, self.fold, self.design = dataset, name, fold, design
         self.rows = dataset.read_index(splits=dataset.stored_splits(name, fold))
-        known = [label.casefold() for label in design.classes]
-        # Classes are matched by name. Those that the model lacks come last and are never predicted.
-        self.classes = [
-            *design.classes,
-            *(c for c in dataset.manifest.classes if c.casefold() not in known),
-        ]
-        every = [label.casefold() for label in self.classes]
-        self._numbers = np.array(
-            [every.index(c.casefold()) for c in dataset.manifest.classes], np.int32
+        present, own = (
+            dataset.manifest.present_classes,
+            present_names(design.classes, dataset.manifest),
+        )
+        self.shared = [label for label in own if label in present]
+        self.classes, self.existing = (
+            list(dict.fromkeys([*self.shared, *present, *own])),
+            len(present),
+        )
+        number = {label: i for i, label in enumerate(self.classes)}
+        # The place in `classes` of each of the dataset's numbers, and of each of the model's.
+        self._numbers, self._outputs = (
+            np.array([number.get(label, -1) for label in labels], np.int32)
+            for labels in (dataset.manifest.classes, own)
         )
 
     def truth(self) -> scoring.Arrays:
@@ -55,6 +66,14 @@ class Split:
         inputs = parsing.inputs_of(batch)
         return {name: inputs[name] for name in self.design.columns} or inputs
 
+    def renumbered(self, batch: parsing.Batch) -> parsing.Batch:
+        """A batch with its labels numbered as `classes` is. Padding stays -1."""
+        if self.design.task == "objects":
+            numbers = np.insert(self._numbers, 0, -1)
+            return batch | {"classes": tf.gather(numbers, batch["classes"] + 1)}
+        # A short batch is filled with label 0, which must stay a class even if that one is gone.
+        return batch | {"label": tf.gather(self._numbers.clip(0), batch["label"])}
+
     def aligned(self, results: scoring.Arrays, *, letterboxed: bool = True) -> scoring.Arrays:
         """Results by id as a row for each index row, with boxes from 0 to 1 in the image itself."""
         places = groups.look_up(results["id"], self.rows["id"].to_numpy())
@@ -65,10 +84,11 @@ class Split:
             )
         results = {name: values[places] for name, values in results.items()}
         if not self.design.size or "boxes" not in results:
-            margin = len(self.classes) - results["probabilities"].shape[1]
-            return results | {
-                "probabilities": np.pad(results["probabilities"], ((0, 0), (0, margin)))
-            }
+            # Two classes of the model that are now one add up.
+            merged = np.zeros((len(places), len(self.classes)), np.float32)
+            np.add.at(merged.T, self._outputs, results["probabilities"].T)
+            return results | {"probabilities": merged}
+        results["classes"] = np.append(self._outputs, np.int32(-1))[results["classes"]]
         if not letterboxed:
             return results
         height, width = (self.rows[side].to_numpy() for side in ("height", "width"))
@@ -86,10 +106,13 @@ class Predictor:
         def predict(batch: parsing.Batch) -> dict[str, Any]:
             outputs = tf.cast(core(split.inputs(batch), training=False), tf.float32)
             return head.decode(outputs, design) | (
-                {"loss": head.loss(batch, outputs, design)} if with_loss else {}
+                {"loss": head.loss(split.renumbered(batch), outputs, design)} if with_loss else {}
             )
 
-        size = _EXAMPLES_PER_REPLICA * devices.local_replicas * (1 if design.size else 32)
+        size = _ROWS_PER_REPLICA
+        if design.size:
+            size = min(_IMAGES_PER_REPLICA, max(2, _PIXELS_PER_REPLICA // math.prod(design.size)))
+        size *= devices.local_replicas
         self._split, self._loader = (
             split,
             split.loader(devices, batch_size=size, shuffle=False, cache=cache),

@@ -137,7 +137,7 @@ class Learner:
         def on_replica(share: parsing.Batch) -> tf.Tensor:
             with tf.GradientTape() as tape:
                 outputs = tf.cast(core(parsing.inputs_of(share), training=True), tf.float32)
-                losses = HEADS[design.head].loss(share, outputs, design)
+                losses = HEADS[design.head].loss(self._split.renumbered(share), outputs, design)
                 # Gradients are summed over replicas, so each divides by the global batch.
                 loss = tf.reduce_sum(losses) / self.schedule.batch_size
                 penalty = (

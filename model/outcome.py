@@ -1,5 +1,6 @@
 """A split's predictions set against its truth: the figures, and what went wrong in each example."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -24,6 +25,15 @@ class Outcome:
     """Columns of the table of errors. The higher `suspicion`, the likelier a wrong label."""
     badness: np.ndarray
     objects: scoring.ObjectScores | None = None
+    existing: int | None = None
+    """How many of `classes` the dataset has, by default all. The rest only the model has."""
+
+    def shown_confusion(self) -> tuple[list[str], np.ndarray]:
+        """The matrix and its classes. One that only the model has is shown if it was predicted."""
+        shown = np.ones(len(self.confusion), bool)
+        removed = slice(self.existing or len(self.classes), len(self.classes))
+        shown[removed] = self.confusion[:, removed].any(axis=0)
+        return list(itertools.compress(self.classes, shown)), self.confusion[shown][:, shown]
 
     def figures(self) -> dict[str, float | None]:
         figures = self.score(np.ones(len(self.rows)))
@@ -46,14 +56,18 @@ class Outcome:
             "intervals": scoring.intervals(self.score, identity),
             "per_class": {
                 name: {column: values[label].item() for column, values in self.per_class.items()}
-                for label, name in enumerate(self.classes)
+                for label, name in enumerate(self.classes[: self.existing])
             },
-            "confusion_matrix": self.confusion.tolist(),
+            "confusion_matrix": self.shown_confusion()[1].tolist(),
         }
 
 
 def of_classes(
-    rows: pa.Table, classes: list[str], labels: np.ndarray, probabilities: np.ndarray
+    rows: pa.Table,
+    classes: list[str],
+    labels: np.ndarray,
+    probabilities: np.ndarray,
+    existing: int | None = None,
 ) -> Outcome:
     guesses, names = probabilities.argmax(axis=1), np.array(classes, object)
     confusion = scoring.confusion(labels, guesses, len(classes))
@@ -68,8 +82,10 @@ def of_classes(
         "examples": actual,
         **centres.rates(confusion.diagonal(), confusion.sum(axis=0), actual),
     }
-    score = scoring.class_scorer(labels, probabilities)
-    return Outcome(rows, classes, score, per_class, confusion, errors, errors["suspicion"])
+    score = scoring.class_scorer(labels, probabilities, existing)
+    return Outcome(
+        rows, classes, score, per_class, confusion, errors, errors["suspicion"], existing=existing
+    )
 
 
 def of_objects(
@@ -79,6 +95,7 @@ def of_objects(
     predicted: Arrays,
     max_distance: float,
     cut: float,
+    existing: int | None = None,
 ) -> Outcome:
     """The confusion matrix has a last row and column for objects invented and missed."""
     scores = scoring.ObjectScores(truth, predicted, classes, max_distance)
@@ -121,6 +138,7 @@ def of_objects(
         errors,
         badness,
         scores,
+        existing,
     )
 
 

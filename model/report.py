@@ -28,8 +28,8 @@ def write(
         pictures["Accuracy against distance"] = _against_distance(
             outcome.objects, card, metrics["max_distance"]
         )
-    names = [*outcome.classes, "(nothing)"]
-    pictures["Confusion matrix"] = charts.confusion(outcome.confusion, names)
+    names, confusion = outcome.shown_confusion()
+    pictures["Confusion matrix"] = charts.confusion(confusion, [*names, "(nothing)"])
     ranked = np.argsort(-outcome.badness, kind="stable")
     count = min(_PICTURES, (len(ranked) + 1) // 2)
     worst, best = (
@@ -116,7 +116,10 @@ def _picture(
     if not (scores := outcome.objects):
         caption = f"{errors['label']}, predicted {errors['predicted']} ({errors['confidence']:.2f})"
         return drawing.tile(dataset.pixels(row)) if card.design.size else None, row["name"], caption
-    marks, predicted = summary.marks_of(row, outcome.classes, drawing.TRUTH), scores.predicted
+    marks, predicted = (
+        summary.marks_of(row, dataset.manifest.classes, drawing.TRUTH),
+        scores.predicted,
+    )
     confident = np.flatnonzero(predicted["scores"][i] >= card.min_confidence)
     for k in confident:
         hit, box = scores.hit[i, k], predicted["boxes"][i, k] / np.tile(scores.truth["size"][i], 2)

@@ -16,7 +16,7 @@ Arrays = dict[str, np.ndarray]
 
 MIN_IDENTITIES = 5
 _RESAMPLES = 200
-_IMAGES_AT_ONCE = 1024
+_IMAGES_AT_ONCE, _OBJECTS_AT_ONCE = 1024, 1 << 18
 
 
 def true_objects(rows: pa.Table, numbers: np.ndarray) -> Arrays:
@@ -45,9 +45,11 @@ def in_image(predicted: Arrays, height: np.ndarray, width: np.ndarray, size: fra
 
 def blocks(*sides: Any) -> Any:
     """The same few images of each argument at a time, which bounds the memory of matching."""
-    count = len(tf.nest.flatten(sides)[0])
-    for start in range(0, count, _IMAGES_AT_ONCE):
-        span = slice(start, start + _IMAGES_AT_ONCE)
+    arrays = tf.nest.flatten(sides)
+    objects = max(values.shape[1] for values in arrays if values.ndim > 1)
+    step = min(_IMAGES_AT_ONCE, max(1, _OBJECTS_AT_ONCE // objects))
+    for start in range(0, len(arrays[0]), step):
+        span = slice(start, start + step)
         yield tf.nest.map_structure(lambda values, span=span: values[span], sides)
 
 
@@ -117,14 +119,18 @@ def confusion(actual: np.ndarray, predicted: np.ndarray, classes: int) -> np.nda
 
 
 def class_scorer(
-    labels: np.ndarray, probabilities: np.ndarray
+    labels: np.ndarray, probabilities: np.ndarray, existing: int | None = None
 ) -> Callable[[np.ndarray], dict[str, float]]:
-    right = probabilities.argmax(axis=1) == labels
-    rank = np.unique(probabilities[:, -1], return_inverse=True)[1]
+    """The first `existing` classes (by default, all) have examples. Two of them give `auc`."""
+    right, existing = probabilities.argmax(axis=1) == labels, existing or probabilities.shape[1]
+    chance = probabilities[:, existing - 1]
+    if existing < probabilities.shape[1]:
+        chance = chance / np.maximum(probabilities[:, :existing].sum(axis=1), 1e-30)
+    rank = np.unique(chance, return_inverse=True)[1]
 
     def score(weights: np.ndarray) -> dict[str, float]:
         figures = {"accuracy": weights @ right / weights.sum()}
-        if probabilities.shape[1] == 2:
+        if existing == 2:
             negatives, positives = (
                 np.bincount(rank, weights * (labels == label)) for label in (0, 1)
             )

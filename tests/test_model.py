@@ -12,6 +12,7 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 from support import build, cli, encoded, flip_a_byte, put
+from test_saved_models import assert_answers_as_predict
 
 from shardline.errors import CheckError, InputError
 from shardline.flows import predictions
@@ -191,11 +192,14 @@ def custom(input_shape):
 def test_classifying_images_and_finding_the_wrong_label(shapes, tmp_path, monkeypatch, settings):
     monkeypatch.chdir(put(tmp_path / "model.py", NETWORKS).parent)
     file = train(shapes, tmp_path / "model", **settings)
+    assert evaluate(file, split="test")["accuracy"] > 0.9
+    # A wrong label is looked for in the split that holds it, even if that is train.
     split = next(row["split"] for row in shapes.index.to_pylist() if row["name"] == "lying/1.png")
-    assert evaluate(file, out=tmp_path, split=split)["accuracy"] > 0.9
+    evaluate(file, out=tmp_path, split=split)
     with open(tmp_path / "errors.csv") as stream:
         assert next(csv.DictReader(stream))["path"].endswith("/source/lying/1.png")
     assert "<b>standing" not in (tmp_path / "report.html").read_text()
+    assert_answers_as_predict(file, tmp_path, (40, 40))
     assert all(
         layer.dtype_policy.name == "float32"
         for layer in saving.load_core(file).get_layer("body").layers[1:]

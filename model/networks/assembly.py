@@ -12,6 +12,7 @@ from shardline import records, usercode
 from shardline.dataset import Dataset
 from shardline.errors import InputError, suggest
 from shardline.model.card import Design
+from shardline.model.classes import present_names
 from shardline.model.networks import borrowed, classifier, heatmap, layers, sizing, tutorial
 from shardline.spec import Train
 
@@ -124,7 +125,7 @@ def _design(dataset: Dataset, name: str, **fields: Any) -> Design:
     manifest, channels = dataset.manifest, None
     if manifest.images:
         channels = 3 if _is_backbone(name) else manifest.images.channels
-    return Design(task=manifest.task, classes=manifest.classes, channels=channels, **fields)
+    return Design(task=manifest.task, classes=manifest.present_classes, channels=channels, **fields)
 
 
 def _network(
@@ -150,23 +151,32 @@ def adapt(earlier: keras.Model, name: str, old: Design, dataset: Dataset, fold: 
         )
     design = old.model_copy(
         update={
-            "classes": manifest.classes,
+            "classes": manifest.present_classes,
             "most_objects": max(old.most_objects, _predictions(_most_objects(dataset, fold))),
         }
     )
     recipe = _RECIPES["tutorial"] if old.head == "tutorial" else _FINE_TUNING
-    if design.classes == old.classes:
+    names = present_names(old.classes, manifest)
+    if design.classes == names:
         return Network(name, design, earlier, recipe)
+    # Of two classes that are now one, the one that kept its name gives the weights.
+    source = {label: i for i, label in enumerate(names)} | {
+        label: i for i, label in enumerate(old.classes)
+    }
     core = _with_head(earlier.get_layer("body"), design, is_whole=False)
     before = {layer.name: layer for layer in earlier.layers}
     for layer in core.layers:
         if layer.name == "geometry":
             layer.set_weights(before["geometry"].get_weights())
-        elif layer.name == "per_class" and "per_class" in before:
+        elif layer.name in ("per_class", "vector") and layer.name in before:
             weights = layer.get_weights()
-            for fresh, learnt in zip(weights, before["per_class"].get_weights(), strict=True):
-                for label in set(design.classes) & set(old.classes):
-                    fresh[..., design.classes.index(label)] = learnt[..., old.classes.index(label)]
+            for fresh, learnt in zip(weights, before[layer.name].get_weights(), strict=True):
+                # The tutorial's head has y and x before its classes.
+                first = fresh.shape[-1] - len(design.classes)
+                fresh[..., :first] = learnt[..., :first]
+                for i, label in enumerate(design.classes):
+                    if label in source:
+                        fresh[..., first + i] = learnt[..., first + source[label]]
             layer.set_weights(weights)
     return Network(name, design, core, recipe)
 

@@ -14,6 +14,8 @@ from shardline.frames import Size
 # Images are shrunk until objects of the smallest class are this many pixels across.
 _OBJECT_PIXELS = 16
 _LEAST_SIDE, _MOST_SIDE = 192, 640
+# In pixels. A thinner image can fall between the rows of a letterbox, and cannot be cropped.
+_THINNEST = 2
 
 
 class Objects(NamedTuple):
@@ -26,12 +28,13 @@ class Objects(NamedTuple):
 
 
 def input_size(dataset: Dataset, longer_side: float) -> Size:
-    """The usual shape of the images, with this longer side."""
+    """The usual shape of the images, with this longer side unless they would then vanish."""
     info = dataset.manifest.images
     assert info
-    scale = longer_side / max(info.height, info.width)
+    least_scale = min(1, _THINNEST / min(info.height, info.width))
+    scale = max(longer_side / max(info.height, info.width), least_scale)
     if scale == 1:
-        return info.height, info.width
+        return max(info.height, _THINNEST), max(info.width, _THINNEST)
     height, width = (
         max(16, 16 * math.ceil(side * scale / 16 - 0.01)) for side in (info.height, info.width)
     )
