@@ -9,13 +9,17 @@ from typing import Any
 import numpy as np
 import yaml
 
-from shardline import coco, images, pages, records, storage, tfrecord
+from shardline import coco, images, pages, records, storage
 from shardline.beam_jobs import workspace
 from shardline.dataset import Dataset
 from shardline.errors import InputError
 from shardline.progress import Progress
 
 Rows = list[dict[str, Any]]
+
+_UNFINISHED = ".shardline-convert"
+# With an id and an extension, a name stays within the 255 bytes that file systems allow.
+_STEM_BYTES = 200
 
 
 def convert(dataset: Dataset, out: str, kind: str) -> None:
@@ -25,21 +29,30 @@ def convert(dataset: Dataset, out: str, kind: str) -> None:
         raise InputError(
             f"{kind} is for boxes, and this is a {manifest.task} dataset. Use --to csv."
         )
-    if storage.stat(out) or storage.names(out):
-        raise InputError(f"{out} is not empty. Choose a new folder.")
     workspace.check_outside(out, dataset.path)
+    resuming = _claim(out, f"{manifest.fingerprint} {kind}\n".encode())
+
+    def write(name: str, content: bytes) -> None:
+        path = f"{out}/{name}"
+        # A power cut can leave a file of ours empty.
+        if not resuming or not (file := storage.stat(path)) or not file.size:
+            storage.write(path, content, durable=False)
+        elif storage.read(path) != content:
+            raise InputError(f"{path} is not as convert writes it. Move it away and run again.")
+
     progress, done, labels = (
         Progress("Writing images", sum(s.examples for s in dataset.shards())),
         0,
         dict[str, str](),
     )
     for split in manifest.splits:
-        rows, taken = dataset.read_index(splits=[split]).to_pylist(), set[str]()
+        index = dataset.read_index(splits=[split])
+        rows, taken = index.to_pylist(), set[str]()
         for row, record in (
-            zip(rows, _records(dataset, split), strict=True) if manifest.images else ()
+            zip(rows, dataset.records(index), strict=True) if manifest.images else ()
         ):
             row["file"] = f"images/{split}/{_file_name(row, taken)}"
-            storage.write(f"{out}/{row['file']}", _image_file(row, record), durable=False)
+            write(row["file"], _image_file(row, record))
             progress.update(done := done + 1)
         labels |= {"csv": _csv, "coco": _coco, "yolo": _yolo}[kind](split, rows, manifest.classes)
     if kind == "yolo":
@@ -49,13 +62,26 @@ def convert(dataset: Dataset, out: str, kind: str) -> None:
         }
         labels["data.yaml"] = yaml.safe_dump(config, allow_unicode=True, sort_keys=False)
     for name, text in labels.items():
-        storage.write(f"{out}/{name}", text, durable=False)
+        write(name, text.encode())
+    storage.remove(f"{out}/{_UNFINISHED}")
 
 
-def _records(dataset: Dataset, split: str) -> Iterator[bytes]:
-    for path in map(dataset.file, dataset.shards([split])):
-        with storage.sequential(path) as stream:
-            yield from (record for _, record in tfrecord.read(stream, path))
+def _claim(out: str, job: bytes) -> bool:
+    """Marks an empty folder as this job's. Returns True if the same job was interrupted there."""
+    marker = f"{out}/{_UNFINISHED}"
+    if resuming := bool(storage.stat(marker)):
+        if storage.read(marker) != job:
+            raise InputError(
+                f"{out} holds an unfinished convert of another version or format. Remove it, or "
+                "choose a new folder."
+            )
+    elif storage.stat(out) or not all(map(storage.is_unfinished, storage.names(out))):
+        raise InputError(f"{out} is not empty. Choose a new folder.")
+    for file in storage.walk(out):
+        if storage.is_unfinished(file.path):
+            storage.remove(file.path)
+    storage.write(marker, job)
+    return resuming
 
 
 def _file_name(row: dict[str, Any], taken: set[str]) -> str:
@@ -63,6 +89,7 @@ def _file_name(row: dict[str, Any], taken: set[str]) -> str:
     base = posixpath.basename(row["name"])
     base = base.rpartition(".")[0] if base.lower().endswith(tuple(images.EXTENSIONS)) else base
     stem = re.sub(r"[^\w.-]+", "_", base).lstrip(".-")[:150]
+    stem = stem.encode()[:_STEM_BYTES].decode(errors="ignore")
     if not stem or stem.casefold() in taken:
         stem = f"{stem}_{row['id']}"
     taken.add(stem.casefold())

@@ -127,6 +127,8 @@ def difference(result: Result) -> None:
             f"{kind}: {change['examples']:,}"
             + f" ({splits}), such as {', '.join(change['some'][:3])}" * bool(splits)
         )
+    for former, name in result["renamed_classes"].items():
+        say(f"The class {former} is now called {name}.")
     say()
     table(
         ["share of class", "before", "after"],

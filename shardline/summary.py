@@ -1,17 +1,16 @@
 """What a version holds: counts, statistics, a picture sheet, and how it differs from another."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 from PIL import Image
 
-from shardline import drawing, records
+from shardline import changes, drawing, records
 from shardline.dataset import Dataset
 from shardline.manifest import INDEX
-from shardline.splitting import groups
 
 Profile = dict[str, dict[str, float]]
 
@@ -99,8 +98,12 @@ def profile(dataset: Dataset) -> Profile:
     }
 
 
-def drift(old: Profile, new: Profile) -> dict[str, float]:
-    """For each distribution, the share of it that would have to move to give the other: 0 to 1."""
+def drift(old: Profile, new: Profile, renamed: Mapping[str, str] | None = None) -> dict[str, float]:
+    """For each distribution, the share of it that would have to move to give the other: 0 to 1.
+
+    `renamed` is that of the new version's manifest.
+    """
+    old = _with_present_names(old, renamed or {})
     return {
         name: sum(abs(old[name].get(key, 0) - shares.get(key, 0)) for key in old[name] | shares) / 2
         for name, shares in new.items()
@@ -108,23 +111,17 @@ def drift(old: Profile, new: Profile) -> dict[str, float]:
     }
 
 
+def _with_present_names(old: Profile, renamed: Mapping[str, str]) -> Profile:
+    shares = defaultdict[str, float](float)
+    for name, share in old["classes"].items():
+        shares[renamed.get(name, name)] += share
+    return old | {"classes": dict(shares)}
+
+
 def difference(old: Dataset, new: Dataset) -> dict[str, Any]:
     """The content of `diff --json`."""
-    before, after = (d.read_index(["id", "name", "hash", "signature", "split"]) for d in (old, new))
-    places = groups.look_up(before["id"].to_numpy(), after["id"].to_numpy())
-    kept, matched = after.filter(places >= 0), before.take(places[places >= 0])
-    same = {
-        name: np.asarray(pc.equal(kept[name], matched[name]))
-        for name in ("hash", "signature", "split")
-    }
-    changes: dict[str, pa.Table] = {
-        "added": after.filter(places < 0),
-        "removed": before.filter(~np.isin(np.arange(len(before)), places)),
-        "replaced": kept.filter(~same["hash"]),
-        "relabelled": kept.filter(same["hash"] & ~same["signature"]),
-        "moved": kept.filter(~same["split"]),
-    }
-    profiles, medians = (profile(old), profile(new)), (statistics(old), statistics(new))
+    profiles = _with_present_names(profile(old), new.manifest.renamed), profile(new)
+    medians = statistics(old), statistics(new)
     reused = {shard.checksum for shard in old.shards()}
     return {
         "old": old.manifest.version,
@@ -135,13 +132,19 @@ def difference(old: Dataset, new: Dataset) -> dict[str, Any]:
                 "splits": dict(Counter(rows["split"].to_pylist())),
                 "some": sorted(rows["name"][:1000].to_pylist())[:5],
             }
-            for kind, rows in changes.items()
+            for kind, rows in changes.between(old, new).items()
         },
         "shards_reused": sum(shard.checksum in reused for shard in new.shards()),
         "shards": len(new.shards()),
         "classes": {
             name: [p["classes"].get(name, 0) for p in profiles]
             for name in profiles[0]["classes"] | profiles[1]["classes"]
+            if any(p["classes"].get(name) for p in profiles)
+        },
+        "renamed_classes": {
+            former: name
+            for former, name in new.manifest.renamed.items()
+            if former in old.manifest.present_classes
         },
         "medians": {
             name: [m[name]["median"] for m in medians] for name in medians[1] if name in medians[0]

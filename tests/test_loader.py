@@ -2,8 +2,10 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 from collections import Counter
 
+import cloudpickle
 import keras
 import numpy as np
 import pytest
@@ -13,7 +15,9 @@ from support import WHOLE, build, class_folders, flip_a_byte, put, voc_xml
 
 import shardline
 from shardline.errors import CheckError, InputError
-from shardline.loader import cache, cache_folder
+from shardline.loader import cache, cache_folder, shards, transform_worker
+from shardline.loader.options import Options
+from shardline.loader.pipeline import Loader
 
 
 def keys(batches):
@@ -174,6 +178,29 @@ def test_a_cache_serves_without_the_shards_and_is_never_half_written(dots, tmp_p
         list(shardline.load(copy, cache="disk", image_size=16))
 
 
+def test_a_damaged_disk_cache_is_filled_again(dots, tmp_path, monkeypatch):
+    monkeypatch.setenv("SHARDLINE_CACHE", str(tmp_path))
+    right = flat(shardline.load(dots, "val", cache="disk"))
+    (file,) = tmp_path.rglob("*.decoded")
+    whole = file.read_bytes()
+    flip_a_byte(file, len(whole) // 2)
+    assert flat(shardline.load(dots, "val", cache="disk")) == right
+    assert file.read_bytes() == whole
+
+
+def test_a_loader_outlives_its_version_or_says_that_it_was_pruned(dots, tmp_path, monkeypatch):
+    copy = shardline.open(shutil.copytree(dots.path, tmp_path / "copy"))
+    loaders = [shardline.load(copy, cache=place) for place in ("none", "memory")]
+    monkeypatch.setattr(shards, "_SPARE_FILES", threading.Semaphore(0))
+    holding_nothing = shardline.batches(copy)
+    shutil.rmtree(copy.path)
+    for loader in loaders * 2:
+        assert sorted(flat(loader)) == stored(dots, "train")
+    for use in (lambda: list(holding_nothing), lambda: shardline.load(copy), copy.read_index):
+        with pytest.raises(CheckError, match="copy was pruned"):
+            use()
+
+
 def test_the_cache_goes_where_there_is_room(tmp_path, monkeypatch):
     put(tmp_path / "memory.max", "3000\n")
     put(tmp_path / "memory.stat", "anon 1000\nfile 1900\n")
@@ -241,6 +268,60 @@ def test_a_transform_runs_elsewhere_in_order_with_known_shapes(dots):
     assert flat(shardline.load(dots, "val", transform=shrink)) != flat(batches)
 
 
+def mirrored(image, label):
+    return image[:, ::-1], label | {
+        "boxes": label["boxes"][:, [0, 3, 2, 1]] * [1, -1, 1, -1] + [0, 1, 0, 1]
+    }
+
+
+def rearranged(image, label):
+    """Drops the first object, shuffles the others and adds one."""
+    image, label = mirrored(image, label)
+    order = np.random.permutation(np.flatnonzero(label["boxes"][:, 0] > 0))
+    boxes = [[0.875, 0, 1, 1], *label["boxes"][order]]
+    return image, {"boxes": boxes, "classes": [1, *label["classes"][order]]}
+
+
+def unseeded(image, label):
+    return mirrored(image + np.random.default_rng().random(), label)
+
+
+@pytest.mark.parametrize(("function", "whole"), [(rearranged, [3, 7]), (unseeded, [0, 3])])
+def test_crowd_and_cut_flags_follow_their_boxes_through_a_transform(function, whole):
+    tops = np.float32([0, 1, 2, 3]) / 8
+    batch = {
+        "id": np.array([1]),
+        "image": np.zeros((1, 4, 4, 1), np.uint8),
+        "boxes": np.float32([[[top, 0, 1, 0.25] for top in tops]]),
+        "classes": np.zeros((1, 4), np.int32),
+        "crowd": np.array([[False, True, False, False]]),
+        "cut": np.array([[False, False, True, False]]),
+    }
+    result = transform_worker.apply(cloudpickle.dumps(function), batch, 0, None)
+    boxes, crowd, cut = (result[name][0] for name in ("boxes", "crowd", "cut"))
+    assert boxes[crowd].tolist() == [[1 / 8, 0.75, 1, 1]]
+    assert boxes[cut].tolist() == [[2 / 8, 0.75, 1, 1]]
+    assert sorted(boxes[~crowd & ~cut, 0] * 8) == whole
+
+
+def test_training_gets_the_same_flags_with_a_transform_as_without(tmp_path):
+    many = build("dots", tmp_path / "out", examples=40, image_size=32, dots_per_image=4, dot_size=4)
+
+    def flip_and_reverse(image, label):
+        boxes = 1 - label["boxes"][::-1, [2, 3, 0, 1]]
+        return image[::-1, ::-1], {"boxes": boxes, "classes": label["classes"][::-1]}
+
+    options = {"augment": shardline.Augment(shift=0.3), "batch_size": 40}
+    plain, turned = (
+        next(Loader(many, "train", Options(transform=f, **options)).epochs().as_numpy_iterator())
+        for f in (None, flip_and_reverse)
+    )
+    for flag in ("crowd", "cut"):
+        before, after = (b["boxes"][b[flag] & (b["classes"] >= 0)] for b in (plain, turned))
+        assert len(before) > 0
+        assert np.sort(after, axis=0) == pytest.approx(np.sort(1 - before[:, [2, 3, 0, 1]], axis=0))
+
+
 def test_a_transforms_error_names_the_example(dots):
     row = dots.read_index(splits=["val"]).to_pylist()[9]
 
@@ -278,6 +359,14 @@ def test_mixing_by_weight_matches_classes_by_name(dots, tmp_path):
     leaky = build("dots", tmp_path / "leaky", examples=400, image_size=32, split=WHOLE)
     with pytest.raises(InputError, match="would leak"):
         shardline.mix({dots.path: 1, leaky.path: 1})
+
+
+def test_a_mix_leaves_out_classes_without_examples(tmp_path):
+    build(class_folders(tmp_path / "source", range(30), "abc"), tmp_path / "out", split=WHOLE)
+    shutil.rmtree(tmp_path / "source/a")
+    mixed = shardline.mix({build(tmp_path / "source", tmp_path / "out", split=WHOLE).path: 1})
+    assert mixed.classes == ["b", "c"]
+    assert set(next(iter(mixed))[1].numpy()) == {0, 1}
 
 
 def test_it_feeds_a_users_own_fit_with_our_metric(dots):

@@ -58,8 +58,8 @@ def test_growing_moves_nothing_and_redoes_little(source, tmp_path, caplog):
     assert len(inodes[0] - inodes[1]) <= 2
     changes = summary.difference(first, second)
     assert [changes["changes"][kind]["examples"] for kind in ("added", "removed", "moved")] == [
-        7,
-        2,
+        6,
+        1,
         0,
     ]
     assert changes["drift"]["classes"] == pytest.approx(6 / 205)

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from shardline.dataset import Dataset, open_dataset
 from shardline.errors import InputError
-from shardline.loader import parsing
+from shardline.loader import parsing, shards
 from shardline.loader.options import Options
 from shardline.loader.pipeline import Loader, as_pairs
 
@@ -28,10 +28,13 @@ class Batches:
         return self._loader.steps
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
-        # PyTorch warns about the read-only arrays that `as_numpy_iterator` gives.
-        return (
-            tf.nest.map_structure(lambda tensor: tensor.numpy(), batch) for batch in self._epochs
-        )
+        try:
+            for batch in self._epochs:
+                # PyTorch warns about the read-only arrays that `as_numpy_iterator` gives.
+                yield tf.nest.map_structure(lambda tensor: tensor.numpy(), batch)
+        except tf.errors.OpError as error:
+            shards.raise_cause(error)
+            raise
 
 
 def example(path: str | os.PathLike[str] | Dataset, key: int | str) -> tuple[Any, Any]:

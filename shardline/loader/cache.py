@@ -9,13 +9,14 @@ import os
 import threading
 import uuid
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import psutil
 import tensorflow as tf
+import xxhash
 
 from shardline import storage
 from shardline.errors import InputError
@@ -23,6 +24,7 @@ from shardline.loader import cache_folder
 from shardline.loader.parsing import Batch
 
 _SHARE_OF_MEMORY = 0.25
+_CHECKSUM_BYTES = 16
 _CGROUP_FILES = (
     ("memory.max", "memory.stat", "anon"),
     ("memory/memory.limit_in_bytes", "memory/memory.stat", "total_rss"),
@@ -70,18 +72,16 @@ class Cache:
     """Fills as batches pass through `store`; once `is_full`, `fetch` replaces reading.
 
     With a `key`, it lives on disk. The file gets its name only when it is whole, and the key
-    covers all that decides its content, so it is never half-written or stale.
+    covers all that decides its content, so it is never half-written or stale. It ends with a
+    checksum; a file that fails it is filled again from the shards.
     """
 
-    def __init__(
-        self,
-        spec: Mapping[str, tf.TensorSpec],
-        count: int,
-        ids: Callable[[], np.ndarray],
-        key: str | None,
-    ) -> None:
+    def __init__(self, spec: Mapping[str, tf.TensorSpec], ids: np.ndarray, key: str | None) -> None:
+        count = len(ids)
         self._spec, self._names, self._size = spec, sorted(spec), size_of(spec, count)
-        self._count, self._ids = count, ids
+        self._count = count
+        self._by_id = np.argsort(ids)
+        self._sorted_ids = ids[self._by_id]
         self._path = key and os.path.join(cache_folder.folder(), f"{key}.decoded")
         self._lock = threading.Lock()
         self._filled = np.zeros(count, bool)
@@ -89,9 +89,11 @@ class Cache:
         self._bytes: Any = None
         if self._path:
             with contextlib.suppress(FileNotFoundError, ValueError):
-                self._use(np.memmap(self._path, mode="r", shape=self._size))
-                self._missing = 0
-                os.utime(self._path)
+                memory = np.memmap(self._path, mode="r", shape=self._size + _CHECKSUM_BYTES)
+                if memory[self._size :].tobytes() == self._checksum(memory):
+                    self._use(memory)
+                    self._missing = 0
+                    os.utime(self._path)
 
     def is_full(self) -> bool:
         return not self._missing
@@ -126,27 +128,31 @@ class Cache:
             missing = self._missing - int((~self._filled[positions]).sum())
             self._filled[positions] = True
             if self._missing and not missing and self._path:
+                self._bytes.data[self._size :] = self._checksum(self._bytes)
                 self._bytes.flush()
                 with contextlib.suppress(FileNotFoundError):  # Evicted, but still ours to read.
                     os.replace(self._bytes.filename, self._path)
             self._missing = missing
         return True
 
+    def _checksum(self, memory: np.ndarray) -> bytes:
+        """It covers the name too, so that another cache's content does not pass for this one's."""
+        digest = xxhash.xxh3_128(os.path.basename(self._path or "").encode())
+        digest.update(memory.data[: self._size])
+        return digest.digest()
+
     def _allocate(self) -> None:
-        ids = self._ids()
-        self._by_id = np.argsort(ids)
-        self._sorted_ids = ids[self._by_id]
         if not self._path:
             self._use(np.empty(self._size, np.uint8))
             return
-        cache_folder.make_room(self._size)
+        cache_folder.make_room(size := self._size + _CHECKSUM_BYTES)
         unfinished = f"{self._path}.{uuid.uuid4().hex[:8]}.tmp"
         weakref.finalize(self, storage.remove, unfinished)
         with open(unfinished, "w+b") as stream:
             # On a full disk this raises, where a write to the mapping would kill the process.
             if hasattr(os, "posix_fallocate"):
-                os.posix_fallocate(stream.fileno(), 0, self._size)
-            self._use(np.memmap(stream, mode="w+", shape=self._size))
+                os.posix_fallocate(stream.fileno(), 0, size)
+            self._use(np.memmap(stream, mode="w+", shape=size))
 
     def _use(self, memory: np.ndarray) -> None:
         self._columns, start = {}, 0

@@ -10,13 +10,14 @@ import numpy as np
 import tensorflow as tf
 
 from shardline import __version__, hashing, storage, workers
-from shardline.dataset import REPAIR_HINT, Dataset, open_dataset
-from shardline.errors import CheckError, InputError
+from shardline.dataset import Dataset, open_dataset
+from shardline.errors import InputError
 from shardline.loader import cache, order, parsing
 from shardline.loader.augment import augment
 from shardline.loader.options import Options
 from shardline.loader.parsing import Batch
 from shardline.loader.remote import ShardCache
+from shardline.loader.shards import LocalShards
 from shardline.loader.transform import Transform
 from shardline.spec import Augment
 
@@ -56,6 +57,14 @@ def as_pairs(batch: Batch) -> tuple[Any, Any]:
     return parsing.inputs_of(batch), parsing.labels_of(batch)
 
 
+def _unflagged(batch: Batch) -> Batch:
+    """Without crowd regions, and with cut objects as ordinary ones."""
+    if "crowd" not in batch:
+        return batch
+    flags = {name: tf.zeros_like(batch[name]) for name in batch.keys() & {"crowd", "cut"}}
+    return batch | flags | {"classes": tf.where(batch["crowd"], -1, batch["classes"])}
+
+
 class Loader:
     """One worker's view of a split."""
 
@@ -70,10 +79,9 @@ class Loader:
             )
         self._pieces = order.pieces(shards, options.worker, options.workers)
         self._count = sum(piece.take for piece in self._pieces)
-        self._remote = ShardCache(dataset) if storage.is_remote(dataset.path) else None
-        for shard, _, _ in self._pieces if not self._remote else ():
-            if not dataset.is_in_place(shard):
-                raise CheckError(f"{dataset.file(shard)} is missing or cut short. {REPAIR_HINT}")
+        self._remote = storage.is_remote(dataset.path)
+        own = (piece.shard for piece in self._pieces)
+        self._shards = ShardCache(dataset) if self._remote else LocalShards(dataset, own)
 
         shuffle = split == "train" if options.shuffle is None else options.shuffle
         self._seed = options.seed if shuffle else None
@@ -105,8 +113,11 @@ class Loader:
             self._transform.try_on(self._sample())
 
     @_plain_python
-    def epochs(self, finish: Callable[[Batch], Any] = lambda batch: batch) -> tf.data.Dataset:
-        """A dataset of which each iteration is the next epoch. `finish` shapes each batch."""
+    def epochs(self, finish: Callable[[Batch], Any] | None = None) -> tf.data.Dataset:
+        """A dataset of which each iteration is the next epoch.
+
+        `finish` shapes each batch for users, who get no `crowd` or `cut` flags.
+        """
         options = self._options
         positions = itertools.chain(
             [(options.epoch, options.step)],
@@ -132,7 +143,11 @@ class Loader:
         return result
 
     def _pass(
-        self, epoch: tf.Tensor, step: tf.Tensor, cached: tf.Tensor, finish: Callable[[Batch], Any]
+        self,
+        epoch: tf.Tensor,
+        step: tf.Tensor,
+        cached: tf.Tensor,
+        finish: Callable[[Batch], Any] | None,
     ) -> tf.data.Dataset:
         options, at_once = self._options, workers.cores()
 
@@ -171,7 +186,9 @@ class Loader:
                 batch = augment(
                     batch, settings, tf.random.fold_in(seed, number), options.batch_size
                 )
-            return finish(self._transform(batch, seed[0]) if self._transform else batch)
+            if self._transform:
+                batch = self._transform(_unflagged(batch) if finish else batch, seed[0])
+            return finish(batch) if finish else batch
 
         if self._transform:
             return numbered.map(vary, self._transform.batches_at_once, deterministic=True)
@@ -182,14 +199,10 @@ class Loader:
         )
 
     def _records(self, number: tf.Tensor) -> tf.data.Dataset:
-        if remote := self._remote:
-            path = tf.numpy_function(
-                lambda i: remote.path(self._pieces[i].shard), [number], tf.string
-            )
-            path = tf.ensure_shape(path, [])
-        else:
-            path = tf.gather([self._dataset.file(piece.shard) for piece in self._pieces], number)
-        records = tf.data.TFRecordDataset(path)
+        path = tf.numpy_function(
+            lambda i: os.fsencode(self._shards.path(self._pieces[i].shard)), [number], tf.string
+        )
+        records = tf.data.TFRecordDataset(tf.ensure_shape(path, []))
         if self._options.workers > 1:
             spans = tf.constant([piece[1:] for piece in self._pieces], tf.int64)[number]
             return records.skip(spans[0]).take(spans[1])
@@ -225,10 +238,10 @@ class Loader:
         content = [(piece.shard.checksum, *piece[1:]) for piece in self._pieces]
         form = cache.layout(spec, self._count), __version__, tf.__version__
         key = f"{hashing.of_text(content, form):016x}"
-        return cache.Cache(spec, self._count, self._ids, key if place == "disk" else None)
+        return cache.Cache(spec, self._ids(), key if place == "disk" else None)
 
     def _sample(self) -> dict[str, np.ndarray]:
-        batch = self._parsed(next(iter(self._records(tf.constant(0, tf.int64))))[None])
+        batch = _unflagged(self._parsed(next(iter(self._records(tf.constant(0, tf.int64))))[None]))
         return {name: values.numpy() for name, values in batch.items()}
 
     def _tf_options(self) -> tf.data.Options:

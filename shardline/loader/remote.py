@@ -50,6 +50,9 @@ class ShardCache:
                 with contextlib.suppress(FileNotFoundError):
                     os.replace(stream.name, path)
                 cache_folder.make_room(0)
+        except FileNotFoundError:
+            self._dataset.check_not_pruned()
+            raise CheckError(f"{source} is missing. {REPAIR_HINT}") from None
         finally:
             storage.remove(stream.name)
         return stream

@@ -1,5 +1,6 @@
 """Users' Python on each example, in worker processes, where the GIL holds nothing back."""
 
+import functools
 import os
 import weakref
 from collections.abc import Callable
@@ -34,20 +35,27 @@ class Transform:
     def try_on(self, sample: dict[str, np.ndarray]) -> None:
         """Learns from a batch of one the shape that Keras needs to know."""
         call = (transform_worker.apply, self._packed, sample, 0, None)
-        self._like, self._names = self._pool.submit(*call).result(), sorted(sample)
+        self._like = self._pool.submit(*call).result()
 
     def __call__(self, batch: Batch, seed: tf.Tensor) -> Batch:
-        kinds = [tf.as_dtype(self._like[name].dtype) for name in self._names]
-        columns = tf.numpy_function(self._run, [seed, *(batch[n] for n in self._names)], kinds)
+        names = sorted(batch)
+        # Only the image can change its shape and type.
+        specs = {name: tf.TensorSpec.from_tensor(batch[name]) for name in names}
+        image = self._like["image"]
+        specs["image"] = tf.TensorSpec([batch["image"].shape[0], *image.shape[1:]], image.dtype)
+        run = functools.partial(self._run, names)
+        kinds = [specs[name].dtype for name in names]
+        columns = tf.numpy_function(run, [seed, *(batch[name] for name in names)], kinds)
         return {
-            name: tf.ensure_shape(column, [batch[name].shape[0], *self._like[name].shape[1:]])
-            for name, column in zip(self._names, columns, strict=True)
+            name: tf.ensure_shape(column, specs[name].shape)
+            for name, column in zip(names, columns, strict=True)
         }
 
-    def _run(self, seed: np.ndarray, *columns: np.ndarray) -> list[np.ndarray]:
-        batch = dict(zip(self._names, columns, strict=True))
-        if not len(batch["id"]):
-            return [self._like[name][:0] for name in self._names]
-        call = (transform_worker.apply, self._packed, batch, int(seed), self._like)
-        result = self._pool.submit(*call).result()
-        return [result[name] for name in self._names]
+    def _run(self, names: list[str], seed: np.ndarray, *columns: np.ndarray) -> list[np.ndarray]:
+        batch = dict(zip(names, columns, strict=True))
+        if len(batch["id"]):
+            call = (transform_worker.apply, self._packed, batch, int(seed), self._like)
+            batch = self._pool.submit(*call).result()
+        else:
+            batch["image"] = self._like["image"][:0]
+        return [batch[name] for name in names]
