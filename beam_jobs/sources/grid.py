@@ -67,7 +67,7 @@ def _read_parquet(name: str, path: str) -> Grid:
         return pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
 
     try:
-        with storage.reader(path) as stream:
+        with storage.arrow_reader(path) as stream:
             file = pq.ParquetFile(stream)
             embedded = next((f.name for f in file.schema_arrow if holds_bytes(f.type)), None)
             columns = file.read([n for n in file.schema_arrow.names if n != embedded]).to_pydict()

@@ -174,7 +174,7 @@ def _merged(name: str, image: Reference, rows: Sequence[_Row]) -> Iterator[Examp
 
 
 def _with_files(tree: Tree, named: dict[Mention, list[_Row]]) -> Iterator[Example | Finding]:
-    paired, by_image = pairing.pair(named, tree.images), defaultdict(list)
+    paired, by_image = pairing.pair(named, tree.images), defaultdict[Any, list[_Row]](list)
     for mention, group in named.items():
         if isinstance(name := paired[mention], str):
             by_image[name, mention.origin] += group
@@ -187,7 +187,7 @@ def _with_files(tree: Tree, named: dict[Mention, list[_Row]]) -> Iterator[Exampl
 
 
 def _parquet_readers(file: File, column: str, rows: list[_Row]) -> list[Reader]:
-    with storage.reader(file.path) as stream:
+    with storage.arrow_reader(file.path) as stream:
         metadata = pq.ParquetFile(stream).metadata
     # The boxes of one image may straddle row groups, so only whole images are read in parallel.
     if any(row.example.boxes is not None for row in rows):
@@ -204,7 +204,7 @@ def _parquet_readers(file: File, column: str, rows: list[_Row]) -> list[Reader]:
 def _read_parquet(
     file: File, column: str, groups: list[int] | None, rows: list[_Row], spool: Spool
 ) -> Iterator[Item]:
-    with storage.reader(file.path) as stream:
+    with storage.arrow_reader(file.path) as stream:
         batches = pq.ParquetFile(stream).iter_batches(64, row_groups=groups, columns=[column])
         cells = (cell for batch in batches for cell in batch[0].to_pylist())
         contents = (cell["bytes"] if isinstance(cell, dict) else cell for cell in cells)

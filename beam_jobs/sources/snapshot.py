@@ -64,7 +64,7 @@ class _Bounded(io.BytesIO):
         return super().write(content)
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _Pickler(cloudpickle.Pickler):
     def __init__(self, stream: io.BytesIO, modules: set[str]) -> None:
         super().__init__(stream)
         self._modules = modules
