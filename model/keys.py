@@ -27,7 +27,7 @@ def training_key(dataset: Dataset, spec: Spec) -> str:
         dataset.manifest.fingerprint,
         shards,
         values,
-        spec.evaluate.max_distance,
+        spec.evaluate.training_distance,
         code,
         parent,
         __version__,
