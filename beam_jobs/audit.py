@@ -28,7 +28,9 @@ def audit(spec: Spec, page: str | None = None) -> dict[str, Any]:
     ours = dataset.find_dataset(source)
     with workspace.temporary() as space, Runner(spec.runner, space.work) as runner:
         listed = sources.list_source(spec.data, spec.split, space.work)
-        index = index_source(spec, listed, space, runner, keep_repeats=True, keep_unmatched=True)
+        index = index_source(
+            spec, listed, space, runner, ours, keep_repeats=True, keep_unmatched=True
+        )
         if not index.examples:
             raise InputError(
                 f"{source} has no examples that can be read. "

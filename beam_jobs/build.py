@@ -1,20 +1,21 @@
 """Building a version: index, split, write, publish."""
 
 import functools
-import json
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from shardline import dataset, hashing, storage
+from shardline import dataset, storage
 from shardline.beam_jobs import (
     checks,
     clusters,
     copies,
     findings,
+    fingerprint,
     freshness,
     placement,
     plan,
     publish,
+    renames,
     sources,
     workspace,
     write,
@@ -23,8 +24,7 @@ from shardline.beam_jobs.index import index_source
 from shardline.beam_jobs.runner import Runner
 from shardline.beam_jobs.workspace import Workspace
 from shardline.dataset import Dataset
-from shardline.errors import SourceChangedError
-from shardline.manifest import FORMAT_VERSION, LEDGER
+from shardline.errors import CheckError, SourceChangedError
 from shardline.progress import log
 from shardline.spec import Spec
 from shardline.splitting.groups import NOWHERE
@@ -75,7 +75,15 @@ class _Build:
         self._recorded = spec.model_dump(
             mode="json", include={"data", "split"}, exclude={"split": {"resplit"}}
         )
+        lost = space.restore_manifests()
         self._published = dataset.versions(space.root)
+        self._number = 1 + max(map(dataset.version_number, [*self._published, *lost]), default=0)
+        if lost and not spec.split.resplit and dataset.version_number(lost[-1]) + 1 == self._number:
+            raise CheckError(
+                f"{space.root}/{lost[-1]} has lost its manifest.json, so a new version could not "
+                "keep its splits. Restore that file from a backup, or add --resplit to assign "
+                "everything afresh."
+            )
         self._newest = self._result = dataset.find_dataset(space.root) if self._published else None
         # The version whose splits, class numbers and shards this one carries on.
         self._earlier = None if spec.split.resplit else self._newest
@@ -97,40 +105,42 @@ class _Build:
         return bool(
             self._newest
             and not self._damaged
-            and self._newest.manifest.fingerprint == self._fingerprint
+            and fingerprint.of_version(self._newest) == self._fingerprint
         )
 
     def index(self) -> None:
-        spec, known = self._spec, self._earlier.manifest.classes if self._earlier else []
+        spec = self._spec
         exact = spec.split.shares == "source"
         self._index = index_source(
-            spec, self._source, self._space, self.runner, known, keep_repeats=exact
+            spec, self._source, self._space, self.runner, self._earlier, keep_repeats=exact
         )
         checks.few_rejects(self._index.findings, self._index.examples, spec.data, self._space.root)
+        self._renamed = renames.find(self._earlier, self._index) if self._earlier else {}
         if self._earlier:
-            checks.same_kind(self._earlier, self._index)
+            checks.same_kind(self._earlier, self._index, self._renamed)
 
     def split(self) -> None:
         index, rules = self._index, self._spec.split
         pairs = copies.find(
             index, self._space, self.runner, near=rules.copies == "near", every=False
         )
-        self._placed = placed = placement.place(index, pairs.all, self._ledger(), rules)
+        self._placed = placed = placement.place(
+            index, pairs.all, placement.ledger_of(self._earlier), rules
+        )
         self._found = index.findings + placed.findings
         checks.few_rejects(
             self._found, int((placed.split != NOWHERE).sum()), self._spec.data, self._space.root
         )
         self._signed = plan.signatures(index, placed)
-        listed = sorted(finding for finding in self._found if finding.fault != findings.CLUTTER)
-        rows = hashing.of_set(hashing.mix(placed.split, self._signed))
-        said = json.dumps([self._recorded, index.classes, listed])
-        self._fingerprint = f"{hashing.of_text(FORMAT_VERSION, rows, said):016x}"
-        number = dataset.version_number(self._published[-1]) + 1 if self._published else 1
-        self._version = f"v{number:04d}-{self._fingerprint[:8]}"
+        self._fingerprint = fingerprint.of_content(
+            self._spec, index.classes, self._signed, placed.names, placed.split, self._found
+        )
+        self._version = f"v{self._number:04d}-{self._fingerprint[:8]}"
         self._folder = f"{self._space.root}/{self._version}"
 
     def write(self) -> None:
         index, earlier = self._index, self._earlier
+        self._space.mark_unfinished(self._version)
         plans = plan.plan_shards(
             index, self._placed, self._signed, earlier, self._damaged, self._spec.split.seed
         )
@@ -176,7 +186,7 @@ class _Build:
         notes = [*index.listing.notes, *placed.notes, *[_ONLY_COPIES] * (not index.is_identified())]
         self._result = publish.publish(
             self._folder,
-            placement.extended(self._ledger(), index, placed),
+            placement.extended(placement.ledger_of(self._earlier), index, placed),
             self._found,
             **figures,
             version=self._version,
@@ -185,6 +195,7 @@ class _Build:
             source_format=index.source_format,
             task=index.task,
             classes=index.classes,
+            renamed=self._renamed,
             identified=index.is_identified(),
             leaked_examples=placed.leaked,
             notes=notes + findings.summary(self._found),
@@ -194,11 +205,7 @@ class _Build:
         assert self._result
         self._space.tidy()
         self._freshness.note(self._result, self._state)
+        self._space.note_source(self._result, self._recorded["data"])
         if self._result is self._newest:
             log.info("Nothing has changed since version %s.", self._result.manifest.version)
         return Built(self._result, is_new=self._result is not self._newest)
-
-    def _ledger(self) -> Any:
-        return (
-            self._earlier.read_parquet(LEDGER) if self._earlier else placement.LEDGER.empty_table()
-        )

@@ -26,10 +26,12 @@ def same_rules(earlier: Dataset, now: dict[str, Any]) -> None:
             )
 
 
-def same_kind(earlier: Dataset, index: Index) -> None:
+def same_kind(earlier: Dataset, index: Index, renamed: dict[str, str]) -> None:
     known = earlier.manifest.classes
     declared = set(map(classes.key, index.listing.classes)) & set(map(classes.key, known))
-    related = declared or any((labels < len(known)).any() for _, labels in index.labels())
+    related = (
+        declared or renamed or any((labels < len(known)).any() for _, labels in index.labels())
+    )
     if earlier.manifest.task != index.task or not related:
         raise InputError(
             f"{earlier.path} holds another kind of data: {earlier.manifest.task} with the classes "

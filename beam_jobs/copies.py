@@ -39,7 +39,7 @@ def find(index: Index, workspace: Workspace, runner: Runner, *, near: bool, ever
     """
     if index.listing.render:
         return NONE
-    hashes = index.column("hash")
+    hashes = index.column("checksum" if index.task == "table" else "hash")
     order = np.argsort(hashes, kind="stable")
     first = order[np.searchsorted(hashes[order], hashes[order])]
     exact = np.stack([first, order], axis=1)[first != order]

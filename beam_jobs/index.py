@@ -13,12 +13,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardline import hashing, records, storage
-from shardline.beam_jobs import classes, findings, listing, probe, settle
+from shardline.beam_jobs import classes, findings, listing, probe, settle, table_rows
 from shardline.beam_jobs.findings import Finding
 from shardline.beam_jobs.references import Reference
 from shardline.beam_jobs.runner import Runner
 from shardline.beam_jobs.sources.base import Listing, chunks
 from shardline.beam_jobs.workspace import Workspace
+from shardline.dataset import Dataset
 from shardline.errors import InputError
 from shardline.manifest import Task
 from shardline.spec import MAX_EXAMPLES, Spec
@@ -76,7 +77,7 @@ def index_source(
     listed_source: tuple[str, Listing],
     workspace: Workspace,
     runner: Runner,
-    earlier_classes: Sequence[str] = (),
+    earlier: Dataset | None = None,
     *,
     keep_repeats: bool = False,
     keep_unmatched: bool = False,
@@ -110,7 +111,8 @@ def index_source(
             "Exclude one kind."
         )
     task = tasks.pop() if tasks else "classification"
-    numbered = classes.number(counts, source.classes, earlier_classes, spec.data.rename)
+    known = earlier.manifest.classes if earlier else ()
+    numbered = classes.number(counts, source.classes, known, spec.data.rename)
     found += numbered.findings
     index = Index([], source_format, source, task, numbered.names, found, 0)
     if not filled:
@@ -121,7 +123,10 @@ def index_source(
         raise InputError(f"A version holds up to {MAX_EXAMPLES:,} examples. Make several datasets.")
     repeated, renamed = _repeats(filled, ids, keep_repeats)
     facts = _probe(filled, workspace, runner)
-    for span, table in _regrouped(filled):
+    parts = _regrouped(filled)
+    if task == "table":
+        parts = _keyed_rows(filled, earlier)
+    for span, table in parts:
         table = settle.told_apart(table, ids[span], renamed[span])
         for name in table["name"].filter(repeated[span]).to_pylist():
             reason = "The source lists it more than once; kept it once, in its first split."
@@ -160,6 +165,13 @@ def _regrouped(paths: Sequence[str]) -> Iterator[tuple[slice, pa.Table]]:
             table = pa.concat_tables(pending).replace_schema_metadata().combine_chunks()
             yield slice(start, start + count), table
             start, pending = start + count, []
+
+
+def _keyed_rows(paths: Sequence[str], earlier: Dataset | None) -> Iterator[tuple[slice, pa.Table]]:
+    rows = table_rows.with_keys(pa.concat_tables(map(storage.read_table, paths)), earlier)
+    for start in range(0, len(rows), _ROWS_PER_PART):
+        part = rows.slice(start, _ROWS_PER_PART).replace_schema_metadata().combine_chunks()
+        yield slice(start, start + len(part)), part
 
 
 def _repeats(paths: Sequence[str], ids: np.ndarray, keep: bool) -> tuple[np.ndarray, np.ndarray]:

@@ -13,6 +13,7 @@ from shardline.beam_jobs import findings, identity, probe
 from shardline.beam_jobs.findings import Finding
 from shardline.beam_jobs.references import Spool
 from shardline.beam_jobs.sources.base import TRAINVAL, Example, LabelError
+from shardline.beam_jobs.sources.text import fold
 from shardline.spec import SPLITS
 
 # What `source_split` counts along. Folds come only from a dataset of ours.
@@ -25,6 +26,7 @@ SCHEMA = pa.schema(
         "anonymous": pa.bool_(),
         "source_split": pa.int8(),
         "time": pa.float64(),
+        "row_id": pa.uint64(),  # a hash of a table row's cell in its id column
         "label_name": pa.string(),
         "class_names": pa.list_(pa.string()),
         "corners": pa.list_(pa.float64()),  # xmin, ymin, xmax, ymax of each box, as given
@@ -113,6 +115,8 @@ def _rows(columns: dict[str, Any], rules: Rules, found: list[Finding]) -> pa.Tab
     faults: dict[int, Finding] = {}
     if rules.identity == "file":
         columns.pop("identity", None)
+    elif "identity" in columns and "kind" not in columns:  # Generated scenes have one spelling.
+        columns["identity"] = [name and fold(str(name)) for name in _values(columns["identity"])]
     for column, rule, apply in (
         ("identity", rules.identity != "file" and rules.identity, identity.from_rule),
         ("time", rules.time, identity.time_from_rule),

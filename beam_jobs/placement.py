@@ -5,9 +5,12 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
+from shardline import hashing, manifest
 from shardline.beam_jobs import findings, listing
 from shardline.beam_jobs.findings import Finding
 from shardline.beam_jobs.index import Index
+from shardline.beam_jobs.sources.text import fold
+from shardline.dataset import Dataset
 from shardline.errors import InputError, plural
 from shardline.spec import SPLITS, Split
 from shardline.splitting import assign, groups
@@ -37,9 +40,10 @@ def place(index: Index, copies: np.ndarray, ledger: pa.Table, settings: Split) -
         return _as_in_source(index, own, in_source, copies)
     pins = _pins(index, own, ledger)
     rejected = np.zeros(len(own), bool)
-    if (pins != NOWHERE).any():
+    if (pins != NOWHERE).any() and not settings.time:
+        # Old examples come first, and of those the ones in train.
         rank = np.lexsort(
-            (index.column("id"), (pins == NOWHERE).sum(axis=1), pins[:, 1] == NOWHERE)
+            (index.column("id"), (pins == NOWHERE).sum(axis=1), pins[:, 1].view(np.uint8))
         )
         torn_itself = (pins != NOWHERE).all(axis=1) & (pins[:, 0] != pins[:, 1])
         rejected = groups.bridges(own, copies, pins, np.argsort(rank) + len(own) * torn_itself)
@@ -48,8 +52,9 @@ def place(index: Index, copies: np.ndarray, ledger: pa.Table, settings: Split) -
     del own
     kept = np.flatnonzero(~rejected) if rejected.any() else slice(None)
     sizes = np.bincount(group[kept], minlength=len(keys)).astype(np.int32)
+    # As unsigned numbers NOWHERE comes last, so the split nearest to train wins.
     earlier = np.full(len(keys), NOWHERE, np.int8)
-    np.maximum.at(earlier, group[kept], pins[kept].max(axis=1))
+    np.minimum.at(earlier.view(np.uint8), group[kept], pins[kept].view(np.uint8).min(axis=1))
 
     placement = Placement(list(SPLITS), in_source, group, keys)
     shares, counts = _shares(settings, group[kept], in_source[kept], len(keys))
@@ -63,9 +68,10 @@ def place(index: Index, copies: np.ndarray, ledger: pa.Table, settings: Split) -
     )
     chosen = np.full(len(keys), NOWHERE, np.int8)
     if settings.time:
-        latest = np.full(len(keys), -np.inf)
-        np.maximum.at(latest, group[kept], index.column("time")[kept])
-        chosen[live] = assign.assign_by_time(identities, latest[live], shares)
+        time = index.column("time")
+        latest = _dates(time, group, earlier, pins[:, 1] != NOWHERE, np.flatnonzero(shares)[-1])
+        chosen = assign.assign_by_time(identities, latest, shares)
+        rejected = assign.too_recent(chosen[group], latest[group], time)
     else:
         chosen[live] = assign.assign(identities, shares, settings.seed, stratify=settings.stratify)
     placement.split = np.where(rejected, np.int8(NOWHERE), chosen[group])
@@ -77,19 +83,65 @@ def place(index: Index, copies: np.ndarray, ledger: pa.Table, settings: Split) -
         "It would join two identities that earlier versions put in different splits. Remove it, "
         "or build with --resplit."
     )
+    later = (
+        "Its identity is in an earlier split than its time. It comes in once the boundary between "
+        "the splits has passed it."
+    )
     for name in index.take(np.flatnonzero(rejected), ["name"])["name"].to_pylist():
-        placement.findings.append(findings.rejected(name, "joins two splits", reason))
+        placement.findings.append(
+            findings.ignored(name, "too recent for its split", later)
+            if settings.time
+            else findings.rejected(name, "joins two splits", reason)
+        )
     return placement
+
+
+def _dates(
+    time: np.ndarray, group: np.ndarray, earlier: np.ndarray, is_old: np.ndarray, last: int
+) -> np.ndarray:
+    """[G] each identity's latest example. One that cannot follow its new examples ignores them."""
+    has_old = np.bincount(group[is_old], minlength=len(earlier)) > 0
+    counted = is_old | ~(has_old & (earlier < last))[group]
+    latest = np.full(len(earlier), -np.inf)
+    np.maximum.at(latest, group[counted], time[counted])
+    return latest
+
+
+def ledger_of(earlier: Dataset | None) -> pa.Table:
+    """The split of every identity and example that was ever placed."""
+    if not earlier:
+        return LEDGER.empty_table()
+    ledger = earlier.read_parquet(manifest.LEDGER)
+    if earlier.manifest.generated or not earlier.manifest.identified:
+        return ledger
+    # Version 0.2.0 kept the case of some identities. Where P07 and p07 differ, train comes first.
+    rows = earlier.read_index(["identity", "split"]).group_by(["identity", "split"]).aggregate([])
+    names = rows["identity"].to_pylist()
+    folded = hashing.of_texts(map(fold, names))
+    keys = np.concatenate([folded, ledger["key"].to_numpy()])
+    known = ledger["split"].to_numpy()
+    splits = np.append(known[groups.look_up(keys[len(names) :], hashing.of_texts(names))], known)
+    order = np.lexsort((splits, keys))
+    distinct, first = np.unique(keys[order], return_index=True)
+    return pa.table([distinct, splits[order][first]], LEDGER)
 
 
 def extended(ledger: pa.Table, index: Index, placement: Placement) -> pa.Table:
     """The ledger with this version's identities and images added."""
     placed = placement.split != NOWHERE
-    columns = ["identity_key"] if index.listing.render else ["identity_key", "hash"]
+    columns = ["identity_key"] if index.listing.render else ["identity_key", *_content_keys(index)]
     keys = [*(index.column(name)[placed] for name in columns), ledger["key"].to_numpy()]
     splits = [*[placement.split[placed]] * len(columns), ledger["split"].to_numpy()]
     distinct, first = np.unique(np.concatenate(keys), return_index=True)
     return pa.table([distinct, np.concatenate(splits)[first]], LEDGER)
+
+
+def _content_keys(index: Index) -> list[str]:
+    """The columns by which an example is known, the surest first."""
+    if index.task != "table":
+        return ["hash"]
+    has_ids = not any(rows["row_id"].null_count for _, rows in index.tables())
+    return ["hash", "checksum", *(["row_id"] if has_ids and not index.is_identified() else [])]
 
 
 def _pins(index: Index, own: np.ndarray, ledger: pa.Table) -> np.ndarray:
@@ -100,7 +152,11 @@ def _pins(index: Index, own: np.ndarray, ledger: pa.Table) -> np.ndarray:
         ledger["key"].to_numpy(),
         np.append(ledger["split"].to_numpy(), np.int8(NOWHERE)),
     )
-    pins = np.stack([splits[groups.look_up(known, k)] for k in (own, index.column("hash"))], axis=1)
+    content = np.full(len(own), NOWHERE, np.int8)
+    for name in _content_keys(index):
+        unknown = content == NOWHERE
+        content[unknown] = splits[groups.look_up(known, index.column(name)[unknown])]
+    pins = np.stack([splits[groups.look_up(known, own)], content], axis=1)
     # Where the identity is only a file's name, the content counts: files get renumbered.
     pins[~index.column("identified") & (pins[:, 1] != NOWHERE), 0] = NOWHERE
     return pins

@@ -116,7 +116,7 @@ def store_plans(
             "identity_key",
             "identified",
             "source_split",
-            "time",
+            *["time"] * (index.task != "table"),
             "thumb",
         ]
         table = table.drop_columns([name for name in unneeded if name in table.column_names])

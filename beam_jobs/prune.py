@@ -15,9 +15,11 @@ def prune(path: str, keep: int) -> list[str]:
     root, _, newest = dataset.open_dataset(path).path.rpartition("/")
     if storage.absolute(path).endswith(newest):
         raise InputError(f"{path} is one version. Give the dataset's folder, {root}.")
-    with workspace.claim(root):
+    with workspace.claim(root) as space:
         dropped = dataset.versions(root)[:-keep]
         for version in dropped:
+            dataset.open_dataset(f"{root}/{version}")  # It may be a namesake that is not ours.
+            space.mark_unfinished(version)
             # The manifest first: a version that is half removed must not look whole.
             storage.remove(f"{root}/{version}/{MANIFEST}")
             storage.remove(f"{root}/{version}")

@@ -15,7 +15,17 @@ from shardline.beam_jobs.index import Index
 from shardline.beam_jobs.placement import Placement
 from shardline.beam_jobs.plan import ShardPlan
 from shardline.errors import CheckError
-from shardline.manifest import INDEX, LEDGER, MANIFEST, REJECTS, Images, Manifest, Shard, SplitInfo
+from shardline.manifest import (
+    INDEX,
+    LEDGER,
+    MANIFEST,
+    REJECTS,
+    SPARE_MANIFEST,
+    Images,
+    Manifest,
+    Shard,
+    SplitInfo,
+)
 from shardline.splitting import groups
 
 _ROW_GROUP = 100_000
@@ -87,7 +97,8 @@ def publish(folder: str, ledger: pa.Table, found: list[Finding], **fields: Any) 
     checksums = {name: dataset.checksum(f"{folder}/{name}") for name in (INDEX, LEDGER, *texts)}
     manifest = manifest.model_copy(update={"checksums": checksums})
     storage.sync_folder(folder)
-    storage.write(f"{folder}/{MANIFEST}", manifest.model_dump_json(indent=1))
+    for name in (SPARE_MANIFEST, MANIFEST):
+        storage.write(f"{folder}/{name}", manifest.model_dump_json(indent=1))
     storage.sync_folder(folder)
     return dataset.Dataset(folder, manifest)
 

@@ -15,7 +15,7 @@ from shardline.spec import Data
 
 # Columns for the build alone. The others, with the final identity, decide a record's bytes.
 WORKING = (
-    "identity_key", "identified", "source_split", "time", "path", "start", "length", "kind",
+    "identity_key", "identified", "source_split", "path", "start", "length", "kind",
     "convert", "thumb", "bytes",
 )  # fmt: skip
 _RECORD_OVERHEAD = 500
@@ -71,6 +71,7 @@ def settle(
             "source_split": rows["source_split"].fill_null(-1),
             "time": rows["time"],
         }
+        | ({"row_id": rows["row_id"]} if task == "table" else {})
     )
 
 

@@ -112,15 +112,17 @@ def index_problems(version: Dataset) -> list[str]:
     for name, info in manifest.splits.items():
         if info.examples != sum(shard.examples for shard in info.shards):
             problems.append(f"The manifest's count of {name} is not that of its shards.")
-    tables = [version.read_index(["identity"], [name]) for name in manifest.splits]
+    tables = [version.read_index(["identity", "hash"], [name]) for name in manifest.splits]
     split = np.repeat(np.arange(len(tables), dtype=np.int8), [len(table) for table in tables])
-    group = groups.number(np.concatenate([hashing.of_rows(table) for table in tables]))[1]
-    leaked = groups.leaked(group, split)
+    leaked = np.zeros(len(split), bool)
+    for column in ("identity", "hash"):
+        keys = np.concatenate([hashing.of_rows(table.select([column])) for table in tables])
+        leaked |= groups.leaked(groups.number(keys)[1], split)
     if leaked.sum() > manifest.leaked_examples:
         one = pa.concat_tables(tables)["identity"][int(leaked.argmax())].as_py()
         problems.append(
-            f'{plural(int(leaked.sum()), "example")} share an identity, such as "{one}", with '
-            "another split."
+            f"{plural(int(leaked.sum()), 'example')} share an identity or a copy, such as "
+            f'"{one}", with another split.'
         )
     return problems
 
@@ -128,12 +130,12 @@ def index_problems(version: Dataset) -> list[str]:
 def _rewrite(version: Dataset, numbers: list[int], current: Spec) -> None:
     """Indexes the source again for where the pixels lie. All else comes from the version."""
     manifest = version.manifest
-    spec = Spec.model_validate(manifest.spec | {"runner": current.runner})
+    spec = Spec.model_validate(version.spec | {"runner": current.runner})
     clusters.check_reachable(spec, sources.location(spec.data))
     root = posixpath.dirname(version.path)
     with workspace.claim(root) as space, Runner(spec.runner, space.work) as runner:
         source = sources.list_source(spec.data, spec.split, space.work)
-        index = index_source(spec, source, space, runner, manifest.classes, keep_repeats=True)
+        index = index_source(spec, source, space, runner, None, keep_repeats=True)
         wanted = version.read_parquet(INDEX, filters=[("shard", "in", numbers)])
         known = index.column("checksum") if index.examples else np.zeros(0, np.uint64)
         places = groups.look_up(known, wanted["checksum"].to_numpy())

@@ -1,15 +1,19 @@
 """The output folder: whose it is, who is writing to it, and where unfinished work is kept."""
 
 import contextlib
+import json
 import os
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
 
 from shardline import __version__, dataset, storage
+from shardline.dataset import Dataset
 from shardline.errors import InputError
+from shardline.manifest import LEDGER, MANIFEST, MOVED_SOURCE, SPARE_MANIFEST
 from shardline.progress import log
 
 MARKER = ".shardline"
@@ -43,11 +47,38 @@ class Workspace:
     def _memory(self, name: str) -> str:
         return f"{self.root}/{MARKER}/{name}-{__version__}.arrow"
 
+    def note_source(self, newest: Dataset, settings: dict[str, Any]) -> None:
+        """Remembers where the source lies, if it has moved since the newest version was built."""
+        path = f"{self.root}/{MOVED_SOURCE}"
+        if settings["source"] == newest.manifest.spec["data"]["source"]:
+            storage.remove(path)
+        else:
+            storage.write(path, json.dumps({newest.manifest.version: settings}))
+
+    def mark_unfinished(self, version: str) -> None:
+        """Notes that a version's folder is about to be incomplete. No other is ever tidied away."""
+        storage.write(f"{self.work}/unfinished/{version}", b"")
+
+    def restore_manifests(self) -> list[str]:
+        """Puts lost manifests back from their spare copies. Returns the versions that have none."""
+        whole_or_ours = {*dataset.versions(self.root), *storage.names(f"{self.work}/unfinished")}
+        lost = []
+        for name in sorted(set(storage.names(self.root)) - whole_or_ours):
+            folder = f"{self.root}/{name}"
+            if not dataset.version_number(name) or not storage.stat(f"{folder}/{LEDGER}"):
+                continue
+            if storage.stat(f"{folder}/{SPARE_MANIFEST}"):
+                storage.copy(f"{folder}/{SPARE_MANIFEST}", f"{folder}/{MANIFEST}")
+                log.info("%s had lost its %s; restored it.", folder, MANIFEST)
+            else:
+                lost.append(name)
+        return lost
+
     def tidy(self) -> None:
         """Removes the work, memories of other releases, and versions that crashed builds began."""
         published = dataset.versions(self.root)
         newest = dataset.version_number(published[-1]) if published else 0
-        for name in storage.names(self.root):
+        for name in storage.names(f"{self.work}/unfinished"):
             # In a store there is no lock, so these numbers may be builds that are still going.
             going = storage.is_remote(self.root) and dataset.version_number(name) >= newest
             if dataset.version_number(name) and name not in published and not going:

@@ -60,7 +60,7 @@ def write(
 
 
 def _errors(dataset: Dataset, outcome: Outcome) -> str:
-    source = str(dataset.manifest.spec["data"]["source"])
+    source = str(dataset.spec["data"]["source"])
     paths = outcome.rows["name"].to_pylist()
     if not dataset.manifest.generated:
         folder = (

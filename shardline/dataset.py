@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 
 from shardline import hashing, records, storage, tfrecord
 from shardline.errors import CheckError, InputError, suggest
-from shardline.manifest import FORMAT_VERSION, INDEX, MANIFEST, Manifest, Shard
+from shardline.manifest import FORMAT_VERSION, INDEX, MANIFEST, MOVED_SOURCE, Manifest, Shard
 from shardline.spec import SPLITS
 
 VERSION_NAME = re.compile(r"v(\d{4,})-[0-9a-f]{8}")
@@ -35,6 +35,14 @@ class Dataset:
     def index(self) -> pa.Table:
         """A row per example, in the order of the records."""
         return self.read_index()
+
+    @functools.cached_property
+    def spec(self) -> dict[str, Any]:
+        """The settings that it was built with, with the source where a build last found it."""
+        path = f"{self.path.rpartition('/')[0]}/{MOVED_SOURCE}"
+        moved = json.loads(storage.read(path)) if storage.stat(path) else {}
+        settings = self.manifest.spec
+        return settings | {"data": moved.get(self.manifest.version, settings["data"])}
 
     def read_index(
         self, columns: Sequence[str] | None = None, splits: Sequence[str] | None = None

@@ -6,6 +6,8 @@ from pydantic import BaseModel, ConfigDict
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
+SPARE_MANIFEST = ".manifest.json"
+MOVED_SOURCE = ".shardline/source.json"
 INDEX = "index.parquet"
 LEDGER = "ledger.parquet"
 REJECTS = "rejects.csv"

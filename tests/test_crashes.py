@@ -3,6 +3,7 @@
 import os
 import random
 import resource
+import signal
 import time
 
 import pytest
@@ -25,34 +26,36 @@ from shardline.beam_jobs import build as job
 from shardline.errors import SourceChangedError
 from shardline.settings import make_spec
 
-KILLS = int(os.environ.get("SHARDLINE_TEST_KILLS", 3))
+KILLS = int(os.environ.get("SHARDLINE_TEST_KILLS", 4))
 DOTS = ("--examples", 8000)
+# What appears in the output, in this order, as a build goes on.
+SIGNS = (".shardline/work/listing*/*", ".shardline/work/index/*", "v*/.*.tmp", "v*/*.tfrecord")
 
 
 @pytest.fixture(scope="module")
 def sources(tmp_path_factory):
-    """Arguments, the unbroken build's files and how long it took, for dots and for photos."""
+    """Arguments and the unbroken build's manifest, for dots and for photos."""
     folder, results = tmp_path_factory.mktemp("crashes"), []
     photos = class_folders(folder / "photos", range(600), size=(200, 150))
     for i, (source, *options) in enumerate([("dots", *DOTS), (photos, "--resize", 128)]):
-        began = time.monotonic()
         cli("build", source, folder / f"out{i}", *options)
-        seconds = time.monotonic() - began
-        results.append((source, options, shardline.open(folder / f"out{i}").manifest, seconds))
+        results.append((source, options, shardline.open(folder / f"out{i}").manifest))
     return results
 
 
 @pytest.mark.parametrize("seed", range(KILLS))
 def test_a_build_killed_at_any_moment_resumes_to_the_same_bytes(sources, tmp_path, seed):
-    source, options, unbroken, seconds = sources[seed % 2]
-    process = start("build", source, tmp_path, *options)
-    # The first third is imports, where there is nothing to break.
-    time.sleep(random.Random(seed).uniform(0.35, 1) * seconds)
+    source, options, unbroken = sources[seed % 2]
+    process = start("build", source, tmp_path, *options, "--workers", 1)
+    signs = SIGNS[(seed + seed // len(SIGNS)) % len(SIGNS) :]
+    wait_for(lambda: any(list(tmp_path.glob(sign)) for sign in signs), pause=0.002)
+    time.sleep(random.Random(seed).uniform(0, 0.02))
+    process.send_signal(signal.SIGSTOP)
     children = family(process)
     process.kill()
-    process.wait()
+    assert process.wait() == -signal.SIGKILL
     all_gone(children)
-    assert not datasets.versions(str(tmp_path)) or shardline.open(tmp_path).manifest == unbroken
+    assert not datasets.versions(str(tmp_path))
     cli("build", source, tmp_path, *options)
     assert shardline.open(tmp_path).manifest == unbroken
     assert shardline.verify(tmp_path, workers=1) == []

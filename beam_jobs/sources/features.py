@@ -18,7 +18,6 @@ from shardline.beam_jobs.sources.grid import Grid, plain
 from shardline.beam_jobs.sources.text import fold
 from shardline.beam_jobs.sources.tree import Tree
 from shardline.errors import InputError
-from shardline.splitting import groups
 
 MAX_CLASSES = 1000
 _ROWS_PER_READER = 50_000
@@ -28,29 +27,12 @@ _COUNTER = re.compile(r"^(n|i|no|nr|row|serial|column1|unnamed\d+)$|(num|number|
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
-def with_hashes(rows: pa.Table) -> pa.Table:
-    """Listed rows from their features, `name` and `label_name`.
-
-    Equal rows count as copies, unless over a tenth of the rows repeat another: then the features
-    are too coarse to tell examples apart, and equal rows are chance.
-    """
-    content = sorted(name for name in rows.column_names if name.startswith(records.FEATURE))
-    hashes = hashing.of_rows(rows.select(content))
-    if len(groups.distinct(hashes)) < 0.9 * len(hashes):
-        hashes = hashing.mix(hashes, hashing.of_texts(rows["label_name"].to_pylist()))
-        number = groups.number(hashes)[1]
-        order = np.argsort(number, kind="stable")
-        occurrence = np.arange(len(order)) - np.searchsorted(number[order], number[order])
-        hashes[order] = hashing.mix(occurrence, hashes[order])
-    added = {"hash": hashes, "checksum": hashes, "anonymous": np.ones(len(rows), bool)}
-    return pa.table(dict(zip(rows.column_names, rows.columns, strict=True)) | added)
-
-
 class _Layout(NamedTuple):
     """What each column of a table is for."""
 
     label: str
     split: str | None
+    id: str | None
     named: dict[str, str]
     """Those that `identity` and `time` name."""
     features: list[str]
@@ -61,15 +43,20 @@ def list_examples(tree: Tree, grids: list[Grid]) -> Listing:
     if not any(grid.lines for grid in grids):
         raise InputError(f"{grids[0].name} has no rows that can be read. Check the file.")
     listing = Listing([])
-    layout = _layout(tree, grids[0], listing.notes)
+    # The columns have the names and the order of the training table, and all rows have a say.
+    first = min(grids, key=lambda one: (base.split_of_file(one.name) != "train", -len(one.lines)))
     for grid in grids:
-        grid.columns = {c: grid.columns[columns.require(grid, c)] for c in grids[0].columns}
+        grid.columns = {c: grid.columns[columns.require(grid, c)] for c in first.columns}
+    whole = first
+    if others := [grid for grid in grids if grid is not first]:
+        cells = {c: [v for one in (first, *others) for v in one.columns[c]] for c in first.columns}
+        whole = Grid(first.name, cells, [line for one in (first, *others) for line in one.lines])
+    layout = _layout(tree, whole, listing.notes)
     rows = pa.concat_tables(_rows(tree, grid, layout, listing.findings) for grid in grids)
     if len(rows):
-        table = with_hashes(rows)
         # `take` copies; a slice would be pickled with the whole table behind it.
-        spans = base.chunks(range(len(table)), _ROWS_PER_READER)
-        pieces = (table.take(np.arange(span.start, span.stop)) for span in spans)
+        spans = base.chunks(range(len(rows)), _ROWS_PER_READER)
+        pieces = (rows.take(np.arange(span.start, span.stop)) for span in spans)
         listing.readers = [reader for piece in pieces for reader in base.already_read([piece])]
     return listing
 
@@ -94,7 +81,9 @@ def _layout(tree: Tree, grid: Grid, notes: list[str]) -> _Layout:
             f"{', '.join(list(grid.columns)[:30])}. Check its separators, and for images give "
             "--columns image=NAME and --images FOLDER."
         )
-    return _Layout(label, roles.get("split"), named, kept, numeric)
+    ids = (c for c in unused if len(set(map(str, grid.columns[c]))) >= 0.9 * len(grid.lines))
+    own_id = max(ids, key=columns.is_named_like_an_id, default=None)
+    return _Layout(label, roles.get("split"), own_id, named, kept, numeric)
 
 
 def _rows(tree: Tree, grid: Grid, layout: _Layout, found: list[Finding]) -> pa.Table:
@@ -112,7 +101,11 @@ def _rows(tree: Tree, grid: Grid, layout: _Layout, found: list[Finding]) -> pa.T
         "name": pa.array(names, pa.string()),
         "label_name": _mapped(_text, grid.columns[layout.label]),
         "split": pa.array(splits, pa.string()),
+        "anonymous": pa.repeat(True, len(names)),
     }
+    if layout.id:
+        ids = hashing.of_texts(map(base.label_text, grid.columns[layout.id]))
+        listed["row_id"] = pa.array(hashing.mix(ids, hashing.of_text(plain(layout.id))))
     if layout.named:
         said = [_mapped(base.label_text, grid.columns[c]) for c in layout.named.values()]
         listed["columns"] = pa.StructArray.from_arrays(said, list(layout.named))

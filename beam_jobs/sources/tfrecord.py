@@ -16,7 +16,7 @@ from google.protobuf.message import DecodeError
 from shardline import dataset, images, records, storage, tfrecord
 from shardline.beam_jobs import findings, references
 from shardline.beam_jobs.references import Reference, Spool
-from shardline.beam_jobs.sources import base, features
+from shardline.beam_jobs.sources import base
 from shardline.beam_jobs.sources.base import Box, Example, Item, LabelError, Listing
 from shardline.beam_jobs.sources.text import suffix
 from shardline.beam_jobs.sources.tree import Tree
@@ -143,12 +143,13 @@ def _table_rows(shard: _Shard, rows: list[Features]) -> Item:
         "name": [f"{shard.name}#{i}" for i in range(len(rows))],
         "label_name": [_class(shard, _first(row, ["label"])) for row in rows],
         "split": [shard.split] * len(rows),
+        "anonymous": [True] * len(rows),
         "identity": [_first(row, ["identity"]) for row in rows],
     }
     for key in (key for key in sorted(rows[0]) if key.startswith(records.FEATURE)):
         cells = [_first(row, [key]) for row in rows]
         listed[key] = pa.array(cells, pa.string() if isinstance(cells[0], str) else pa.float32())
-    return features.with_hashes(pa.table(listed))
+    return pa.table(listed)
 
 
 def _first(found: Features, keys: Sequence[str]) -> Any:

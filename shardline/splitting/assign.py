@@ -93,18 +93,41 @@ def _follow_source(
 
 
 def assign_by_time(identities: Identities, latest: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """[G] splits that follow each other in time, by each identity's latest example.
+    """[G] splits that follow each other in time. Identities of the same moment stay together.
 
-    Identities of the same moment stay together.
+    As data grows the boundaries roll forward, so an identity only ever moves towards train.
+    `latest` [G] dates each identity: one that is in train or val by the examples that it had then.
     """
     moments, moment = np.unique(latest, return_inverse=True)
     sizes = np.bincount(moment, identities.sizes)
     middles = (np.cumsum(sizes) - sizes / 2) / sizes.sum()
     wanted = np.flatnonzero(shares)
     cuts = np.searchsorted(middles, np.cumsum(shares[wanted])[:-1] / shares.sum())
+    cuts = np.maximum(cuts, [_earlier_cut(identities, moment, split) for split in wanted[:-1]])
     # Every split gets a moment at least, where there are enough.
     steps = np.arange(1, len(cuts) + 1)
     spare = max(len(moments) - len(wanted), 0)
     cuts = np.maximum.accumulate((cuts - steps).clip(0, spare)) + steps
     split = wanted[np.searchsorted(cuts, moment, side="right")]
-    return np.where(identities.earlier == NOWHERE, split, identities.earlier).astype(np.int8)
+    placed = identities.earlier != NOWHERE
+    return np.where(placed, np.minimum(split, identities.earlier), split).astype(np.int8)
+
+
+def _earlier_cut(identities: Identities, moment: np.ndarray, split: int) -> int:
+    """How many moments lay in `split` or before it: the number that most examples agree with.
+
+    The latest example that was there would not do, as its time may have been edited since.
+    """
+    side = np.where(identities.earlier <= split, 1, -1) * (identities.earlier != NOWHERE)
+    return int(np.append(0, np.bincount(moment, side * identities.sizes).cumsum()).argmax())
+
+
+def too_recent(split: np.ndarray, latest: np.ndarray, time: np.ndarray) -> np.ndarray:
+    """The examples that are no older than an identity of a later split.
+
+    Such as a new visit of a patient who is in train. All are [N]: each example's split, the date
+    of its identity and its own time.
+    """
+    starts = np.full(split.max() + 2, np.inf)
+    np.minimum.at(starts, split, latest)
+    return time >= np.minimum.accumulate(starts[::-1])[::-1][split + 1]

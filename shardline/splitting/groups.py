@@ -24,6 +24,14 @@ def distinct(keys: np.ndarray) -> np.ndarray:
     return ordered[np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)]]
 
 
+def occurrences(keys: np.ndarray) -> np.ndarray:
+    """For each key, how many equal ones come before it."""
+    order = np.argsort(keys, kind="stable")
+    counts = np.empty(len(keys), np.int64)
+    counts[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
+    return counts
+
+
 def look_up(known: np.ndarray, keys: np.ndarray) -> np.ndarray:
     """Where each key is in `known`, or NOWHERE."""
     if not len(known):
