@@ -20,8 +20,8 @@ from shardline.spec import Runner, Spec
 
 # What workers need besides Beam.
 WORKER_REQUIREMENTS = (
-    "google-crc32c>=1.7", "numpy>=2", "pillow>=12", "protobuf>=6", "pyarrow>=21",
-    "pydantic>=2.12", "pyyaml>=6", "simplejpeg>=1.8", "xxhash>=3.5",
+    "cloudpickle>=3", "google-crc32c>=1.7", "numpy>=2", "pillow>=12", "protobuf>=6",
+    "pyarrow>=21", "pydantic>=2.12", "pyyaml>=6", "simplejpeg>=1.8", "xxhash>=3.5",
 )  # fmt: skip
 _WORKER_PACKAGES = (
     "shardline", "shardline.splitting", "shardline.beam_jobs", "shardline.beam_jobs.sources",
