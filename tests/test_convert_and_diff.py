@@ -1,8 +1,8 @@
 import csv
 import dataclasses
-import subprocess
-import sys
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from support import build, class_folders, photo, put
 
@@ -94,6 +94,6 @@ def test_diff_follows_rows_whose_lines_shift(tmp_path):
     }
 
 
-def test_reading_the_index_does_not_abort_the_exit(dots):
-    command = [sys.executable, "-c", f"import shardline; shardline.open({dots.path!r}).index"]
-    assert [subprocess.run(command).returncode for _ in range(6)] == [0] * 6
+def test_arrow_gets_no_python_file_which_could_abort_the_exit(dots, monkeypatch):
+    monkeypatch.setattr(pq, "read_table", lambda source, **_: type(source))
+    assert dots.read_index() is pa.OSFile
