@@ -11,7 +11,7 @@ import shardline
 from bench import sources
 from bench.measure import ours, run
 from shardline import storage
-from shardline.flows.cli import cli
+from shardline.flows.commands.main import cli
 
 PHOTOS = 1000
 _LOAD = "import shardline, sys; sum(1 for _ in shardline.load(sys.argv[1], image_size=128))"

@@ -1,54 +1,42 @@
-"""The `shardline` command, and how a failure ends it."""
+"""The `shardline` command. It imports next to nothing until it is ready for Ctrl-C."""
 
-import errno
 import signal
 import sys
 
-import click
-
-from shardline import __version__
-from shardline.errors import CheckError, InputError, ShardlineError
-from shardline.flows import terminal
-from shardline.flows.commands import datasets, models, pipelines
-from shardline.flows.terminal import say
-
-
-@click.group(
-    commands=[*pipelines.COMMANDS, *datasets.COMMANDS, *models.COMMANDS],
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-)
-@click.version_option(__version__, prog_name="shardline")
-def cli() -> None:
-    """Labelled images to leak-free sharded TFRecords and a trained, evaluated Keras model."""
-
 
 def main() -> None:
-    # As an exception, a request to stop unwinds through everything that ends a child or a job.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    interrupted = False
+
+    def interrupt(*_: object) -> None:
+        # As an exception, a request to stop unwinds through everything that ends a child or a job.
+        nonlocal interrupted
+        interrupted = True
+        raise KeyboardInterrupt
+
+    def unraisable(report: "sys.UnraisableHookArgs") -> None:
+        # Python drops an exception that meets a finalizer, so the request is made again.
+        if isinstance(report.exc_value, KeyboardInterrupt):
+            signal.signal(signal.SIGALRM, interrupt)
+            signal.setitimer(signal.ITIMER_REAL, 0.01)
+        elif not interrupted:
+            sys.__unraisablehook__(report)
+
+    stops = [s for s in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(s) != signal.SIG_IGN]
     try:
-        with terminal.showing_progress():
-            cli.main(standalone_mode=False)
-        return
-    except click.ClickException as error:
-        error.show()
-        sys.exit(error.exit_code)
-    except (click.Abort, KeyboardInterrupt):
-        say("Interrupted. The same command resumes.", error=True)
+        try:
+            sys.unraisablehook = unraisable
+            for stop in stops:
+                signal.signal(stop, interrupt)
+            from shardline.flows.commands.main import run
+
+            run()
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            for stop in stops:
+                signal.signal(stop, signal.SIG_DFL)
+    except BaseException as error:
+        # A library that is interrupted while it loads may raise an error of its own instead.
+        if not interrupted and not isinstance(error, KeyboardInterrupt):
+            raise
+        print("Interrupted. The same command resumes.", file=sys.stderr)
         sys.exit(130)
-    except ShardlineError as error:
-        failure = error
-    except OSError as error:
-        failure = _explained(error)
-    say(f"Error: {failure}", error=True)
-    sys.exit(failure.exit_status)
-
-
-def _explained(error: OSError) -> ShardlineError:
-    where = f"{error.filename}: " if error.filename else ""
-    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        return CheckError(
-            f"{where}{error.strerror}. Free some space; the same command then resumes."
-        )
-    if error.errno and not isinstance(error, ConnectionError):
-        return InputError(f"{where}{error.strerror}. Check the path and its permissions.")
-    return CheckError(str(error))

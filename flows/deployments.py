@@ -81,6 +81,9 @@ def _deployments(spec: Spec, out: str, name: str, schedule: Any, **options: Any)
 
 def serve(spec: Spec, out: str, name: str, schedule: Any, port: int) -> None:
     """Runs the deployments until interrupted, on a server of its own if none is configured."""
+    if callable(signal.getsignal(signal.SIGINT)):
+        # Only under Python's own handler does asyncio wind its tasks down at Ctrl-C.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt), _server(port):
         log.info("Serving %s. The Prefect UI is at %s", name, get_current_settings().ui_url)
         deployments = _deployments(spec, out, name, schedule)

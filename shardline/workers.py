@@ -28,11 +28,25 @@ def pool(size: int) -> Any:
     Unlike those of `multiprocessing`, they neither fork a process that holds TensorFlow's threads
     nor run the user's script again, and they take lambdas and closures.
     """
+    from concurrent.futures import ThreadPoolExecutor
+    from multiprocessing import resource_tracker
+
     import loky
 
-    return loky.ProcessPoolExecutor(
+    executor = loky.ProcessPoolExecutor(
         size, initializer=follow_parent, initargs=(os.getpid(),), env=_ONE_THREAD | KEEP_MEMORY
     )
+
+    def start() -> None:
+        resource_tracker.ensure_running()  # First, because starting it unblocks the signal.
+        # Workers inherit the block, so Ctrl-C cannot reach one before it has chosen to ignore it.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        executor.submit(int)
+
+    # In a thread of its own, where no KeyboardInterrupt can leave a worker half started.
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(start).result()
+    return executor
 
 
 @contextlib.contextmanager
@@ -56,4 +70,5 @@ def follow_parent(parent: int) -> None:
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
     threading.Thread(target=watch, daemon=True).start()

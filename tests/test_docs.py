@@ -10,7 +10,7 @@ import sys
 import pytest
 from support import ROOT, environment, photo, put
 
-from shardline.flows.cli import cli
+from shardline.flows.commands.main import cli
 from shardline.settings import make_spec
 
 PAGES = ("data", "splitting", "loader", "training", "scheduling", "scaling", "format")
