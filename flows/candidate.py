@@ -9,6 +9,7 @@ from shardline.flows import gate, steps
 from shardline.flows.runs import Run, Runs
 from shardline.model import card as cards
 from shardline.model import keys
+from shardline.progress import log
 from shardline.spec import METRICS, Spec
 
 _OUTPUTS = ("metrics.json", "report.html")
@@ -25,7 +26,7 @@ class Candidate:
         self.folder = runs.folder(self.name)
         self.model = f"{self.folder}/model"
         self._rival = name if (name := runs.current()) and name != self.name else None
-        self._parent = f"{runs.folder(self._rival)}/model" if fine_tune and self._rival else None
+        self._rival_model = self._rival and f"{runs.folder(self._rival)}/model"
 
     def is_trained(self) -> bool:
         files = cards.files_in(self.model)
@@ -35,10 +36,12 @@ class Candidate:
 
     def train(self) -> str:
         spec = self._spec
-        if self._parent:
-            spec = spec.model_copy(
-                update={"train": spec.train.model_copy(update={"from_model": self._parent})}
-            )
+        if spec.gate and spec.gate.fine_tune and self._rival_model:
+            if steps.can_fine_tune(self._rival_model, self._dataset.path, spec):
+                train = spec.train.model_copy(update={"from_model": self._rival_model})
+                spec = spec.model_copy(update={"train": train})
+            else:
+                log.info("The current model does not suit this data, so the new one starts afresh.")
         for stale in ("evaluated", "run.json"):
             storage.remove(f"{self.folder}/{stale}")
         steps.train(self._dataset.path, self.model, spec)
@@ -71,15 +74,14 @@ class Candidate:
     def decide(self) -> Run:
         spec, rival = self._spec, self._rival and self._runs.read(self._rival)
         profile, val, current_val = summary.profile(self._dataset), {}, None
-        drift = summary.drift(rival.profile, profile) if rival else {}
+        drift = (
+            summary.drift(rival.profile, profile, self._dataset.manifest.renamed) if rival else {}
+        )
+        decision = gate.NO_GATE
         if spec.gate:
-            models = [
-                self.model,
-                *([f"{self._runs.folder(self._rival)}/model"] if self._rival else []),
-            ]
-            val, *others = steps.compare(models, self._dataset.path, spec)
-            current_val = others[0] if others else None
-        decision = gate.decide(spec.gate, val, current_val, drift)
+            evidence = steps.compare(self.model, self._rival_model, self._dataset.path, spec)
+            decision, pair = gate.decide(spec.gate, evidence, drift), evidence.current
+            val, current_val = (pair.new, pair.other) if pair else (evidence.val, None)
         # Before the record: if this is cut short, the next run must not think it done.
         if decision.outcome == "promoted":
             self._runs.make_current(self.name)
@@ -111,4 +113,6 @@ class Candidate:
 
     def _evaluation_state(self) -> str:
         checksums = (datasets.checksum(f"{self.folder}/{name}") for name in _OUTPUTS)
-        return " ".join([self._spec.evaluate.model_dump_json(), *checksums])
+        settings = self._spec.evaluate
+        settings = settings.model_copy(update={"max_distance": settings.training_distance})
+        return " ".join([settings.model_dump_json(), *checksums])

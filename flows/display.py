@@ -110,10 +110,21 @@ def run(result: Result) -> None:
     say()
     metrics(result["metrics"])
     folder = result["out"] if result["is_current"] else result["folder"]
-    if not result["is_current"]:
-        why = result["reason"] if result["outcome"] == "kept" else "It was rolled back."
-        say(f"Run {result['name']} is not the current model. {why}")
+    if val := result["val"]:
+        sides = {"new": val, "current": result["current_val"]}
+        shown = {title: figures for title, figures in sides.items() if figures}
+        rows = ([n, *(f.get(n) for f in shown.values())] for n in METRICS if val.get(n) is not None)
+        say()
+        table([f"val, {plural(val['examples'], 'example')}", *shown], rows)
+    say(f"\n{_verdict(result)}")
+    if result["is_current"] != (result["outcome"] == "promoted"):
+        say(f"After a rollback it is {'' if result['is_current'] else 'not '}the current model.")
     say(f"\nModel:  {folder}/model\nReport: {folder}/report.html")
+
+
+def _verdict(run: Result) -> str:
+    outcome = {"promoted": "was promoted", "kept": "was not promoted", "failed": "failed the gate"}
+    return f"Run {run['name']} {outcome[run['outcome']]}: {run['reason']}"
 
 
 def difference(result: Result) -> None:
@@ -195,6 +206,9 @@ def runs(listed: list[Result]) -> None:
         for r in listed
     )
     table(["", "run", "time", "dataset", "outcome", *names], rows)
+    say()
+    for one in listed:
+        say(_verdict(one))
 
 
 def comparison(listed: list[Result]) -> None:
@@ -212,3 +226,6 @@ def comparison(listed: list[Result]) -> None:
                 ]
             )
     table(["", *(run["name"] for run in listed)], rows)
+    say()
+    for one in listed:
+        say(_verdict(one))

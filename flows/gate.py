@@ -3,42 +3,108 @@
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
-from shardline.errors import InputError
+from shardline.errors import InputError, plural
+from shardline.manifest import Frozen
 from shardline.spec import LOWER_IS_BETTER, METRICS, Gate
 
 Figures = Mapping[str, Any]
 
+_MAIN_METRICS = ("f1", "auc", "accuracy")
+
+
+class Pair(Frozen):
+    """The figures of the new model and of a rival, on the same `val` examples."""
+
+    new: dict[str, Any]
+    other: dict[str, Any]
+    intervals: dict[str, tuple[float, float]]
+    """Of the new model's figure minus the other's. Empty for too few identities."""
+
+    def has(self, metric: str) -> bool:
+        return self.new.get(metric) is not None and self.other.get(metric) is not None
+
+    def gain(self, metric: str) -> float:
+        return _gain(metric, self.new[metric] - self.other[metric])
+
+    def is_clear_win(self, metric: str) -> bool:
+        """Whether the new model wins, and by more than the luck of the examples explains."""
+        ends = self.intervals.get(metric, ())
+        return self.gain(metric) > 0 and all(_gain(metric, end) >= 0 for end in ends)
+
+    def describe(self, metric: str, rival: str) -> str:
+        new, other = self.new[metric], self.other[metric]
+        interval = "too few identities for an interval"
+        if ends := self.intervals.get(metric):
+            interval = f"95% interval {ends[0]:+.4f} to {ends[1]:+.4f}"
+        return (
+            f"{metric} on {plural(self.new['examples'], 'val example')} is {new:.4f} against "
+            f"{other:.4f} for {rival}, a difference of {new - other:+.4f} ({interval})"
+        )
+
+
+class Evidence(Frozen):
+    guesses: list[Pair]
+    """One for each way to guess, on all of `val` that the new model did not train on."""
+    current: Pair | None = None
+    obstacle: str | None = None
+    """Why the current model could not be scored."""
+
+    @property
+    def val(self) -> dict[str, Any]:
+        return self.guesses[0].new
+
 
 class Decision(NamedTuple):
     outcome: Literal["promoted", "kept", "failed"]
-    """`kept` is a candidate that passed the checks and did not win."""
+    """`kept` is a candidate that is within the gate's limits and did not win."""
     reason: str
+
+
+NO_GATE = Decision("promoted", "There is no gate.")
 
 
 def metric_of(gate: Gate | None, figures: Figures) -> str:
     named = gate.metric if gate else None
-    return named or next(
-        name for name in ("f1", "auc", "accuracy") if figures.get(name) is not None
-    )
+    return named or next(name for name in _MAIN_METRICS if figures.get(name) is not None)
 
 
-def decide(
-    gate: Gate | None, candidate: Figures, current: Figures | None, drift: Mapping[str, float]
-) -> Decision:
-    """`candidate` and `current` are figures on the same `val` examples."""
-    if gate is None:
-        return Decision("promoted", "There is no gate.")
-    metric = metric_of(gate, candidate)
+def decide(gate: Gate, evidence: Evidence, drift: Mapping[str, float]) -> Decision:
+    metric = metric_of(gate, evidence.val)
+    if faults := _faults(gate, metric, evidence.val, drift):
+        return Decision("failed", " ".join(faults))
+    if pair := evidence.current:
+        # A model that still has a third class has no auc to set against its successor's.
+        shared = next(filter(pair.has, (metric, *_MAIN_METRICS)))
+        standing = pair.describe(shared, "the current model")
+        if pair.gain(shared) <= gate.margin:
+            margin = f" by more than {gate.margin:g}" if gate.margin else ""
+            return Decision("kept", f"{standing}: not better{margin}.")
+        standing += "."
+    elif evidence.obstacle:
+        standing = f"The current model cannot be scored on this data. {evidence.obstacle}"
+    else:
+        standing = "It is the first model to pass the gate."
+    # Nothing can beat a perfect guess, such as the count where each image has one object.
+    if any(g.other[metric] == (0 if metric in LOWER_IS_BETTER else 1) for g in evidence.guesses):
+        metric = metric_of(None, evidence.val)
+    hardest = min(evidence.guesses, key=lambda g: (g.is_clear_win(metric), g.gain(metric)))
+    against_guessing = hardest.describe(metric, "guessing")
+    if not hardest.is_clear_win(metric):
+        return Decision("failed", f"{against_guessing}: not clearly better than guessing.")
+    return Decision("promoted", f"{against_guessing}. {standing}")
+
+
+def _faults(gate: Gate, metric: str, val: Figures, drift: Mapping[str, float]) -> list[str]:
     for name in (metric, *gate.floors):
-        if candidate.get(name) is None:
-            known = ", ".join(m for m in METRICS if candidate.get(m) is not None)
+        if val.get(name) is None:
+            known = ", ".join(m for m in METRICS if val.get(m) is not None)
             raise InputError(
                 f"The gate names {name}, which this data does not give. It gives: {known}."
             )
     faults = [
-        f"{name} on val is {candidate[name]:.4g}, past its limit of {floor:g}."
+        f"{name} on val is {val[name]:.4g}, past its limit of {floor:g}."
         for name, floor in gate.floors.items()
-        if _gain(name, candidate[name], floor) < 0
+        if _gain(name, val[name] - floor) < 0
     ]
     if gate.max_drift is not None:
         faults += [
@@ -46,19 +112,8 @@ def decide(
             for name, shift in drift.items()
             if shift > gate.max_drift
         ]
-    if faults:
-        return Decision("failed", " ".join(faults))
-    if current is None:
-        return Decision("promoted", "It is the first model to pass the gate.")
-    scores = (
-        f"{metric} on val is {candidate[metric]:.4f}, and the current model's {current[metric]:.4f}"
-    )
-    if _gain(metric, candidate[metric], current[metric]) > gate.margin:
-        return Decision("promoted", f"{scores}.")
-    return Decision(
-        "kept", f"{scores}: not better{f' by more than {gate.margin:g}' if gate.margin else ''}."
-    )
+    return faults
 
 
-def _gain(metric: str, value: float, reference: float) -> float:
-    return reference - value if metric in LOWER_IS_BETTER else value - reference
+def _gain(metric: str, difference: float) -> float:
+    return -difference if metric in LOWER_IS_BETTER else difference

@@ -4,6 +4,7 @@ from shardline.flows import quiet  # noqa: F401  # isort: skip
 
 import contextlib
 import functools
+import json
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any
 
@@ -92,10 +93,10 @@ def pipeline(spec: Spec, out: Out) -> dict[str, Any]:
         run = runs.find(candidate.name)
     if run.outcome == "failed":
         raise CheckError(
-            f"Run {run.name} did not pass the gate, so the current model stays. {run.reason}"
+            f"Run {run.name} did not pass the gate, so it is not promoted. {run.reason}"
         )
     return {
-        **run.model_dump(include={"name", "outcome", "reason"}),
+        **run.model_dump(include={"name", "outcome", "reason", "val", "current_val"}),
         "is_current": runs.current() == run.name,
         "dataset": built.result().dataset.path,
         "folder": candidate.folder,
@@ -123,7 +124,13 @@ def train_model(spec: Spec, out: Out, dataset: DatasetPath) -> str:
 
 @_flow("shardline-evaluate")
 def evaluate_model(spec: Spec, out: Out, model: ModelPath, dataset: DatasetPath) -> dict[str, Any]:
-    """Scores a model, and writes its report into `out`."""
+    """Scores a model into `out`. A test report there is kept: val then goes to `out`-val."""
+    earlier = storage.stat(f"{out}/metrics.json")
+    if (
+        earlier
+        and json.loads(storage.read(earlier.path)).get("split") == "test" != spec.evaluate.split
+    ):
+        out = f"{out}-{spec.evaluate.split}"
     evaluate = functools.partial(steps.evaluate, model, dataset, spec, out)
     metrics = run_step(
         "evaluate", evaluate, spec.flow, reads=[asset(model, "model"), asset(dataset, "dataset")]

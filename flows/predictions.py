@@ -7,7 +7,7 @@ from typing import Any
 from shardline import coco, pages, storage
 from shardline.beam_jobs import workspace
 from shardline.errors import CheckError, InputError, plural
-from shardline.flows import steps
+from shardline.flows import runs, steps
 from shardline.model import card as cards
 from shardline.model.card import Design
 
@@ -23,23 +23,28 @@ def predict_to_file(
     kind: str | None = None,
     draw: str | None = None,
 ) -> None:
-    """Writes to `out` or standard output. Unreadable inputs fail it once the rest are written."""
-    design = cards.read_card(cards.model_file(model)).design
+    """Writes to `out` or standard output. Unreadable inputs fail it once the rest are written.
+
+    Without a single prediction, `out` stays as it was.
+    """
+    design = cards.read_card(cards.model_file(runs.find_model(model))).design
     kind = kind or _BY_SUFFIX.get((out or "").rpartition(".")[2].lower(), "jsonl")
     if kind == "coco" and design.task != "objects":
         raise InputError("COCO is for located objects. Choose jsonl or csv.")
     for source in inputs if out else ():
         workspace.check_outside(storage.absolute(out or ""), storage.absolute(source))
     results = steps.predict(model, inputs, draw)
+    if not results:
+        raise InputError(f"{inputs[0]} has no rows to predict. Check the file.")
     good = [result for result in results if "error" not in result]
     if kind == "jsonl":
         text = "".join(json.dumps(result, ensure_ascii=False) + "\n" for result in results)
     else:
         text = {"csv": as_csv, "coco": as_coco}[kind](good, design)
-    if out:
-        storage.write(storage.absolute(out), text)
-    else:
+    if not out:
         print(text, end="")
+    elif good:
+        storage.write(storage.absolute(out), text)
     if failed := [result for result in results if "error" in result]:
         listed = "".join(f"\n  {result['input']}: {result['error']}" for result in failed[:10])
         raise CheckError(

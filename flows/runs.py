@@ -5,12 +5,16 @@
     DIR/current              a link to one run; model, metrics.json and report.html lead through it
 
 A store has no links, so there the three are copies and `current` is a file with the run's name.
+Copying or zipping a folder can turn links into copies or lose them, so DIR/runs/current.txt has the
+name too, and the next run or rollback puts the links back.
 """
 
 import contextlib
 import datetime
+import filecmp
 import os
 import re
+import tempfile
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,8 +25,10 @@ from shardline.beam_jobs import workspace
 from shardline.errors import InputError, suggest
 from shardline.manifest import Frozen
 from shardline.model import card as cards
+from shardline.progress import log
 
 _RESULTS = ("model", "metrics.json", "report.html")
+_LINKS = {result: f"current/{result}" for result in _RESULTS}
 _NAME = re.compile(r"(\d{4,})-([0-9a-f]{12})")
 
 
@@ -56,6 +62,8 @@ class Runs:
             yield
             return
         with workspace.locked(f"{self.root}/.lock", f"Another run is using {self.root}"):
+            if name := self.current():
+                self.make_current(name)
             yield
 
     def check_ours(self) -> None:
@@ -108,7 +116,19 @@ class Runs:
         pointer = f"{self.root}/current"
         if storage.is_remote(self.root):
             return storage.read(pointer).decode() if storage.stat(pointer) else None
-        return os.path.basename(os.readlink(pointer)) if os.path.isdir(pointer) else None
+        if os.path.islink(pointer):
+            return os.path.basename(os.readlink(pointer)) if os.path.isdir(pointer) else None
+        for note in filter(storage.stat, (f"{self.root}/runs/current.txt", pointer)):
+            name = os.path.basename(storage.read(note, 0, 256).decode(errors="replace"))
+            if name in self._names():
+                return name
+        # Release 0.2.0 left no note, but each run's report is its own.
+        runs = self.finished()
+        for run in runs:
+            if _is_copy(f"{self.root}/report.html", f"{self.folder(run.name)}/report.html"):
+                return run.name
+        promoted = [run for run in reversed(runs) if run.outcome == "promoted"]
+        return max(promoted, key=lambda run: run.time).name if promoted else None
 
     def make_current(self, name: str) -> None:
         """Locally, one rename switches the model, its metrics and its report together."""
@@ -119,13 +139,12 @@ class Runs:
                     storage.share(file.path, f"{self.root}/{inner}")
             storage.write(f"{self.root}/current", name)
             return
-        for link, target in {
-            **{r: f"current/{r}" for r in _RESULTS},
-            "current": f"runs/{name}",
-        }.items():
+        storage.write(f"{self.root}/runs/current.txt", name)
+        for link, target in {"current": f"runs/{name}", **_LINKS}.items():
+            self._clear(path := f"{self.root}/{link}", target)
             storage.remove(temporary := f"{self.root}/.{link}.tmp")
             os.symlink(target, temporary)
-            os.replace(temporary, f"{self.root}/{link}")
+            os.replace(temporary, path)
         storage.sync_folder(self.root)
 
     def roll_back(self, wanted: str | None) -> Run:
@@ -146,7 +165,47 @@ class Runs:
             self.make_current(run.name)
         return run
 
+    def _clear(self, path: str, target: str) -> None:
+        """Removes what copying made of a link.
+
+        Files added to it since go where the link would have put them. One that differs is kept.
+        """
+        if os.path.islink(path) or not os.path.exists(path):
+            return
+        original = f"{self.root}/{target}"
+        for file in storage.walk(path):
+            if file.stamp >= 0 and not os.path.lexists(twin := original + file.path[len(path) :]):
+                storage.share(file.path, twin)
+        is_link_as_text = os.path.isfile(path) and storage.read(path, 0, 256) == target.encode()
+        if is_link_as_text or _is_copy(path, original):
+            storage.remove(path)
+            return
+        aside = tempfile.mkdtemp(prefix="set-aside-", dir=self.root)
+        os.rename(path, f"{aside}/{os.path.basename(path)}")
+        log.warning("%s differs from the current run's, so it was moved into %s.", path, aside)
+
     def _names(self) -> list[str]:
         return sorted(
             filter(_NAME.fullmatch, storage.names(f"{self.root}/runs")), key=lambda n: (len(n), n)
         )
+
+
+def find_model(path: str) -> str:
+    """`path`, or where it should lead if it goes through a link that a run folder has lost."""
+    path = storage.absolute(path)
+    parts = re.fullmatch(r"(.*?)(?:/current)?(?:/model((?:/fold\d+)?(?:/model\.keras)?))?", path)
+    if not parts or storage.is_remote(path):
+        return path
+    runs, inner = Runs(parts[1] or "/"), parts[2] or ""
+    if cards.files_in(path) or cards.files_in(f"{runs.root}/model") or not (name := runs.current()):
+        return path
+    return f"{runs.folder(name)}/model{inner}"
+
+
+def _is_copy(path: str, original: str) -> bool:
+    """Whether the file at `path`, or each file below it, is in `original` too."""
+    files = [file.path for file in storage.walk(path)] if os.path.isdir(path) else [path]
+    try:
+        return all(filecmp.cmp(file, original + file[len(path) :], shallow=False) for file in files)
+    except OSError:
+        return False

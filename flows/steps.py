@@ -10,9 +10,9 @@ from shardline import settings, storage
 from shardline.beam_jobs import workspace
 from shardline.dataset import open_dataset
 from shardline.errors import InputError
-from shardline.flows import child, gate
+from shardline.flows import child, gate, model_folder, runs
 from shardline.model import card as cards
-from shardline.model import keys
+from shardline.model import keys, locations
 from shardline.spec import LOWER_IS_BETTER, Spec
 
 MAX_TRIALS = 200
@@ -22,19 +22,13 @@ def train(dataset: str, out: str, spec: Spec) -> list[str]:
     """Trains into `out` and returns the model's file, or one for each fold."""
     version, out = open_dataset(dataset), storage.absolute(out)
     workspace.check_outside(out, posixpath.dirname(version.path), "dataset")
-    if storage.stat(out):
-        raise InputError(
-            f"{out} is a file. Name a folder; the model goes into it as {cards.MODEL_FILE}."
-        )
-    earlier = cards.files_in(out)
-    for file in earlier:
-        if not storage.stat(f"{posixpath.dirname(file)}/card.json") and not cards.is_whole(file):
-            raise InputError(
-                f"{file} is not a model of ours, so it is left alone. Choose another folder."
-            )
-    files = child.call("training:train", version.path, out, spec, singly=_learns_singly(spec))
-    for stale in set(earlier) - set(files):
-        storage.remove(stale)
+    if (spec.train.tensorboard or spec.train.profile) and storage.stat(f"{out}/logs"):
+        raise InputError(f"{out}/logs is a file, and the logs need a folder there. Move it.")
+    with model_folder.claim(out, version.manifest.folds):
+        files = child.call("training:train", version.path, out, spec, singly=_learns_singly(spec))
+        if model_folder.is_chief():
+            for stale in set(cards.files_in(out)) - set(files):
+                storage.remove(stale)
     return files
 
 
@@ -46,27 +40,27 @@ def is_trained(dataset: str, out: str, spec: Spec) -> bool:
     return {cards.read_card(file).key for file in files} == {keys.training_key(version, spec)}
 
 
-def folder_of(model: str) -> str:
-    """The folder that a model, or its folds, lie in."""
-    first, *folds = cards.model_files(model)
-    return posixpath.dirname(posixpath.dirname(first) if folds else first)
-
-
 def evaluate(model: str, dataset: str | None, spec: Spec, out: str | None) -> dict[str, Any]:
     """The metrics. The report and the table of errors go to `out`, by default beside the model."""
-    out = storage.absolute(out) if out else f"{folder_of(model)}/evaluation"
-    version = open_dataset(dataset).path if dataset else None
-    metrics = child.call("evaluation:evaluate", storage.absolute(model), version, spec, out)
+    model, version = runs.find_model(model), open_dataset(dataset) if dataset else None
+    out = storage.absolute(out) if out else locations.report_folder(model, version, spec.evaluate)
+    metrics = child.call("evaluation:evaluate", model, version and version.path, spec, out)
     return metrics | {"report": f"{out}/report.html"}
 
 
-def compare(models: Sequence[str], dataset: str, spec: Spec) -> list[dict[str, Any]]:
-    return child.call("evaluation:compare", models, dataset, spec)
+def compare(model: str, current: str | None, dataset: str, spec: Spec) -> gate.Evidence:
+    return gate.Evidence(**child.call("comparison:compare", model, current, dataset, spec))
+
+
+def can_fine_tune(model: str, dataset: str, spec: Spec) -> bool:
+    return child.call("comparison:can_fine_tune", model, dataset, spec)
 
 
 def predict(model: str, inputs: Sequence[str], draw: str | None = None) -> list[dict[str, Any]]:
     """A prediction for each image or table row."""
-    file = cards.model_file(model)
+    file = cards.model_file(runs.find_model(model))
+    if not inputs:
+        raise InputError("There is nothing to predict. Give images, folders or tables as inputs.")
     if columns := cards.read_card(file).design.columns:
         from shardline.beam_jobs.sources import table
 
@@ -83,9 +77,11 @@ def predict(model: str, inputs: Sequence[str], draw: str | None = None) -> list[
 def export(
     model: str, dataset: str | None, out: str | None, spec: Spec, *, int8: bool = False
 ) -> dict[str, Any]:
-    file = cards.model_file(model)
+    file = cards.model_file(runs.find_model(model))
     out = storage.absolute(out) if out else f"{posixpath.dirname(file)}/export"
-    if storage.names(out) and not storage.stat(f"{out}/export.json"):
+    present = storage.names(out)
+    is_ours = "export.json" in present or locations.UNFINISHED_EXPORT in present
+    if not is_ours and any(not name.startswith(".") for name in present):
         raise InputError(f"{out} holds other files. Choose a new or empty folder.")
     version = dataset and open_dataset(dataset).path
     return child.call("export:export", file, version, out, spec, int8, singly=True)

@@ -11,7 +11,7 @@ from shardline.dataset import Dataset, open_dataset
 from shardline.errors import CheckError, InputError, plural
 from shardline.model import card as cards
 from shardline.model import devices as device_setup
-from shardline.model import fingerprints, outcome, report, saving, scoring
+from shardline.model import fingerprints, locations, outcome, report, saving, scoring
 from shardline.model.card import Card
 from shardline.model.devices import Devices
 from shardline.model.inference import Predictor, Split
@@ -41,27 +41,6 @@ def evaluate(model: str, dataset: str | None, spec: Spec, out: str | None) -> di
     return metrics
 
 
-def compare(models: Sequence[str], dataset: str, spec: Spec) -> list[dict[str, Any]]:
-    """Each model's figures on the same `val` examples: those that none of them trained on."""
-    devices, data = device_setup.set_up(spec.train.replicas), open_dataset(dataset)
-    files = [cards.model_file(model) for model in models]
-    splits = [split_for(cards.read_card(file), data, "val") for file in files]
-    unseen = np.all(
-        [_unseen(file, split, ["train"]) for file, split in zip(files, splits, strict=True)], axis=0
-    )
-    _check_some_left(unseen, splits[0])
-    outcomes = (
-        _run(file, split, unseen, spec, devices) for file, split in zip(files, splits, strict=True)
-    )
-    return [{"examples": int(unseen.sum()), **one.figures()} for one in outcomes]
-
-
-def dataset_of(card: Card, path: str | None) -> Dataset:
-    if path is None and not storage.names(card.dataset):
-        raise InputError(f"The model's own dataset, {card.dataset}, is gone. Name a dataset.")
-    return open_dataset(path or card.dataset)
-
-
 def split_for(card: Card, dataset: Dataset, name: str) -> Split:
     design, manifest = card.design, dataset.manifest
     if design.task != manifest.task:
@@ -81,8 +60,8 @@ def split_for(card: Card, dataset: Dataset, name: str) -> Split:
     return split
 
 
-def unseen_rows(file: str, split: Split) -> np.ndarray:
-    unseen = _unseen(file, split, fingerprints.ROLES)
+def unseen_rows(file: str, split: Split, roles: Sequence[str] = fingerprints.ROLES) -> np.ndarray:
+    unseen = _unseen(file, split, roles)
     _check_some_left(unseen, split)
     return unseen
 
@@ -114,7 +93,7 @@ def outcome_of(
 
 
 def _unseen(file: str, split: Split, roles: Sequence[str]) -> np.ndarray:
-    marks = cards.read_card(file).sightings, cards.read_fingerprints(file)
+    marks = locations.sightings_of(file), cards.read_fingerprints(file)
     columns = split.design.columns
     return ~fingerprints.seen(*marks, split.dataset, split.fold, split.rows, roles, columns)
 
@@ -127,21 +106,21 @@ def _check_some_left(unseen: np.ndarray, split: Split) -> None:
         )
 
 
-def _run(file: str, split: Split, rows: np.ndarray, spec: Spec, devices: Devices) -> Outcome:
+def predict(file: str, split: Split, devices: Devices) -> scoring.Arrays:
     with devices.strategy.scope():
         core = saving.load_core(file)
-    predicted = Predictor(core, split, devices, cache="none", with_loss=False)()
-    return outcome_of(cards.read_card(file), split, predicted, rows, spec.evaluate.max_distance)
+    return Predictor(core, split, devices, cache="none", with_loss=False)()
 
 
 def _evaluate_one(
     file: str, path: str | None, spec: Spec, devices: Devices, out: str | None
 ) -> dict[str, Any]:
     card = cards.read_card(file)
-    dataset = dataset_of(card, path)
+    dataset = open_dataset(path) if path else locations.own_dataset(file)
     split = split_for(card, dataset, spec.evaluate.split)
     unseen = unseen_rows(file, split)
-    result = _run(file, split, unseen, spec, devices)
+    distance = spec.evaluate.max_distance or card.max_distance
+    result = outcome_of(card, split, predict(file, split, devices), unseen, distance)
     metrics = {
         "split": split.name,
         "dataset": dataset.path,
@@ -149,10 +128,7 @@ def _evaluate_one(
         **result.metrics(),
     }
     if card.design.task == "objects":
-        metrics |= {
-            "max_distance": spec.evaluate.max_distance,
-            "min_confidence": card.min_confidence,
-        }
+        metrics |= {"max_distance": distance, "min_confidence": card.min_confidence}
     metrics["notes"] = list(_notes(card, split, metrics))
     if out:
         report.write(out, card, dataset, metrics, result)

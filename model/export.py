@@ -14,9 +14,10 @@ import numpy as np
 import tensorflow as tf
 
 from shardline import images, records, storage
+from shardline.dataset import open_dataset
 from shardline.errors import InputError
 from shardline.model import card as cards
-from shardline.model import evaluation, saving, serving
+from shardline.model import evaluation, locations, saving, serving
 from shardline.model.card import Card
 from shardline.model.inference import Split, explained
 from shardline.progress import Progress
@@ -31,7 +32,7 @@ _CALIBRATION_EXAMPLES = 200
 def export(file: str, dataset: str | None, out: str, spec: Spec, int8: bool) -> dict[str, Any]:
     """Writes `saved_model/` and `model.tflite` into `out`, and returns each format's figures."""
     card, core = cards.read_card(file), saving.load_core(file)
-    data = evaluation.dataset_of(card, dataset)
+    data = open_dataset(dataset) if dataset else locations.own_dataset(file)
     split = evaluation.split_for(card, data, spec.evaluate.split)
     unseen = evaluation.unseen_rows(file, split)
     if int8 and card.design.columns:
@@ -47,12 +48,12 @@ def export(file: str, dataset: str | None, out: str, spec: Spec, int8: bool) -> 
             "saved_model": (saved, f"{out}/saved_model", _saved_model_runner(saved)),
             "litert": (lite, f"{out}/model.tflite", _litert_runner(lite, card)),
         }
-        results = {}
+        results, copies = {}, {}
         for name, (local, path, runner) in formats.items():
             files = storage.walk(local) or list(filter(None, [storage.stat(local)]))
             predicted, seconds = _measure(name, runner, split)
             scored = evaluation.outcome_of(
-                card, split, predicted, unseen, spec.evaluate.max_distance
+                card, split, predicted, unseen, spec.evaluate.max_distance or card.max_distance
             )
             size = sum(one.size for one in files)
             results[name] = {
@@ -63,8 +64,14 @@ def export(file: str, dataset: str | None, out: str, spec: Spec, int8: bool) -> 
                 **scored.figures(),
             }
             for one in files if local != path else ():
-                storage.copy(one.path, path + one.path[len(local) :])
+                copies[one.path] = path + one.path[len(local) :]
+        # The marker tells the next export that the files of an interrupted one are ours.
+        storage.write(f"{out}/{locations.UNFINISHED_EXPORT}", "")
+        storage.remove(f"{out}/export.json")
+        for source, target in copies.items():
+            storage.copy(source, target)
     storage.write(f"{out}/export.json", json.dumps(results, indent=1))
+    storage.remove(f"{out}/{locations.UNFINISHED_EXPORT}")
     return results
 
 

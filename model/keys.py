@@ -15,18 +15,17 @@ _INCIDENTAL = {"cache", "tensorboard", "profile", "from_model"}
 def training_key(dataset: Dataset, spec: Spec) -> str:
     """Covers the data, the settings, users' code, the model to start from and our version."""
     settings = spec.train
-    code = [
-        _code(name)
-        for name in (settings.network, settings.transform)
-        if name and usercode.is_reference(name)
-    ]
+    values, code = settings.model_dump(mode="json", exclude=_INCIDENTAL), []
+    for name in ("network", "transform"):
+        if values[name] and usercode.is_reference(values[name]):
+            code.append(_code(values[name]))
+            values[name] = posixpath.basename(values[name])  # What it holds counts, not where.
     parent = settings.from_model and card.read_card(card.model_file(settings.from_model)).key
-    values = json.dumps(settings.model_dump(mode="json", exclude=_INCIDENTAL))
     shards = [shard.checksum for shard in dataset.shards()]
     parts = (
         dataset.manifest.fingerprint,
         shards,
-        values,
+        json.dumps(values),
         spec.evaluate.training_distance,
         code,
         parent,

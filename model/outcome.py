@@ -41,8 +41,11 @@ class Outcome:
             name: float(value) if np.isfinite(value) else None for name, value in figures.items()
         }
 
+    def identity_numbers(self) -> np.ndarray:
+        return groups.number(hashing.of_rows(self.rows.select(["identity"])))[1]
+
     def metrics(self) -> dict[str, Any]:
-        identity = groups.number(hashing.of_rows(self.rows.select(["identity"])))[1]
+        identity = self.identity_numbers()
         single = (
             {"single_object_examples": int(np.isfinite(self.errors["error_px"]).sum())}
             if self.objects

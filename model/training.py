@@ -132,7 +132,9 @@ class _Training:
     def _validate(self) -> None:
         at, weights = self._at, self._network.core.get_weights()
         self._check_finite("weights", weights)
-        result = validation.validate(self._val, self._predict(), self._spec.evaluate.training_distance)
+        result = validation.validate(
+            self._val, self._predict(), self._spec.evaluate.training_distance
+        )
         at.seconds, self._clock = at.seconds + time.monotonic() - self._clock, time.monotonic()
         figures = {
             f"val_{name}": None if math.isnan(v) else float(v) for name, v in result.figures.items()

@@ -274,8 +274,12 @@ class Evaluate(Section):
     """How a model is scored."""
 
     split: Literal["train", "val", "test"] = setting("test", "The split to score.")
-    max_distance: float = setting(
-        0.05, "How near a right prediction is, as a share of the longer side.", gt=0, le=1
+    max_distance: float | None = setting(
+        None,
+        "How near a right prediction is, as a share of the longer side. Default: 0.05 for a new "
+        "model, else the model's own.",
+        gt=0,
+        le=1,
     )
 
     @property

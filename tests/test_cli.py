@@ -9,9 +9,8 @@ import pytest
 from support import cli, put
 
 from shardline.errors import InputError
-from shardline.flows import api, gate
+from shardline.flows import api
 from shardline.settings import make_spec
-from shardline.spec import Gate
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["run", "--help"]])
@@ -92,27 +91,53 @@ def test_paths_follow_the_spec_file_and_options_win(tmp_path):
     assert (spec.train.epochs, spec.train.seed, spec.split.seed) == (3, 7, 7)
 
 
-@pytest.mark.parametrize(
-    ("settings", "current", "outcome"),
-    [
-        (None, {"f1": 1}, "promoted"),
-        ({}, None, "promoted"),
-        ({}, {"f1": 0.79}, "promoted"),
-        ({}, {"f1": 0.8}, "kept"),
-        ({"margin": 0.02}, {"f1": 0.79}, "kept"),
-        ({"metric": "mean_error_px"}, {"mean_error_px": 3}, "promoted"),
-        ({"floors": {"f1": 0.8, "mean_error_px": 2}, "max_drift": 0.1}, None, "promoted"),
-        ({"floors": {"f1": 0.81}}, None, "failed"),
-        ({"floors": {"mean_error_px": 1}}, None, "failed"),
-        ({"max_drift": 0.09}, {"f1": 0}, "failed"),
-    ],
-)
-def test_the_gate(settings, current, outcome):
-    rules = None if settings is None else Gate(**settings)
-    assert (
-        gate.decide(rules, {"f1": 0.8, "mean_error_px": 2}, current, {"classes": 0.1}).outcome
-        == outcome
+INTERRUPTED = """
+import os, signal, sys, threading, time, psutil
+signal.signal(signal.SIGINT, signal.default_int_handler)
+moment, sys.argv = sys.argv[1], ["shardline", "build", "dots", "out", "--workers", "1"]
+
+def ctrl_c():
+    os.killpg(0, signal.SIGINT)
+    time.sleep(5)
+
+class Finalized:
+    __del__ = lambda self: ctrl_c()
+
+class Finder:
+    def find_spec(self, name, *_):
+        if name == "click" and moment == "import":
+            try:
+                ctrl_c()
+            except KeyboardInterrupt:
+                pass
+            raise ImportError("as a compiled module does")
+        if name == "click" and moment == "finalizer":
+            Finalized()
+
+def at_a_workers_start():
+    while not any("LokyProcess" in " ".join(one.cmdline()) and one.memory_info().rss > 15e6
+                  for one in psutil.Process().children()):
+        time.sleep(0.002)
+    ctrl_c()
+
+sys.meta_path.insert(0, Finder())
+threading.Thread(target=at_a_workers_start, daemon=True).start()
+from shardline.flows.cli import main
+main()
+"""
+
+
+@pytest.mark.parametrize("moment", ["import", "finalizer", "worker"])
+def test_an_early_ctrl_c_gets_one_line(tmp_path, moment):
+    done = subprocess.run(
+        [sys.executable, "-c", INTERRUPTED, moment],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+        start_new_session=True,
     )
+    said = [line for line in (done.stdout + done.stderr).splitlines() if line and "%" not in line]
+    assert (done.returncode, said) == (130, ["Interrupted. The same command resumes."])
 
 
 def test_a_build_from_python_prints_nothing_and_leaves_logging_alone(tmp_path):

@@ -42,7 +42,12 @@ def sweep(dataset: str, out: str, vary: list[str], spec: str | None, **options: 
 @click.command(cls=Command)
 @click.argument("model")
 @click.argument("dataset", required=False)
-@click.option("--out", metavar="DIR", help="Where the report goes.  [default: MODEL/evaluation]")
+@click.option(
+    "--out",
+    metavar="DIR",
+    help="Where the report goes.  [default: MODEL/evaluation, with a suffix for another split or "
+    "dataset]",
+)
 @as_json
 def evaluate(
     model: str, dataset: str | None, out: str | None, as_json: bool, **options: Any
