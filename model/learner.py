@@ -22,6 +22,8 @@ from shardline.spec import Train
 
 _LEAST_EPOCHS, _MOST_EPOCHS = 8, 100
 _WARM_UP_STEPS = 50
+# Memory grows with the heat-map cells in a batch. This many take about 1.5 GB.
+_MOST_CELLS = 1 << 20
 
 
 class Schedule(NamedTuple):
@@ -45,7 +47,9 @@ def schedule(network: Network, settings: Train, examples: int, devices: Devices)
         )
     # A GPU is worth a batch of its own; logical devices share the cores that one would have had.
     gpus = len(tf.config.get_visible_devices("GPU")) or 1
-    wanted = settings.batch_size or max(recipe.batch_size * gpus * devices.workers, 2 * replicas)
+    cells = math.prod(network.core.output.shape[1:-1])
+    each = min(recipe.batch_size, _MOST_CELLS // cells)
+    wanted = settings.batch_size or max(each * gpus * devices.workers, 2 * replicas)
     batch_size = min(wanted, examples) // replicas * replicas
     steps = examples // batch_size
     needed = round(recipe.steps * recipe.batch_size / (steps * batch_size))

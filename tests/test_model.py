@@ -199,7 +199,7 @@ def test_classifying_images_and_finding_the_wrong_label(shapes, tmp_path, monkey
     with open(tmp_path / "errors.csv") as stream:
         assert next(csv.DictReader(stream))["path"].endswith("/source/lying/1.png")
     assert "<b>standing" not in (tmp_path / "report.html").read_text()
-    assert_answers_as_predict(file, tmp_path, (40, 40))
+    assert_answers_as_predict(file, tmp_path, (32, 32))
     assert all(
         layer.dtype_policy.name == "float32"
         for layer in saving.load_core(file).get_layer("body").layers[1:]
