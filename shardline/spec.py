@@ -122,8 +122,6 @@ class Data(Section):
         None,
         "For images without label files: `folder` for the folder that each is in, or a regular "
         "expression on the relative path. Default: the first folder in which the paths differ.",
-        # A version's fingerprint covers the settings, so one that is unset must not show in it.
-        exclude_if=lambda rule: rule is None,
     )
     rename: dict[str, str] = setting({}, "Classes to rename or merge, as old=new.")
     examples: int | None = setting(
