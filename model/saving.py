@@ -12,7 +12,7 @@ from keras import ops
 from shardline import frames, storage
 from shardline.errors import InputError
 from shardline.model import card as cards
-from shardline.model import mending
+from shardline.model import modes
 from shardline.model.card import Card, Design
 from shardline.model.kernels import layers_of
 from shardline.model.networks import classifier
@@ -94,10 +94,9 @@ def check_portable(core: keras.Model, name: str) -> None:
 
 def save(core: keras.Model, card: Card, fingerprints: dict[str, np.ndarray], file: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        _standalone(core, card.design, card.min_confidence).save(
-            local := os.path.join(folder, cards.MODEL_FILE)
-        )
-        mending.mend(local)
+        draft, local = (os.path.join(folder, name) for name in ("draft.keras", cards.MODEL_FILE))
+        _standalone(core, card.design, card.min_confidence).save(draft)
+        modes.copy_in_inference_mode(draft, local)
         cards.attach(local, card, fingerprints)
         storage.copy(local, file)
 

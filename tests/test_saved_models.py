@@ -2,7 +2,6 @@
 
 import dataclasses
 import shutil
-import zipfile
 
 import keras
 import numpy as np
@@ -89,12 +88,10 @@ def test_the_built_in_letterbox_is_the_loaders(sides):
     assert np.abs(np.int32(built_in[0]) - np.int32(pixels.letterbox(image, (24, 32)))).max() <= 1
 
 
-def test_mend_changes_only_the_mode_of_stored_models(tmp_path):
-    def entries(file):
-        with zipfile.ZipFile(file) as archive:
-            return {
-                name: archive.read(name) for name in archive.namelist() if name != "config.json"
-            }
+def test_mend_keeps_the_weights_card_and_fingerprints_of_stored_models(tmp_path):
+    def kept(file):
+        weights = saving.load_core(file).get_weights()
+        return cards.read_card(file).model_dump(), cards.read_fingerprints(file), weights
 
     stored = STORED / "model.keras"
     places = ("0001-a/model", "0002-b/model/fold0", "0002-b/model/fold1")
@@ -110,8 +107,8 @@ def test_mend_changes_only_the_mode_of_stored_models(tmp_path):
     assert mending.mend_all(files[0]) == {str(files[0]): False}
     assert list(mending.mend_all(files[1].parent.parent).values()) == [False, False]
     assert (files[0].read_bytes(), files[0].stat().st_mode & 0o777) == (mended, 0o600)
-    assert entries(files[0]) == entries(stored)
-    assert_answers_as_predict(files[0], tmp_path, cards.read_card(str(stored)).design.size)
+    np.testing.assert_equal(kept(str(files[0])), kept(str(stored)))
+    assert_answers_as_predict(files[0], tmp_path, (53, 38))
 
 
 def relabelled(dataset, classes, counts, renamed):
