@@ -5,7 +5,7 @@ import os
 from shardline import storage
 from shardline.errors import InputError
 from shardline.model import card as cards
-from shardline.model import modes
+from shardline.model import modes, saving
 
 
 def mend_all(path: str | os.PathLike[str]) -> dict[str, bool]:
@@ -31,8 +31,6 @@ def mend(file: str) -> bool:
     """Saves the same network, card and fingerprints anew if need be, and says whether it did."""
     if modes.is_in_inference_mode(file):
         return False
-    from shardline.model import saving  # TensorFlow takes seconds to import.
-
     permissions = None if storage.is_remote(file) else os.stat(file).st_mode
     saving.save(saving.load_core(file), cards.read_card(file), cards.read_fingerprints(file), file)
     if permissions:

@@ -112,9 +112,9 @@ def diagnose(dataset: str, spec: str | None, as_json: bool, **options: Any) -> N
 @click.argument("model")
 def mend(model: str) -> None:
     """Stop a model saved by 0.2.0, or all in a run folder, from running in training mode."""
-    from shardline.model import mending
+    from shardline.flows import child
 
-    for file, changed in mending.mend_all(model).items():
+    for file, changed in child.call("mending:mend_all", model).items():
         say(f"{file}: {'mended' if changed else 'needs no mending'}")
 
 
