@@ -159,6 +159,8 @@ def run(
 ) -> dict[str, Any]:
     """The whole pipeline as a Prefect flow. Returns the run's outcome, folder and metrics."""
     spec, folder = prepare_run(source, out, settings)
+    from shardline.flows import quiet
     from shardline.flows.pipeline import pipeline
 
+    quiet.start_embedded_server()
     return pipeline(spec, folder) | {"out": folder}

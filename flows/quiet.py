@@ -1,6 +1,7 @@
 """Prefect's defaults for us. This must be imported before Prefect is."""
 
 import os
+import signal
 
 _DEFAULTS = {
     # Prefect reports usage unless told not to.
@@ -22,3 +23,22 @@ def silence_console() -> None:
         for handler in ("CONSOLE", "DEBUG"):
             os.environ.setdefault(f"PREFECT_LOGGING_HANDLERS_{handler}_LEVEL", "CRITICAL")
         os.environ.setdefault("PREFECT_LOGGING_INTERNAL_LEVEL", "CRITICAL")
+
+
+def start_embedded_server() -> None:
+    """Starts the server that Prefect would, but out of the reach of Ctrl-C.
+
+    An interrupted run has to tell the server so, and would try a stopped one for over a minute.
+    """
+    from prefect.settings import get_current_settings
+
+    settings = get_current_settings()
+    if settings.api.url or not settings.server.ephemeral.enabled:
+        return
+    from prefect.server.api.server import SubprocessASGIServer
+
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])  # The server inherits it.
+    try:
+        SubprocessASGIServer().start()
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
