@@ -10,14 +10,11 @@ demo: .venv/.run
 test: .venv/.dev .venv-cloud/.ready
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
 
-# mypy and import-linter need the four source folders laid out as they are installed.
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	rm -rf build/lint && mkdir -p build/lint
-	cp -R shardline pyproject.toml build/lint && cp -R beam_jobs model flows build/lint/shardline
-	cd build/lint && ../../$(BIN)/mypy --cache-dir ../../.mypy_cache shardline
-	cd build/lint && ../../$(BIN)/lint-imports --no-cache
+	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 bench: .venv/.dev
 	$(BIN)/python -m bench $(ARGS)

@@ -4,12 +4,20 @@ from typing import Any
 
 import numpy as np
 
-from shardline import dataset, drawing, pages, storage, summary
-from shardline.beam_jobs import copies, findings, listing, references, sources, workspace
-from shardline.beam_jobs.index import Index, index_source
-from shardline.beam_jobs.runner import Runner
+from shardline import dataset
+from shardline.beam_jobs import sources
+from shardline.beam_jobs.copies import search
+from shardline.beam_jobs.execution.executor import Runner
+from shardline.beam_jobs.indexing import listing, references
+from shardline.beam_jobs.indexing.index import Index, index_source
+from shardline.beam_jobs.versions import workspace
+from shardline.config.spec import Spec
+from shardline.dataset import summary
 from shardline.errors import InputError
-from shardline.spec import Spec
+from shardline.fileformats import rejects
+from shardline.imaging import drawing
+from shardline.reports import pages
+from shardline.runtime import ownership, storage
 from shardline.splitting import groups
 from shardline.splitting.groups import NOWHERE
 
@@ -24,7 +32,7 @@ def audit(spec: Spec, page: str | None = None) -> dict[str, Any]:
     if source is None:
         raise InputError("dots has no split until it is built. Audit the dataset instead.")
     if page:
-        workspace.check_outside(page := storage.absolute(page), source)
+        ownership.check_outside(page := storage.absolute(page), source)
     ours = dataset.find_dataset(source)
     with workspace.temporary() as space, Runner(spec.runner, space.work) as runner:
         listed = sources.list_source(spec.data, spec.split, space.work)
@@ -34,12 +42,12 @@ def audit(spec: Spec, page: str | None = None) -> dict[str, Any]:
         if not index.examples:
             raise InputError(
                 f"{source} has no examples that can be read. "
-                f"{' '.join(findings.summary(index.findings))}"
+                f"{' '.join(rejects.summary(index.findings))}"
             )
         # Generated scenes can look alike by chance, and join nothing.
-        found = copies.NONE
+        found = search.NONE
         if not (ours and ours.manifest.generated):
-            found = copies.find(index, space, runner, near=spec.split.copies == "near", every=True)
+            found = search.find(index, space, runner, near=spec.split.copies == "near", every=True)
         result, pairs = _examine(index, found)
         result = {"source": source, "format": index.source_format, **result}
         if page:
@@ -51,7 +59,7 @@ def audit(spec: Spec, page: str | None = None) -> dict[str, Any]:
     return result | {"page": page}
 
 
-def _examine(index: Index, found: copies.Copies) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def _examine(index: Index, found: search.Copies) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     own, split = index.column("identity_key"), index.column("source_split")
     leaked = groups.leaked(groups.join(own, found.all)[1], split)
     present = [int(number) for number in np.unique(split) if number != NOWHERE]
@@ -69,7 +77,7 @@ def _examine(index: Index, found: copies.Copies) -> tuple[dict[str, Any], dict[s
         "near_duplicates": across(found.near),
         "conflicting_labels": _conflicts(index, found.all),
     }
-    notes = [*index.listing.notes, *findings.summary(index.findings)]
+    notes = [*index.listing.notes, *rejects.summary(index.findings)]
     if len(present) < 2:
         notes.append("The source has no split of its own, so nothing can leak between splits yet.")
     elif not index.is_identified():

@@ -4,29 +4,21 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from shardline import dataset, storage
-from shardline.beam_jobs import (
-    checks,
-    clusters,
-    copies,
-    findings,
-    fingerprint,
-    freshness,
-    placement,
-    plan,
-    publish,
-    renames,
-    sources,
-    workspace,
-    write,
-)
-from shardline.beam_jobs.index import index_source
-from shardline.beam_jobs.runner import Runner
-from shardline.beam_jobs.workspace import Workspace
+from shardline import dataset
+from shardline.beam_jobs import sources
+from shardline.beam_jobs.copies import search
+from shardline.beam_jobs.execution import clusters
+from shardline.beam_jobs.execution.executor import Runner
+from shardline.beam_jobs.indexing.index import index_source
+from shardline.beam_jobs.versions import compatibility, fingerprint, history, renames, workspace
+from shardline.beam_jobs.versions.workspace import Workspace
+from shardline.beam_jobs.writing import assign_splits, plan, publish, write
+from shardline.config.spec import Spec
 from shardline.dataset import Dataset
 from shardline.errors import CheckError, SourceChangedError
+from shardline.fileformats import rejects
 from shardline.progress import log
-from shardline.spec import Spec
+from shardline.runtime import ownership, storage
 from shardline.splitting.groups import NOWHERE
 
 Stage = Callable[[Callable[[], Any]], Any]
@@ -45,7 +37,7 @@ class Built(NamedTuple):
 def check(spec: Spec, out: str) -> None:
     """The checks that need no work done."""
     if source := sources.location(spec.data):
-        workspace.check_outside(storage.absolute(out), source)
+        ownership.check_outside(storage.absolute(out), source)
     clusters.check_reachable(spec, storage.absolute(out), source)
 
 
@@ -88,11 +80,11 @@ class _Build:
         # The version whose splits, class numbers and shards this one carries on.
         self._earlier = None if spec.split.resplit else self._newest
         if self._earlier:
-            checks.same_rules(self._earlier, self._recorded["split"])
-        self._freshness = freshness.Freshness(space)
+            compatibility.same_rules(self._earlier, self._recorded["split"])
+        self._freshness = history.Freshness(space)
         self._damaged = self._freshness.damaged(self._newest) if self._newest else set()
         self._source = sources.list_source(spec.data, spec.split, space.work)
-        self._state = freshness.source_state(self._source[1], [self._recorded, spec.split.resplit])
+        self._state = history.source_state(self._source[1], [self._recorded, spec.split.resplit])
 
     def is_unchanged_source(self) -> bool:
         return bool(
@@ -114,21 +106,23 @@ class _Build:
         self._index = index_source(
             spec, self._source, self._space, self.runner, self._earlier, keep_repeats=exact
         )
-        checks.few_rejects(self._index.findings, self._index.examples, spec.data, self._space.root)
+        compatibility.few_rejects(
+            self._index.findings, self._index.examples, spec.data, self._space.root
+        )
         self._renamed = renames.find(self._earlier, self._index) if self._earlier else {}
         if self._earlier:
-            checks.same_kind(self._earlier, self._index, self._renamed)
+            compatibility.same_kind(self._earlier, self._index, self._renamed)
 
     def split(self) -> None:
         index, rules = self._index, self._spec.split
-        pairs = copies.find(
+        pairs = search.find(
             index, self._space, self.runner, near=rules.copies == "near", every=False
         )
-        self._placed = placed = placement.place(
-            index, pairs.all, placement.ledger_of(self._earlier), rules
+        self._placed = placed = assign_splits.place(
+            index, pairs.all, assign_splits.ledger_of(self._earlier), rules
         )
         self._found = index.findings + placed.findings
-        checks.few_rejects(
+        compatibility.few_rejects(
             self._found, int((placed.split != NOWHERE).sum()), self._spec.data, self._space.root
         )
         self._signed = plan.signatures(index, placed)
@@ -186,7 +180,7 @@ class _Build:
         notes = [*index.listing.notes, *placed.notes, *[_ONLY_COPIES] * (not index.is_identified())]
         self._result = publish.publish(
             self._folder,
-            placement.extended(placement.ledger_of(self._earlier), index, placed),
+            assign_splits.extended(assign_splits.ledger_of(self._earlier), index, placed),
             self._found,
             **figures,
             version=self._version,
@@ -198,7 +192,7 @@ class _Build:
             renamed=self._renamed,
             identified=index.is_identified(),
             leaked_examples=placed.leaked,
-            notes=notes + findings.summary(self._found),
+            notes=notes + rejects.summary(self._found),
         )
 
     def finish(self) -> Built:

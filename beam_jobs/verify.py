@@ -12,14 +12,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from shardline import dataset, hashing, storage, tfrecord
-from shardline.beam_jobs import clusters, settle, sources, workspace, write
-from shardline.beam_jobs.index import index_source
-from shardline.beam_jobs.runner import Runner
+from shardline import dataset
+from shardline.beam_jobs import sources
+from shardline.beam_jobs.execution import clusters
+from shardline.beam_jobs.execution.executor import Runner
+from shardline.beam_jobs.indexing import validation
+from shardline.beam_jobs.indexing.index import index_source
+from shardline.beam_jobs.versions import workspace
+from shardline.beam_jobs.writing import write
+from shardline.config.spec import Spec
 from shardline.dataset import Dataset
+from shardline.dataset.manifest import INDEX, Shard
 from shardline.errors import CheckError, plural
-from shardline.manifest import INDEX, Shard
-from shardline.spec import Spec
+from shardline.fileformats import tfrecord
+from shardline.runtime import hashing, storage
 from shardline.splitting import groups
 
 
@@ -149,7 +155,7 @@ def _rewrite(version: Dataset, numbers: list[int], current: Spec) -> None:
         else:
             fresh = index.take(places)
             wanted = wanted.drop_columns("length")
-            for name in set(settle.WORKING) & set(fresh.column_names):
+            for name in set(validation.WORKING) & set(fresh.column_names):
                 wanted = wanted.append_column(name, fresh[name])
         writer, units = write.Writer(manifest.task, manifest.classes, index.listing.render), []
         for number in numbers:

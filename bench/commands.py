@@ -10,8 +10,8 @@ from typing import Any
 import shardline
 from bench import sources
 from bench.measure import ours, run
-from shardline import storage
-from shardline.flows.commands.main import cli
+from shardline.flows.cli.group import cli
+from shardline.runtime import storage
 
 PHOTOS = 1000
 _LOAD = "import shardline, sys; sum(1 for _ in shardline.load(sys.argv[1], image_size=128))"

@@ -12,16 +12,16 @@ import time
 import numpy as np
 
 import shardline
-from shardline.model import devices, training
-from shardline.model.inference import Predictor, Split
-from shardline.settings import make_spec
+from shardline.config.settings import make_spec
+from shardline.model.evaluation.inference import Predictor, Split
+from shardline.model.training import devices, loop
 
 TARGET = 7.9e-4
 
 if __name__ == "__main__":
     name, path = sys.argv[1:]
     dataset, place = shardline.open(path), devices.set_up(None)
-    network, learner = training.prepare(
+    network, learner = loop.prepare(
         dataset, 0, make_spec(None, ["train"], {"network": name}), place
     )
     val = Split(dataset, "val", 0, network.design)

@@ -13,7 +13,8 @@ import numpy as np
 import shardline
 from bench import inputs, writers
 from bench.measure import Contender, ours, race, run, script
-from shardline import records, summary, tfrecord
+from shardline.dataset import summary
+from shardline.fileformats import records, tfrecord
 from shardline.flows import child
 
 Results = dict[str, list[dict[str, Any]]]

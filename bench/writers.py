@@ -20,7 +20,7 @@ from PIL import Image
 
 from bench.inputs import CLASSES
 from shardline.beam_jobs.sources.dots import Recipe
-from shardline.spec import Dots
+from shardline.config.spec import Dots
 
 RECIPE = Recipe(Dots(), 0, ())
 CORES = len(os.sched_getaffinity(0))

@@ -4,7 +4,7 @@ import itertools
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
-from shardline import settings
+from shardline.config import settings
 
 _INTRODUCTION = """# Settings
 

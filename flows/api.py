@@ -6,11 +6,11 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from shardline import storage
+from shardline.config.settings import is_spec_file, make_spec
+from shardline.config.spec import Spec
 from shardline.dataset import Dataset, open_dataset
 from shardline.errors import CheckError
-from shardline.settings import is_spec_file, make_spec
-from shardline.spec import Spec
+from shardline.runtime import storage
 
 Path = str | os.PathLike[str]
 

@@ -4,13 +4,14 @@ import json
 from typing import Any
 
 from shardline import dataset as datasets
-from shardline import hashing, storage, summary
+from shardline.config.spec import METRICS, Spec
+from shardline.dataset import summary
 from shardline.flows import gate, steps
 from shardline.flows.runs import Run, Runs
-from shardline.model import card as cards
-from shardline.model import keys
+from shardline.model.serving import card as cards
+from shardline.model.training import training_key
 from shardline.progress import log
-from shardline.spec import METRICS, Spec
+from shardline.runtime import hashing, storage
 
 _OUTPUTS = ("metrics.json", "report.html")
 
@@ -21,7 +22,7 @@ class Candidate:
         self._dataset.stored_splits(spec.evaluate.split)  # Better to hear of it before training.
         fine_tune = bool(spec.gate and spec.gate.fine_tune)
         # The current model stays out of the key, or each promotion would call for another training.
-        key = hashing.of_text(keys.training_key(self._dataset, spec), fine_tune)
+        key = hashing.of_text(training_key.training_key(self._dataset, spec), fine_tune)
         self.name = runs.name_for(f"{key:016x}")
         self.folder = runs.folder(self.name)
         self.model = f"{self.folder}/model"

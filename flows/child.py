@@ -16,9 +16,9 @@ import traceback
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
-from shardline import workers
 from shardline.errors import ShardlineError
 from shardline.progress import log
+from shardline.runtime import workers
 
 ENVIRONMENT = workers.KEEP_MEMORY | {
     "TF_CPP_MIN_LOG_LEVEL": "2",

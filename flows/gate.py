@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
+from shardline.config.spec import LOWER_IS_BETTER, METRICS, Gate
+from shardline.dataset.manifest import Frozen
 from shardline.errors import InputError, plural
-from shardline.manifest import Frozen
-from shardline.spec import LOWER_IS_BETTER, METRICS, Gate
 
 Figures = Mapping[str, Any]
 

@@ -8,11 +8,10 @@ from collections.abc import Iterator
 
 from pydantic import ValidationError
 
-from shardline import storage
-from shardline.beam_jobs import workspace
 from shardline.errors import InputError
-from shardline.model import card as cards
-from shardline.model.checkpoint import CHECKPOINT
+from shardline.model.serving import card as cards
+from shardline.model.training.checkpoint import CHECKPOINT
+from shardline.runtime import ownership, storage
 
 
 @contextlib.contextmanager
@@ -24,7 +23,7 @@ def claim(out: str, folds: int) -> Iterator[None]:
         )
     lock: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
     if is_chief() and not storage.is_remote(out):
-        lock = workspace.locked(f"{out}/.train.lock", f"Another training is writing to {out}")
+        lock = ownership.locked(f"{out}/.train.lock", f"Another training is writing to {out}")
     with lock:
         folders = [f"{out}/fold{fold}" for fold in range(folds)] or [out]
         beside = (f"{folder}/{name}" for folder in folders for name in ("card.json", CHECKPOINT))

@@ -1,6 +1,6 @@
 """The Prefect flows. Each task only calls a function that the command line calls too."""
 
-from shardline.flows import quiet  # noqa: F401  # isort: skip
+from shardline.flows.orchestration import quiet  # noqa: F401  # isort: skip
 
 import contextlib
 import functools
@@ -14,16 +14,17 @@ from prefect.concurrency.sync import concurrency
 from prefect.states import Failed
 from pydantic import Field
 
-from shardline import hashing, storage
 from shardline.beam_jobs import build, verify
+from shardline.config.settings import make_spec
+from shardline.config.spec import Spec
 from shardline.errors import CheckError, ShardlineError
-from shardline.flows import artifacts, predictions, steps
+from shardline.flows import predictions, steps
 from shardline.flows.candidate import Candidate
+from shardline.flows.orchestration import artifacts
+from shardline.flows.orchestration.tasks import asset, run_stage, run_step
 from shardline.flows.runs import Run, Runs
-from shardline.flows.tasks import asset, run_stage, run_step
 from shardline.progress import log
-from shardline.settings import make_spec
-from shardline.spec import Spec
+from shardline.runtime import hashing, storage
 
 Out = Annotated[str, Field(description="The folder for the results: a path, s3:// or gs://.")]
 DatasetPath = Annotated[str, Field(description="A dataset, or one of its versions.")]

@@ -4,12 +4,13 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from shardline import coco, pages, storage
-from shardline.beam_jobs import workspace
 from shardline.errors import CheckError, InputError, plural
+from shardline.fileformats import coco
 from shardline.flows import runs, steps
-from shardline.model import card as cards
-from shardline.model.card import Design
+from shardline.model.serving import card as cards
+from shardline.model.serving.card import Design
+from shardline.reports import pages
+from shardline.runtime import ownership, storage
 
 _BY_SUFFIX = {"csv": "csv", "json": "coco"}
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
@@ -32,7 +33,7 @@ def predict_to_file(
     if kind == "coco" and design.task != "objects":
         raise InputError("COCO is for located objects. Choose jsonl or csv.")
     for source in inputs if out else ():
-        workspace.check_outside(storage.absolute(out or ""), storage.absolute(source))
+        ownership.check_outside(storage.absolute(out or ""), storage.absolute(source))
     results = steps.predict(model, inputs, draw)
     if not results:
         raise InputError(f"{inputs[0]} has no rows to predict. Check the file.")

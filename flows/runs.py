@@ -20,12 +20,12 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from shardline import dataset, storage
-from shardline.beam_jobs import workspace
+from shardline import dataset
+from shardline.dataset.manifest import Frozen
 from shardline.errors import InputError, suggest
-from shardline.manifest import Frozen
-from shardline.model import card as cards
+from shardline.model.serving import card as cards
 from shardline.progress import log
+from shardline.runtime import ownership, storage
 
 _RESULTS = ("model", "metrics.json", "report.html")
 _LINKS = {result: f"current/{result}" for result in _RESULTS}
@@ -61,7 +61,7 @@ class Runs:
         if storage.is_remote(self.root):
             yield
             return
-        with workspace.locked(f"{self.root}/.lock", f"Another run is using {self.root}"):
+        with ownership.locked(f"{self.root}/.lock", f"Another run is using {self.root}"):
             if name := self.current():
                 self.make_current(name)
             yield

@@ -6,14 +6,15 @@ import posixpath
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from shardline import settings, storage
-from shardline.beam_jobs import workspace
+from shardline.config import settings
+from shardline.config.spec import LOWER_IS_BETTER, Spec
 from shardline.dataset import open_dataset
 from shardline.errors import InputError
 from shardline.flows import child, gate, model_folder, runs
-from shardline.model import card as cards
-from shardline.model import keys, locations
-from shardline.spec import LOWER_IS_BETTER, Spec
+from shardline.model.serving import card as cards
+from shardline.model.serving import locations
+from shardline.model.training import training_key
+from shardline.runtime import ownership, storage
 
 MAX_TRIALS = 200
 
@@ -21,11 +22,13 @@ MAX_TRIALS = 200
 def train(dataset: str, out: str, spec: Spec) -> list[str]:
     """Trains into `out` and returns the model's file, or one for each fold."""
     version, out = open_dataset(dataset), storage.absolute(out)
-    workspace.check_outside(out, posixpath.dirname(version.path), "dataset")
+    ownership.check_outside(out, posixpath.dirname(version.path), "dataset")
     if (spec.train.tensorboard or spec.train.profile) and storage.stat(f"{out}/logs"):
         raise InputError(f"{out}/logs is a file, and the logs need a folder there. Move it.")
     with model_folder.claim(out, version.manifest.folds):
-        files = child.call("training:train", version.path, out, spec, singly=_learns_singly(spec))
+        files = child.call(
+            "training.loop:train", version.path, out, spec, singly=_learns_singly(spec)
+        )
         if model_folder.is_chief():
             for stale in set(cards.files_in(out)) - set(files):
                 storage.remove(stale)
@@ -37,23 +40,29 @@ def is_trained(dataset: str, out: str, spec: Spec) -> bool:
     version, files = open_dataset(dataset), cards.files_in(storage.absolute(out))
     if len(files) != max(version.manifest.folds, 1) or not all(map(cards.is_whole, files)):
         return False
-    return {cards.read_card(file).key for file in files} == {keys.training_key(version, spec)}
+    return {cards.read_card(file).key for file in files} == {
+        training_key.training_key(version, spec)
+    }
 
 
 def evaluate(model: str, dataset: str | None, spec: Spec, out: str | None) -> dict[str, Any]:
     """The metrics. The report and the table of errors go to `out`, by default beside the model."""
     model, version = runs.find_model(model), open_dataset(dataset) if dataset else None
     out = storage.absolute(out) if out else locations.report_folder(model, version, spec.evaluate)
-    metrics = child.call("evaluation:evaluate", model, version and version.path, spec, out)
+    metrics = child.call(
+        "evaluation.evaluator:evaluate", model, version and version.path, spec, out
+    )
     return metrics | {"report": f"{out}/report.html"}
 
 
 def compare(model: str, current: str | None, dataset: str, spec: Spec) -> gate.Evidence:
-    return gate.Evidence(**child.call("comparison:compare", model, current, dataset, spec))
+    return gate.Evidence(
+        **child.call("evaluation.comparison:compare", model, current, dataset, spec)
+    )
 
 
 def can_fine_tune(model: str, dataset: str, spec: Spec) -> bool:
-    return child.call("comparison:can_fine_tune", model, dataset, spec)
+    return child.call("evaluation.comparison:can_fine_tune", model, dataset, spec)
 
 
 def predict(model: str, inputs: Sequence[str], draw: str | None = None) -> list[dict[str, Any]]:
@@ -68,10 +77,14 @@ def predict(model: str, inputs: Sequence[str], draw: str | None = None) -> list[
             raise InputError("This model takes table rows, so there is nothing to draw.")
         names, values = zip(*(table.rows_to_predict(path, columns) for path in inputs), strict=True)
         joined = {column: [cell for part in values for cell in part[column]] for column in columns}
-        return child.call("prediction:predict_rows", file, [*itertools.chain(*names)], joined)
+        return child.call(
+            "serving.prediction:predict_rows", file, [*itertools.chain(*names)], joined
+        )
     for source in inputs if draw else ():
-        workspace.check_outside(storage.absolute(draw or ""), storage.absolute(source))
-    return child.call("prediction:predict_images", file, inputs, draw and storage.absolute(draw))
+        ownership.check_outside(storage.absolute(draw or ""), storage.absolute(source))
+    return child.call(
+        "serving.prediction:predict_images", file, inputs, draw and storage.absolute(draw)
+    )
 
 
 def export(
@@ -84,12 +97,12 @@ def export(
     if not is_ours and any(not name.startswith(".") for name in present):
         raise InputError(f"{out} holds other files. Choose a new or empty folder.")
     version = dataset and open_dataset(dataset).path
-    return child.call("export:export", file, version, out, spec, int8, singly=True)
+    return child.call("serving.export:export", file, version, out, spec, int8, singly=True)
 
 
 def diagnose(dataset: str, spec: Spec) -> dict[str, Any]:
     version = open_dataset(dataset).path
-    return child.call("diagnosis:diagnose", version, spec, singly=_learns_singly(spec))
+    return child.call("training.diagnosis:diagnose", version, spec, singly=_learns_singly(spec))
 
 
 def _learns_singly(spec: Spec) -> bool:
@@ -124,7 +137,7 @@ def sweep(
     specs = [settings.make_spec(spec, ["train"], choice) for choice in choices]
     results = []
     for choice, own in zip(choices, specs, strict=True):
-        folder = f"{out}/trial-{keys.training_key(version, own)[:8]}"
+        folder = f"{out}/trial-{training_key.training_key(version, own)[:8]}"
         metrics = run_trial(version.path, folder, own)
         metric = gate.metric_of(spec.gate, metrics)
         results.append(

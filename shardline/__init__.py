@@ -10,11 +10,11 @@ from typing import Any
 __version__ = "0.2.0"
 
 _HOMES = {
-    "Augment": "spec:Augment",
-    "CentreMetric": "model.centres:CentreMetric",
+    "Augment": "config.spec:Augment",
+    "CentreMetric": "model.tasks.objects.centres:CentreMetric",
     "Dataset": "dataset:Dataset",
     "ShardlineError": "errors:ShardlineError",
-    "Spec": "spec:Spec",
+    "Spec": "config.spec:Spec",
     "audit": "flows.api:audit",
     "batches": "loader.arrays:Batches",
     "build": "flows.api:build",

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from shardline import dataset, storage, usercode, workers
+from shardline import dataset
 from shardline.beam_jobs.sources import (
     coco,
     dots,
@@ -19,8 +19,9 @@ from shardline.beam_jobs.sources import (
 from shardline.beam_jobs.sources.base import Listing
 from shardline.beam_jobs.sources.text import suffix
 from shardline.beam_jobs.sources.tree import Tree
+from shardline.config.spec import Data, Split
 from shardline.errors import InputError
-from shardline.spec import Data, Split
+from shardline.runtime import storage, usercode, workers
 
 # Formats in tiers, the plainest reading first. The user chooses between two that fit in one tier.
 _TIERS = (

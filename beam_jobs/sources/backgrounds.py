@@ -5,9 +5,10 @@ import math
 
 import numpy as np
 
-from shardline import hashing, images, storage
 from shardline.errors import InputError
-from shardline.storage import File
+from shardline.imaging import images
+from shardline.runtime import hashing, storage
+from shardline.runtime.storage import File
 
 _PIXELS_PER_STAR = 300
 _TINTS = np.array([[255, 255, 255], [255, 214, 170], [180, 205, 255], [255, 170, 140]], np.uint32)

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 import numpy as np
 import pyarrow as pa
 
-from shardline.beam_jobs.findings import Finding
-from shardline.beam_jobs.references import Reference, Spool
+from shardline.beam_jobs.indexing.references import Reference, Spool
 from shardline.errors import InputError
+from shardline.fileformats.rejects import Finding
 
 Many = TypeVar("Many", bound=Sequence[Any])
 

@@ -5,15 +5,16 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from shardline import storage
-from shardline.beam_jobs import findings, references
-from shardline.beam_jobs.findings import Finding
+from shardline.beam_jobs.indexing import references
 from shardline.beam_jobs.sources import base, merging, pairing
 from shardline.beam_jobs.sources.base import Box, Example, LabelError, Listing
 from shardline.beam_jobs.sources.pairing import Mention, Unpaired
 from shardline.beam_jobs.sources.text import stem
 from shardline.beam_jobs.sources.tree import Tree
 from shardline.errors import InputError
+from shardline.fileformats import rejects
+from shardline.fileformats.rejects import Finding
+from shardline.runtime import storage
 
 _SNIFF_BYTES = 1 << 16
 _OTHER_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_")
@@ -75,7 +76,7 @@ def _read(
     """Ids count only within their file: they often restart in each split."""
     split = base.split_of_file(origin)
     if not content.get("annotations"):
-        yield findings.ignored(origin, "no annotations", "It lists images but labels none.")
+        yield rejects.ignored(origin, "no annotations", "It lists images but labels none.")
         return
     annotations = defaultdict(list)
     for annotation in content["annotations"]:
@@ -85,7 +86,7 @@ def _read(
         entries[base.label_text(entry["id"])].append(entry)
     for image_id in annotations.keys() - entries.keys():
         reason = f'Annotations refer to image id {image_id}, which "images" lacks. Add it.'
-        yield findings.rejected(origin, "label without image", reason)
+        yield rejects.rejected(origin, "label without image", reason)
     for image_id, sharing in entries.items():
         for written, entry in {str(entry["file_name"]): entry for entry in sharing}.items():
             mention = Mention(written, origin, split)
@@ -94,7 +95,7 @@ def _read(
                     raise LabelError(f"another image has its id, {image_id}. Give each its own.")
                 boxes = [_box(annotation, names) for annotation in annotations.get(image_id, ())]
             except LabelError as error:
-                yield mention, findings.rejected(written, "unreadable label", f"{origin}: {error}")
+                yield mention, rejects.rejected(written, "unreadable label", f"{origin}: {error}")
                 continue
             example = Example(written, base.UNREAD, boxes=boxes, origin=origin, split=split)
             if "width" in entry and "height" in entry:
@@ -111,7 +112,7 @@ def _with_images(
         if isinstance(name := paired[mention], Unpaired):
             if not tree.is_left_out(mention.written):
                 reason = f"{mention.origin}: {name.reason}"
-                yield findings.rejected(mention.written, "label without image", reason)
+                yield rejects.rejected(mention.written, "label without image", reason)
         elif isinstance(item, Finding):
             yield item._replace(file=name)
         else:

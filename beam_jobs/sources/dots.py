@@ -12,13 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from PIL import ImageColor
 
-from shardline import hashing
-from shardline.beam_jobs.references import Spool
+from shardline.beam_jobs.indexing.references import Spool
 from shardline.beam_jobs.sources import backgrounds
 from shardline.beam_jobs.sources.base import Item, Listing
+from shardline.config.spec import Data, Dots
 from shardline.errors import InputError
-from shardline.spec import Data, Dots
-from shardline.storage import File
+from shardline.runtime import hashing
+from shardline.runtime.storage import File
 
 DEFAULT_EXAMPLES = 3000
 _ROWS_PER_READER = 50_000

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from shardline import hashing, records
-from shardline.beam_jobs import findings
-from shardline.beam_jobs.findings import Finding
 from shardline.beam_jobs.sources import base, columns, numbers
 from shardline.beam_jobs.sources.base import LabelError, Listing
 from shardline.beam_jobs.sources.grid import Grid, plain
 from shardline.beam_jobs.sources.text import fold
 from shardline.beam_jobs.sources.tree import Tree
 from shardline.errors import InputError
+from shardline.fileformats import records, rejects
+from shardline.fileformats.rejects import Finding
+from shardline.runtime import hashing
 
 MAX_CLASSES = 1000
 _ROWS_PER_READER = 50_000
@@ -96,7 +96,7 @@ def _rows(tree: Tree, grid: Grid, layout: _Layout, found: list[Finding]) -> pa.T
             splits[row] = base.split_in_cell(cell) or splits[row]
         except LabelError as error:
             faults.setdefault(row, str(error))
-    found += (findings.rejected(names[row], "unreadable row", why) for row, why in faults.items())
+    found += (rejects.rejected(names[row], "unreadable row", why) for row, why in faults.items())
     listed = {records.FEATURE + name: _feature(grid, name, parsed) for name in layout.features} | {
         "name": pa.array(names, pa.string()),
         "label_name": _mapped(_text, grid.columns[layout.label]),

@@ -4,11 +4,12 @@ import posixpath
 import re
 from collections import defaultdict
 
-from shardline.beam_jobs import findings, references
+from shardline.beam_jobs.indexing import references
 from shardline.beam_jobs.sources import base
 from shardline.beam_jobs.sources.base import Example, Listing
 from shardline.beam_jobs.sources.tree import Tree
 from shardline.errors import InputError
+from shardline.fileformats import rejects
 
 # Folders that name a kind of file, not a class.
 _NOT_CLASSES = {"images", "jpegimages", "masks", "labels", "annotations"}
@@ -73,9 +74,9 @@ def list_examples(tree: Tree) -> Listing:
             examples.append(Example(name, references.whole(file), label, split=split))
         elif is_image:
             reason = "`class_from` finds no class in its path." if rule else _NO_FOLDER
-            found.append(findings.ignored(name, "outside the classes", reason))
+            found.append(rejects.ignored(name, "outside the classes", reason))
         elif label:
-            found.append(findings.ignored(name, "not an image", "It is not an image."))
+            found.append(rejects.ignored(name, "not an image", "It is not an image."))
     if rule and not examples:
         raise InputError(
             f"`class_from` is '{rule}', which finds no class in any path, such as "

@@ -13,13 +13,15 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from shardline import images, pages, storage
-from shardline.beam_jobs import findings
-from shardline.beam_jobs.findings import Finding
 from shardline.beam_jobs.sources import numbers
 from shardline.beam_jobs.sources.text import fold, suffix
 from shardline.beam_jobs.sources.tree import Tree
 from shardline.errors import InputError
+from shardline.fileformats import rejects as findings
+from shardline.fileformats.rejects import Finding
+from shardline.imaging import images
+from shardline.reports import pages
+from shardline.runtime import storage
 
 TEXT = (".csv", ".tsv", ".txt", ".data", ".dat")
 JSON_LINES = (".jsonl", ".ndjson")

@@ -6,14 +6,14 @@ import re
 import struct
 from collections.abc import Iterator
 
-from shardline import storage
-from shardline.beam_jobs import references
-from shardline.beam_jobs.references import Spool
+from shardline.beam_jobs.indexing import references
+from shardline.beam_jobs.indexing.references import Spool
 from shardline.beam_jobs.sources import base
 from shardline.beam_jobs.sources.base import Example, Item, Listing, Reader
 from shardline.beam_jobs.sources.tree import Tree
 from shardline.errors import InputError
-from shardline.storage import File
+from shardline.runtime import storage
+from shardline.runtime.storage import File
 
 _IMAGES = (b"\0\0\x08\x03", b"\0\0\x08\x04")
 _NAME = re.compile(r"(?i)(idx\d?|ubyte)(\.gz)?$")

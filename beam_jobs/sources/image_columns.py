@@ -2,11 +2,12 @@
 
 import re
 
-from shardline import images, storage
 from shardline.beam_jobs.sources import base, columns, folders
 from shardline.beam_jobs.sources.grid import Grid, plain
 from shardline.beam_jobs.sources.text import suffix
 from shardline.beam_jobs.sources.tree import Tree
+from shardline.imaging import images
+from shardline.runtime import storage
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _BOX_FORMS = (

@@ -10,10 +10,8 @@ from typing import Any, NamedTuple
 
 import pyarrow.parquet as pq
 
-from shardline import hashing, storage
-from shardline.beam_jobs import findings, references
-from shardline.beam_jobs.findings import Finding
-from shardline.beam_jobs.references import Reference, Spool
+from shardline.beam_jobs.indexing import references
+from shardline.beam_jobs.indexing.references import Reference, Spool
 from shardline.beam_jobs.sources import base, columns, image_columns, merging, numbers, pairing
 from shardline.beam_jobs.sources.base import Box, Example, Item, LabelError, Listing, Reader
 from shardline.beam_jobs.sources.grid import Grid, plain
@@ -21,7 +19,10 @@ from shardline.beam_jobs.sources.image_columns import BASE64_IMAGE, CORNERS
 from shardline.beam_jobs.sources.pairing import Mention
 from shardline.beam_jobs.sources.tree import Tree
 from shardline.errors import InputError
-from shardline.storage import File
+from shardline.fileformats import rejects
+from shardline.fileformats.rejects import Finding
+from shardline.runtime import hashing, storage
+from shardline.runtime.storage import File
 
 
 class _Row(NamedTuple):
@@ -157,11 +158,11 @@ def _listed_boxes(label: str, cell: Any) -> list[Box]:
 def _merged(name: str, image: Reference, rows: Sequence[_Row]) -> Iterator[Example | Finding]:
     """The rows of one image as an example, or one for each split that they put it in."""
     if fault := next((row.fault for row in rows if row.fault), None):
-        yield findings.rejected(name, "unreadable label", fault)
+        yield rejects.rejected(name, "unreadable label", fault)
         return
     if len(labels := {(row.example.label or "").casefold() for row in rows}) > 1:
         reason = f"{rows[0].example.origin} gives it {len(labels)} different classes. Keep one."
-        yield findings.rejected(name, "conflicting labels", reason)
+        yield rejects.rejected(name, "conflicting labels", reason)
         return
     for split in dict.fromkeys(row.example.split for row in rows):
         example, *others = (row.example for row in rows if row.example.split == split)
@@ -169,7 +170,7 @@ def _merged(name: str, image: Reference, rows: Sequence[_Row]) -> Iterator[Examp
         if example.boxes is not None:
             example.boxes = [box for one in (example, *others) for box in one.boxes or ()]
         elif others:
-            yield findings.repaired(name, "listed twice", f"{example.origin} has it twice.")
+            yield rejects.repaired(name, "listed twice", f"{example.origin} has it twice.")
         yield example
 
 
@@ -179,7 +180,7 @@ def _with_files(tree: Tree, named: dict[Mention, list[_Row]]) -> Iterator[Exampl
         if isinstance(name := paired[mention], str):
             by_image[name, mention.origin] += group
         elif not tree.is_left_out(mention.written):
-            yield findings.rejected(group[0].example.name, "label without image", name.reason)
+            yield rejects.rejected(group[0].example.name, "label without image", name.reason)
     for (name, _), group in by_image.items():
         for row in group:
             row.example.split = row.example.split or base.split_of_folder(name)

@@ -6,17 +6,18 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from shardline import hashing
-from shardline.beam_jobs import findings, references
-from shardline.beam_jobs.findings import Finding
-from shardline.beam_jobs.references import Spool
+from shardline.beam_jobs.indexing import references
+from shardline.beam_jobs.indexing.references import Spool
 from shardline.beam_jobs.sources import base, merging, pairing
 from shardline.beam_jobs.sources.base import Example, Item, LabelError, Listing
 from shardline.beam_jobs.sources.pairing import Mention, Unpaired
 from shardline.beam_jobs.sources.text import stem
 from shardline.beam_jobs.sources.tree import Tree
 from shardline.errors import InputError
-from shardline.storage import File
+from shardline.fileformats import rejects
+from shardline.fileformats.rejects import Finding
+from shardline.runtime import hashing
+from shardline.runtime.storage import File
 
 Splits = Sequence[str | None]
 # Fills in an example from its label file, and returns what it repaired.
@@ -64,7 +65,7 @@ def listing(
             stray = "/" not in origin and origin.lower().endswith(".txt") and not why.candidates
             # A few images saved in two formats are left out. Many are a fault of the whole source.
             harmless = stray or (origin in twins and len(twins) < len(entries))
-            report = findings.ignored if harmless else findings.rejected
+            report = rejects.ignored if harmless else rejects.rejected
             fault = "label of several images" if why.candidates else "label without image"
             found.append(report(origin, fault, why.reason))
     disputed = {name for why in unpaired.values() for name in why.candidates}
@@ -112,7 +113,7 @@ def _read(read: Read, entries: Sequence[_Labelled], spool: Spool) -> Iterator[It
                     items.append(example)
                 items += repairs
         except LabelError as error:
-            yield findings.rejected(origin, "unreadable label", str(error))
+            yield rejects.rejected(origin, "unreadable label", str(error))
         else:
             yield from merging.merged(items) if len(labels) > 1 else items
 
@@ -142,13 +143,13 @@ def _unlabelled(
         splits = [split for split in splits if split is None or (folder, split) in places]
         if name in disputed or stem(name) in stems.get(folder, ()):
             reason = "Another image has its name, so the label file may not be its own."
-            items.append(findings.ignored(name, "image with a namesake", reason))
+            items.append(rejects.ignored(name, "image with a namesake", reason))
         elif tree.is_left_out(name):
-            items.append(findings.ignored(name, "excluded", "Its label file is excluded."))
+            items.append(rejects.ignored(name, "excluded", "Its label file is excluded."))
         elif splits and not tree.single:
-            items.append(findings.repaired(name, "no label file", "Taken as background."))
+            items.append(rejects.repaired(name, "no label file", "Taken as background."))
             items += [Example(name, references.whole(file), boxes=(), split=s) for s in splits]
         else:
             reason = "No image in its folder and split has labels."
-            items.append(findings.ignored(name, "image not in the labels", reason))
+            items.append(rejects.ignored(name, "image not in the labels", reason))
     return items

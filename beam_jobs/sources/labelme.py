@@ -4,13 +4,13 @@ import json
 import math
 from typing import Any
 
-from shardline.beam_jobs.findings import Finding
 from shardline.beam_jobs.sources import base, label_files
 from shardline.beam_jobs.sources.base import Box, Example, LabelError, Listing
 from shardline.beam_jobs.sources.text import read_text
 from shardline.beam_jobs.sources.tree import Tree
 from shardline.errors import InputError
-from shardline.storage import File
+from shardline.fileformats.rejects import Finding
+from shardline.runtime.storage import File
 
 # A file can hold a copy of its image.
 MAX_JSON_BYTES = 256 << 20

@@ -4,10 +4,10 @@ import dataclasses
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from shardline.beam_jobs import findings
-from shardline.beam_jobs.findings import Finding
 from shardline.beam_jobs.sources.base import TRAINVAL, Box, Example
 from shardline.beam_jobs.sources.text import fold
+from shardline.fileformats import rejects
+from shardline.fileformats.rejects import Finding
 
 # Corners that differ by less than this share of a box's size, or by a pixel, differ by rounding.
 _ROUNDING = 0.02
@@ -39,19 +39,19 @@ def _merge(same: list[Example]) -> Iterator[Example | Finding]:
     drawn = [one for one in same if one.boxes]
     sizes = {one.declared for one in drawn if one.declared and all(one.declared)}
     if len({fold(one.label) for one in clearest if one.label is not None}) > 1:
-        yield findings.rejected(name, "conflicting labels", f"{files} differ on its class.")
+        yield rejects.rejected(name, "conflicting labels", f"{files} differ on its class.")
     elif any(one.boxes is None for one in same):
         yield from clearest
     elif len(sizes) > 1 or len({one.relative for one in drawn}) > 1:
         reason = f"{files} give its boxes for different sizes or in different units. Keep one."
-        yield findings.rejected(name, "conflicting labels", reason)
+        yield rejects.rejected(name, "conflicting labels", reason)
     else:
         first = (drawn or same)[0]
         boxes: list[Box] = []
         for one in drawn:
             boxes += _not_among(one.boxes or (), boxes, pixel=0 if first.relative else 1)
         if any(len(one.boxes or ()) < len(boxes) for one in clearest):
-            yield findings.repaired(name, "labelled twice", f"Took the boxes of {files}.")
+            yield rejects.repaired(name, "labelled twice", f"Took the boxes of {files}.")
         for one in {one.split: one for one in reversed(clearest)}.values():
             declared = one.declared or first.declared
             yield dataclasses.replace(one, boxes=boxes, relative=first.relative, declared=declared)

@@ -12,13 +12,15 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from shardline import images, storage, usercode
-from shardline.beam_jobs import findings, references
-from shardline.beam_jobs.references import Reference, Spool
+from shardline.beam_jobs.indexing import references
+from shardline.beam_jobs.indexing.references import Reference, Spool
 from shardline.beam_jobs.sources import base, snapshot
 from shardline.beam_jobs.sources.base import Box, Example, Item, LabelError, Listing
+from shardline.config.spec import MAX_EXAMPLES, Data
 from shardline.errors import InputError
-from shardline.spec import MAX_EXAMPLES, Data
+from shardline.fileformats import rejects
+from shardline.imaging import images
+from shardline.runtime import storage, usercode
 
 _CLASS_KEYS = ("label", "class", "category")
 _PIXEL_KEYS = ("xmin", "ymin", "xmax", "ymax")
@@ -103,9 +105,9 @@ def _convert(reference: str, i: int, item: Any, classes: list[str], spool: Spool
         example.metadata = json.dumps(fields, default=_plain, sort_keys=True) if fields else None
         return example
     except (LabelError, images.ImageError) as error:
-        return findings.rejected(place, "unreadable item", str(error))
+        return rejects.rejected(place, "unreadable item", str(error))
     except (TypeError, ValueError, RecursionError) as error:
-        return findings.rejected(place, "unreadable item", f"its labels cannot be read: {error}.")
+        return rejects.rejected(place, "unreadable item", f"its labels cannot be read: {error}.")
 
 
 def _fields(item: Any) -> dict[str, Any]:

@@ -6,15 +6,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from shardline import storage
-from shardline.beam_jobs import findings, references
-from shardline.beam_jobs.references import Spool
+from shardline.beam_jobs.indexing import references
+from shardline.beam_jobs.indexing.references import Spool
 from shardline.beam_jobs.sources import base
 from shardline.beam_jobs.sources.base import Example, Item, Listing, Reader
 from shardline.beam_jobs.sources.tree import Tree
+from shardline.config.spec import Records
 from shardline.errors import InputError
-from shardline.spec import Records
-from shardline.storage import File
+from shardline.fileformats import rejects
+from shardline.runtime import storage
+from shardline.runtime.storage import File
 
 _BYTES_PER_READER = 16 << 20
 _DATA = (".bin", ".dat", ".raw", ".bin.gz", ".dat.gz", ".raw.gz")
@@ -47,7 +48,7 @@ def list_examples(tree: Tree) -> Listing:
         most = min(20_000, max(1, _BYTES_PER_READER // layout.record_bytes))
         readers += [functools.partial(read, span) for span in base.chunks(range(count), most)]
     reason = "Only .bin, .dat and .raw files are read."
-    others = [findings.ignored(name, "not records", reason) for name in tree.files.keys() - names]
+    others = [rejects.ignored(name, "not records", reason) for name in tree.files.keys() - names]
     return Listing(readers, findings=others, raw=True)
 
 

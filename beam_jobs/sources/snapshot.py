@@ -16,7 +16,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from shardline import storage, usercode
+from shardline.runtime import storage, usercode
 
 MAX_BYTES = 1 << 30
 

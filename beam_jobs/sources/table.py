@@ -5,8 +5,6 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from shardline import storage, workers
-from shardline.beam_jobs import findings
 from shardline.beam_jobs.sources import (
     base,
     columns,
@@ -20,8 +18,10 @@ from shardline.beam_jobs.sources.base import Listing
 from shardline.beam_jobs.sources.grid import Grid
 from shardline.beam_jobs.sources.text import stem, suffix
 from shardline.beam_jobs.sources.tree import Tree
+from shardline.config.spec import Data, Split
 from shardline.errors import InputError
-from shardline.spec import Data, Split
+from shardline.fileformats import rejects
+from shardline.runtime import storage, workers
 
 _TABLES = (".csv", ".tsv", ".data", *grid.JSON_LINES, *grid.PARQUET)
 # Words in the names of features files, and those that replace them in their labels files.
@@ -104,7 +104,7 @@ def list_examples(tree: Tree) -> Listing:
             listing.findings += table.findings
         else:
             reason = "Other tables hold the examples. Give this one as the source to read it."
-            listing.findings.append(findings.ignored(table.name, "other table", reason))
+            listing.findings.append(rejects.ignored(table.name, "other table", reason))
     return listing
 
 

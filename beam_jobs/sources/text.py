@@ -3,9 +3,9 @@
 import json
 import unicodedata
 
-from shardline import storage
 from shardline.beam_jobs.sources.base import LabelError
-from shardline.storage import File
+from shardline.runtime import storage
+from shardline.runtime.storage import File
 
 MAX_LABEL_BYTES = 4 << 30
 

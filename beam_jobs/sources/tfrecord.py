@@ -13,15 +13,18 @@ from typing import Any
 import pyarrow as pa
 from google.protobuf.message import DecodeError
 
-from shardline import dataset, images, records, storage, tfrecord
-from shardline.beam_jobs import findings, references
-from shardline.beam_jobs.references import Reference, Spool
+from shardline import dataset
+from shardline.beam_jobs.indexing import references
+from shardline.beam_jobs.indexing.references import Reference, Spool
 from shardline.beam_jobs.sources import base
 from shardline.beam_jobs.sources.base import Box, Example, Item, LabelError, Listing
 from shardline.beam_jobs.sources.text import suffix
 from shardline.beam_jobs.sources.tree import Tree
 from shardline.errors import CheckError, InputError
-from shardline.storage import File
+from shardline.fileformats import records, rejects, tfrecord
+from shardline.imaging import images
+from shardline.runtime import storage
+from shardline.runtime.storage import File
 
 Features = dict[str, list[Any]]
 
@@ -133,7 +136,7 @@ def _read(shard: _Shard, spool: Spool) -> Iterator[Item]:
                     continue
                 yield _example(shard, f"{shard.name}#{i}", found, offset, record)
             except (LabelError, DecodeError) as error:
-                yield findings.rejected(f"{shard.name}#{i}", "unreadable record", str(error))
+                yield rejects.rejected(f"{shard.name}#{i}", "unreadable record", str(error))
     if rows:
         yield _table_rows(shard, rows)
 

@@ -7,15 +7,17 @@ import posixpath
 import shutil
 import zlib
 
-from shardline import dataset, hashing, images, storage
-from shardline.beam_jobs import findings
-from shardline.beam_jobs.findings import Finding
+from shardline import dataset
 from shardline.beam_jobs.sources.base import Example, LabelError, split_named
 from shardline.beam_jobs.sources.pairing import IMAGE_FOLDERS
 from shardline.beam_jobs.sources.text import fold, read_text, stem, suffix
+from shardline.config.spec import Data, Split
 from shardline.errors import InputError
-from shardline.spec import Data, Split
-from shardline.storage import File
+from shardline.fileformats import rejects
+from shardline.fileformats.rejects import Finding
+from shardline.imaging import images
+from shardline.runtime import hashing, storage
+from shardline.runtime.storage import File
 
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__", "@eadir", "$recycle.bin"}
 _NEVER_IMAGES = {
@@ -98,7 +100,7 @@ class Tree:
     def unused_images(self, examples: list[Example], found: list[Finding]) -> list[Finding]:
         used = {example.name for example in examples} | {finding.file for finding in found}
         return [
-            findings.ignored(name, "image not in the labels", "No label mentions it.")
+            rejects.ignored(name, "image not in the labels", "No label mentions it.")
             for name in sorted(self.images.keys() - used)
         ]
 
@@ -161,12 +163,12 @@ class Tree:
         readable = name if name.isascii() else name.encode(errors="replace").decode()
         hidden = "/." in f"/{name.replace('../', '')}"
         if hidden or not _CLUTTER.isdisjoint(name.lower().split("/")):
-            return findings.ignored(readable, findings.CLUTTER, "A hidden or system file.")
+            return rejects.ignored(readable, rejects.CLUTTER, "A hidden or system file.")
         if self.is_excluded(name):
-            return findings.ignored(readable, "excluded", "It matches a pattern of `exclude`.")
+            return rejects.ignored(readable, "excluded", "It matches a pattern of `exclude`.")
         if readable == name and file.stamp != -1:
             return None
-        report = findings.rejected if suffix(name) in images.EXTENSIONS else findings.ignored
+        report = rejects.rejected if suffix(name) in images.EXTENSIONS else rejects.ignored
         if readable != name:
             return report(readable, "bad file name", "Its name is not valid Unicode. Rename it.")
         return report(name, "broken link", "The link leads nowhere. Mend or remove it.")

@@ -6,16 +6,16 @@ import re
 from collections import defaultdict
 from xml.etree.ElementTree import Element, ParseError, XMLParser, fromstring
 
-from shardline import storage
-from shardline.beam_jobs import findings
-from shardline.beam_jobs.findings import Finding
 from shardline.beam_jobs.sources import base, label_files, pairing
 from shardline.beam_jobs.sources.base import Box, Example, LabelError, Listing
 from shardline.beam_jobs.sources.pairing import Mention, Unpaired
 from shardline.beam_jobs.sources.text import fold, read_text, stem, suffix
 from shardline.beam_jobs.sources.tree import Tree
 from shardline.errors import InputError
-from shardline.storage import File
+from shardline.fileformats import rejects
+from shardline.fileformats.rejects import Finding
+from shardline.runtime import storage
+from shardline.runtime.storage import File
 
 MAX_XML_BYTES = 16 << 20
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
@@ -90,7 +90,7 @@ class _ImageSets:
 
     def unmatched(self) -> list[Finding]:
         return [
-            findings.ignored(places[0][0], "listed but absent", f'No labelled image is "{key}".')
+            rejects.ignored(places[0][0], "listed but absent", f'No labelled image is "{key}".')
             for key, places in self._listed.items()
             if key not in self._matched and not self._tree.is_left_out(key)
         ]
@@ -105,7 +105,7 @@ def _read(example: Example, xml: File) -> list[Finding]:
     if not written or stem(name) in (stem(written), fold(posixpath.basename(written))):
         return []
     reason = f'<filename> is "{written}"; took {name}, which has the name of this file.'
-    return [findings.repaired(str(example.origin), "wrong file name", reason)]
+    return [rejects.repaired(str(example.origin), "wrong file name", reason)]
 
 
 def _parse(xml: File) -> Element:

@@ -9,15 +9,15 @@ from typing import Any
 
 import yaml
 
-from shardline.beam_jobs import findings
-from shardline.beam_jobs.findings import Finding
 from shardline.beam_jobs.sources import base, label_files, pairing
 from shardline.beam_jobs.sources.base import Box, Example, LabelError, Listing
 from shardline.beam_jobs.sources.pairing import Mention
 from shardline.beam_jobs.sources.text import fold, read_text, stem
 from shardline.beam_jobs.sources.tree import Tree
 from shardline.errors import InputError
-from shardline.storage import File
+from shardline.fileformats import rejects
+from shardline.fileformats.rejects import Finding
+from shardline.runtime.storage import File
 
 MAX_TEXT_BYTES = 16 << 20
 MAX_YAML_BYTES = 1 << 20
@@ -151,7 +151,7 @@ def _listed_images(tree: Tree, origin: str, split: str) -> Iterator[str]:
         if isinstance(image, str):
             yield image
         else:
-            tree.findings.append(findings.ignored(origin, "listed but absent", image.reason))
+            tree.findings.append(rejects.ignored(origin, "listed but absent", image.reason))
 
 
 def _read(classes: dict[int, str], keypoints: bool, example: Example, text: File) -> list[Finding]:

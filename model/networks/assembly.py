@@ -8,13 +8,15 @@ from typing import Any
 
 import keras
 
-from shardline import records, usercode
+from shardline.config.spec import Train
 from shardline.dataset import Dataset
 from shardline.errors import InputError, suggest
-from shardline.model.card import Design
-from shardline.model.classes import present_names
-from shardline.model.networks import borrowed, classifier, heatmap, layers, sizing, tutorial
-from shardline.spec import Train
+from shardline.fileformats import records
+from shardline.model.evaluation.class_matching import present_names
+from shardline.model.networks import backbones, classifier, layers
+from shardline.model.serving.card import Design
+from shardline.model.tasks.objects import heatmap, sizing, tutorial
+from shardline.runtime import usercode
 
 HEADS: dict[str, ModuleType] = {"heatmap": heatmap, "tutorial": tutorial, "classes": classifier}
 _OWN = {"objects": ("heatmap", "tutorial"), "classification": ("convnet",), "table": ("mlp",)}
@@ -86,7 +88,7 @@ def _for_objects(dataset: Dataset, name: str, fold: int, longer_side: int | None
 
     def body(pixels: Any) -> Any:
         if _is_backbone(name):
-            return borrowed.backbone(name, pixels, max(stride, 4), objects.largest)
+            return backbones.backbone(name, pixels, max(stride, 4), objects.largest)
         if name == "tutorial":
             return tutorial.body(pixels)
         return heatmap.body(pixels, stride, objects.largest)
@@ -103,7 +105,11 @@ def _for_classes(dataset: Dataset, name: str, fold: int, longer_side: int | None
     recipe = _RECIPES["convnet"]
     if _is_backbone(name):
         # A backbone shrinks its input 32 times.
-        side, body, recipe = max(side, 64), functools.partial(borrowed.backbone, name), _FINE_TUNING
+        side, body, recipe = (
+            max(side, 64),
+            functools.partial(backbones.backbone, name),
+            _FINE_TUNING,
+        )
     size = sizing.input_size(dataset, longer_side or side)
     design = _design(dataset, name, head="classes", size=size)
     return _network(name, design, layers.image_input(design), body, recipe)
@@ -134,7 +140,7 @@ def _network(
     """`start` is the inputs and what a body takes of them. The user's function replaces `body`."""
     inputs, prepared = start
     if usercode.is_reference(name):
-        features, is_whole = borrowed.users_network(name, design, prepared)
+        features, is_whole = backbones.users_network(name, design, prepared)
     else:
         features, is_whole = body(prepared), False
     core = _with_head(keras.Model(inputs, features, name="body"), design, is_whole)

@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 import tensorflow as tf
 from keras import ops
 
-from shardline import records
+from shardline.fileformats import records
 from shardline.loader.parsing import Batch
-from shardline.model.card import Design
 from shardline.model.networks import layers
+from shardline.model.serving.card import Design
 
 _MOST_CATEGORIES = 200
 # Standard deviations. One wild cell must not swamp its row.

@@ -4,7 +4,7 @@ from typing import Any
 
 import keras
 
-from shardline.model.card import Design
+from shardline.model.serving.card import Design
 
 
 def image_input(design: Design) -> tuple[Any, Any]:

@@ -2,9 +2,9 @@
 
 import tensorflow as tf
 
+from shardline.config.spec import Augment
 from shardline.loader.parsing import Batch, padded
 from shardline.loader.pixels import to_uint8
-from shardline.spec import Augment
 
 # An object with less than this share left in view counts as neither there nor absent.
 _VISIBLE_SHARE = 0.4

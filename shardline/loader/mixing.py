@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from shardline import recognition
-from shardline.dataset import Dataset, open_dataset
+from shardline.dataset import Dataset, open_dataset, recognition
+from shardline.dataset.manifest import Manifest
 from shardline.errors import InputError, plural
 from shardline.loader import parsing
 from shardline.loader.options import Options
 from shardline.loader.pipeline import Loader, as_pairs
-from shardline.manifest import Manifest
 
 
 def mix(

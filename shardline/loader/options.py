@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from shardline.config.spec import MAX_SIDE, Augment
 from shardline.errors import InputError, suggest
-from shardline.frames import Size
-from shardline.spec import MAX_SIDE, Augment
+from shardline.imaging.letterboxing import Size
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from shardline import hashing
-from shardline.manifest import Shard
+from shardline.dataset.manifest import Shard
+from shardline.runtime import hashing
 
 # Fixed, not tuned to the machine, because they decide the order.
 SHARDS_AT_ONCE = 16

@@ -5,10 +5,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from shardline import frames, records
-from shardline.frames import Size
+from shardline.dataset.manifest import Manifest
+from shardline.fileformats import records
+from shardline.imaging import letterboxing
+from shardline.imaging.letterboxing import Size
 from shardline.loader import pixels
-from shardline.manifest import Manifest
 
 Batch = dict[str, Any]
 
@@ -95,7 +96,7 @@ class Parser:
             sides = [
                 tf.cast(parsed[f"image/{s}"], tf.float32)[:, None] for s in ("height", "width")
             ]
-            moved = frames.into_letterbox(corners, sides[0], sides[1], self.size)
+            moved = letterboxing.into_letterbox(corners, sides[0], sides[1], self.size)
             corners = [tf.where(labels > 0, corner, 0.0) for corner in moved]
         return {
             "boxes": padded(tf.stack(corners, axis=-1), self.most_objects),

@@ -9,17 +9,19 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from shardline import __version__, hashing, storage, workers
+from shardline import __version__
+from shardline.config.spec import Augment
 from shardline.dataset import Dataset, open_dataset
 from shardline.errors import InputError
-from shardline.loader import cache, order, parsing
+from shardline.loader import order, parsing
 from shardline.loader.augment import augment
+from shardline.loader.cache import decoded as cache
+from shardline.loader.cache.downloads import ShardCache
 from shardline.loader.options import Options
 from shardline.loader.parsing import Batch
-from shardline.loader.remote import ShardCache
 from shardline.loader.shards import LocalShards
-from shardline.loader.transform import Transform
-from shardline.spec import Augment
+from shardline.loader.transform.in_pipeline import Transform
+from shardline.runtime import hashing, storage, workers
 
 # Nothing here branches on a tensor, and AutoGraph would take a second to find that out.
 _plain_python = tf.autograph.experimental.do_not_convert

@@ -4,8 +4,8 @@ import functools
 
 import tensorflow as tf
 
-from shardline import frames
-from shardline.frames import Size
+from shardline.imaging import letterboxing
+from shardline.imaging.letterboxing import Size
 
 _JPEG_RATIOS = (1, 2, 4, 8)
 
@@ -20,7 +20,9 @@ def from_encoded(content: tf.Tensor, size: Size, channels: int) -> tuple[tf.Tens
             return tf.io.decode_jpeg(content, channels, ratio, dct_method="INTEGER_ACCURATE")
 
         # JPEG decodes at 1/2, 1/4 or 1/8 scale for a fraction of the cost.
-        room = 1 / frames.fit(tf.cast(sides[0], tf.float32), tf.cast(sides[1], tf.float32), size)
+        room = 1 / letterboxing.fit(
+            tf.cast(sides[0], tf.float32), tf.cast(sides[1], tf.float32), size
+        )
         choice = tf.reduce_sum(tf.cast(room >= tf.constant(_JPEG_RATIOS[1:], tf.float32), tf.int32))
         image = tf.switch_case(choice, [functools.partial(at, ratio) for ratio in _JPEG_RATIOS])
         return image, sides, tf.gather(_JPEG_RATIOS, choice)
@@ -55,7 +57,7 @@ def letterbox(
 
     def scaled() -> tf.Tensor:
         true = tf.cast(sides, tf.float32)
-        scale = frames.fit(true[0], true[1], size)
+        scale = letterboxing.fit(true[0], true[1], size)
         # Unlike a resize and a pad, this rounds nothing, so boxes stay exactly on their pixels.
         moved = tf.raw_ops.ScaleAndTranslate(
             images=image[None],

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 import tensorflow as tf
 
 from shardline.dataset import REPAIR_HINT, Dataset
+from shardline.dataset.manifest import Shard
 from shardline.errors import CheckError, InputError
-from shardline.manifest import Shard
 
 # All loaders together take at most a quarter of the files that the process may have open.
 _SPARE_FILES = threading.Semaphore(max(0, os.sysconf("SC_OPEN_MAX") // 4))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shardline import hashing
+from shardline.runtime import hashing
 from shardline.splitting.balance import Balancer
 from shardline.splitting.groups import NOWHERE
 

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardline import hashing
+from shardline.runtime import hashing
 from shardline.splitting import groups
 from shardline.splitting.groups import NOWHERE
 

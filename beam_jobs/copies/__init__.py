@@ -1,0 +1,1 @@
+"""Finding the examples that are copies of each other."""

@@ -1,0 +1,59 @@
+"""The reasons for which a build refuses to go on."""
+
+from typing import Any
+
+from shardline.beam_jobs.indexing import classes
+from shardline.beam_jobs.indexing.index import Index
+from shardline.beam_jobs.versions import workspace
+from shardline.config.spec import Data
+from shardline.dataset import Dataset
+from shardline.errors import InputError, plural
+from shardline.fileformats import rejects
+from shardline.fileformats.rejects import Finding
+from shardline.runtime import storage
+
+# Changing one of these would move identities between splits.
+_BINDING = ("identity", "shares", "seed", "folds", "time", "stratify", "copies")
+
+
+def same_rules(earlier: Dataset, now: dict[str, Any]) -> None:
+    before = earlier.manifest.spec["split"]
+    for name in _BINDING:
+        if before.get(name) != now[name]:
+            raise InputError(
+                f"{earlier.path} was split with {name} = {before.get(name)!r}, and this build has "
+                f"{now[name]!r}. That could move examples that models have trained on into test. "
+                "Keep the setting, choose another output folder, or add --resplit to assign "
+                "everything afresh."
+            )
+
+
+def same_kind(earlier: Dataset, index: Index, renamed: dict[str, str]) -> None:
+    known = earlier.manifest.classes
+    declared = set(map(classes.key, index.listing.classes)) & set(map(classes.key, known))
+    related = (
+        declared or renamed or any((labels < len(known)).any() for _, labels in index.labels())
+    )
+    if earlier.manifest.task != index.task or not related:
+        raise InputError(
+            f"{earlier.path} holds another kind of data: {earlier.manifest.task} with the classes "
+            f"{', '.join(known[:5])}. Choose another output folder, or add --resplit "
+            "to start afresh."
+        )
+
+
+def few_rejects(found: list[Finding], accepted: int, data: Data, out: str) -> None:
+    rejected = [finding for finding in found if finding.action == "rejected"]
+    total = accepted + len(rejected)
+    if accepted and len(rejected) <= data.max_rejected * total:
+        return
+    if not rejected:
+        raise InputError(f"{data.source} has no examples. Check the source and `exclude`.")
+    storage.write(report := f"{out}/{workspace.FAILED_REJECTS}", rejects.as_csv(found))
+    firsts = {finding.fault: finding for finding in sorted(rejected, reverse=True)}
+    samples = "".join(f"\n  {one.file}: {one.reason}" for one in list(firsts.values())[:5])
+    raise InputError(
+        f"Rejected {len(rejected):,} of {plural(total, 'example')}, over the limit of "
+        f"{data.max_rejected:.0%}, so nothing was published. For example:{samples}\n"
+        f"{report} lists them all. Fix them, or raise --max-rejected."
+    )

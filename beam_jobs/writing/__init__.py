@@ -1,0 +1,1 @@
+"""From the index to a published version: splits, shards and the manifest."""

@@ -1,0 +1,122 @@
+"""The commands that train, score and use models."""
+
+from typing import Any
+
+import click
+
+from shardline.config.settings import make_spec
+from shardline.flows import api
+from shardline.flows.cli import display, terminal
+from shardline.flows.cli.options import Command, as_json, given, pairs, with_settings
+from shardline.flows.cli.terminal import say, say_json
+
+spec_file = click.option("--spec", metavar="FILE", help="A TOML file of settings.")
+
+
+@with_settings(api.TRAIN)
+@click.command(cls=Command)
+@click.argument("dataset")
+@click.argument("out")
+@spec_file
+def train(dataset: str, out: str, spec: str | None, **options: Any) -> None:
+    """Train a model, or one for each fold. The same command resumes an interrupted training."""
+    say(api.train(dataset, out, spec=spec, **given(options)))
+
+
+@with_settings(api.TRAIN)
+@click.command(cls=Command)
+@click.argument("dataset")
+@click.argument("out")
+@click.option("--vary", multiple=True, required=True, metavar="SETTING=A,B", help="Values to try.")
+@spec_file
+def sweep(dataset: str, out: str, vary: list[str], spec: str | None, **options: Any) -> None:
+    """Train every combination of the varied settings, and rank them on val."""
+    from shardline.flows import steps
+
+    values = {name.replace("-", "_"): text.split(",") for name, text in pairs(vary, "vary").items()}
+    results = steps.sweep(dataset, out, make_spec(spec, api.TRAIN, given(options)), values)
+    rows = ([*result["settings"].values(), result["val"], result["model"]] for result in results)
+    terminal.table([*values, f"val {results[0]['metric']}", "model"], rows)
+
+
+@with_settings(api.EVALUATE)
+@click.command(cls=Command)
+@click.argument("model")
+@click.argument("dataset", required=False)
+@click.option(
+    "--out",
+    metavar="DIR",
+    help="Where the report goes.  [default: MODEL/evaluation, with a suffix for another split or "
+    "dataset]",
+)
+@as_json
+def evaluate(
+    model: str, dataset: str | None, out: str | None, as_json: bool, **options: Any
+) -> None:
+    """Score a model, leaving out whatever it was trained or tuned on."""
+    result = api.evaluate(model, dataset, out=out, **given(options))
+    if as_json:
+        say_json(result)
+    else:
+        display.metrics(result)
+        say(f"Report: {result['report']}")
+
+
+@click.command(cls=Command)
+@click.argument("model")
+@click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
+@click.option("--out", metavar="FILE", help="Write here instead of to standard output.")
+@click.option(
+    "--format",
+    "kind",
+    type=click.Choice(["jsonl", "csv", "coco"]),
+    help="[default: by --out's ending, else jsonl]",
+)
+@click.option(
+    "--draw", metavar="DIR", help="Also write each image with its prediction drawn on it."
+)
+def predict(
+    model: str, inputs: list[str], out: str | None, kind: str | None, draw: str | None
+) -> None:
+    """Predict for image files, folders or tables, in the original pixels."""
+    from shardline.flows import predictions
+
+    predictions.predict_to_file(model, inputs, out, kind, draw)
+
+
+@click.command(cls=Command)
+@click.argument("model")
+@click.argument("dataset", required=False)
+@click.option("--out", metavar="DIR", help="Where the files go.  [default: MODEL/export]")
+@click.option("--int8", is_flag=True, help="Quantise the LiteRT file, calibrated on train.")
+@as_json
+def export(model: str, dataset: str | None, out: str | None, int8: bool, as_json: bool) -> None:
+    """Write a SavedModel and a LiteRT file, and compare them with the Keras model."""
+    results = api.export(model, dataset, out=out, int8=int8)
+    say_json(results) if as_json else display.exports(results)
+
+
+@with_settings(["train"])
+@click.command(cls=Command)
+@click.argument("dataset")
+@spec_file
+@as_json
+def diagnose(dataset: str, spec: str | None, as_json: bool, **options: Any) -> None:
+    """Say whether input or compute limits a training, and what to change."""
+    from shardline.flows import steps
+
+    result = steps.diagnose(dataset, make_spec(spec, ["train"], given(options)))
+    say_json(result) if as_json else display.diagnosis(result)
+
+
+@click.command(cls=Command)
+@click.argument("model")
+def mend(model: str) -> None:
+    """Stop a model saved by 0.2.0, or all in a run folder, from running in training mode."""
+    from shardline.flows import child
+
+    for file, changed in child.call("serving.mending:mend_all", model).items():
+        say(f"{file}: {'mended' if changed else 'needs no mending'}")
+
+
+COMMANDS = (train, sweep, evaluate, predict, export, diagnose, mend)

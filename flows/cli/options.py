@@ -1,0 +1,92 @@
+"""Command-line options, made from the spec's settings."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, get_args, get_origin
+
+import click
+
+from shardline.config import settings
+from shardline.config.settings import Setting
+from shardline.errors import InputError
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+class _Option(click.Option):
+    section = "Options"
+
+
+class Command(click.Command):
+    """Lists options under the spec's sections."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {"Options": []}
+        for parameter in self.get_params(ctx):
+            if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
+                sections.setdefault(getattr(parameter, "section", "Options"), []).append(record)
+        for title, records in sections.items():
+            with formatter.section(title):
+                formatter.write_dl(records)
+
+
+def with_settings(scopes: Sequence[str]) -> Callable[[Any], Any]:
+    """Adds an option for each setting in `scopes`. One that is not given arrives as None."""
+
+    def decorate(command: Any) -> Any:
+        taken = {"source"}
+        for setting in settings.within(scopes):
+            if setting.keyword not in taken:
+                taken.add(setting.keyword)
+                command.params.append(_option(setting))
+        return command
+
+    return decorate
+
+
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def pairs(texts: Sequence[str], flag: str) -> dict[str, str]:
+    """KEY=VALUE texts as a dict."""
+    for text in texts:
+        if "=" not in text:
+            raise InputError(f'--{flag} is "{text}". Write it as KEY=VALUE.')
+    return dict(text.split("=", 1) for text in texts)
+
+
+def _items(_: click.Context, option: click.Option, texts: Sequence[str]) -> list[str] | None:
+    return [item for text in texts for item in text.split(",")] or None
+
+
+def _mapping(_: click.Context, option: click.Option, texts: Sequence[str]) -> dict[str, str] | None:
+    """`a=b,c=d` is two pairs, except for Beam, whose values can hold commas and equals signs."""
+    if (flag := option.opts[0].removeprefix("--")) != "beam-option":
+        cut = (re.sub(r"(=[^=]*),(?=[^,=]+=)", "\\1\0", text) for text in texts)
+        texts = [pair for text in cut for pair in text.split("\0")]
+    return pairs(texts, flag) or None
+
+
+def _option(setting: Setting) -> click.Option:
+    """Values stay text, for the spec to check: there is then one set of error messages."""
+    field, flag = setting.field, setting.flag
+    optional = type(None) in get_args(field.annotation) and flag != "split"
+    kind = get_args(field.annotation)[0] if optional else field.annotation
+    names, options = (
+        [f"--{flag}", setting.keyword],
+        dict[str, Any](default=None, help=field.description),
+    )
+    if kind is bool:
+        names[0] += f"/--no-{flag}"
+    elif get_origin(kind) is list:
+        options |= {"multiple": True, "callback": _items, "metavar": "A,B"}
+    elif get_origin(kind) is dict:
+        options |= {"multiple": True, "callback": _mapping, "metavar": "KEY=VALUE"}
+    elif get_origin(kind) is Literal:
+        options["metavar"] = "|".join(get_args(kind))
+    else:
+        options["metavar"] = {int: "N", float: "X"}.get(kind, "TEXT")  # type: ignore[arg-type]
+    option = _Option(names, **options)
+    option.section = f"[{'.'.join(setting.place[:-1])}]"
+    return option

@@ -1,0 +1,131 @@
+"""The commands that run and schedule the whole pipeline."""
+
+from typing import Any
+
+import click
+
+from shardline.config.settings import make_spec
+from shardline.errors import InputError
+from shardline.flows import api
+from shardline.flows.cli import display
+from shardline.flows.cli.options import Command, as_json, given, with_settings
+from shardline.flows.cli.terminal import say, say_json
+from shardline.flows.orchestration import quiet
+
+run_folder = click.option(
+    "--out", metavar="DIR", help="The run's folder.  [default: shardline-runs/NAME]"
+)
+
+
+@with_settings(api.RUN)
+@click.command(cls=Command)
+@click.argument("source", required=False, metavar="[SPEC.toml | SOURCE]")
+@run_folder
+def run(source: str | None, out: str | None, **options: Any) -> None:
+    """Build, train and evaluate, as a Prefect flow. With no argument, on generated dots."""
+    from shardline import dataset
+    from shardline.dataset import summary
+
+    quiet.silence_console()
+    result = api.run(source, out, **given(options))
+    display.dataset(summary.describe(dataset.open_dataset(result["dataset"])))
+    display.run(result)
+
+
+@click.command(cls=Command)
+@click.argument("folder", metavar="DIR")
+@click.argument("names", nargs=-1, metavar="[RUN]...")
+@as_json
+def runs(folder: str, names: list[str], as_json: bool) -> None:
+    """List a pipeline's runs, or compare those named. A star marks the current one."""
+    from shardline.flows.runs import Runs
+
+    history = Runs(folder)
+    if not (finished := history.finished()):
+        raise InputError(f"{folder} has no finished run. Give the --out folder of `shardline run`.")
+    chosen = map(history.find, names) if names else finished
+    listed = [
+        one.model_dump(exclude={"profile"}) | {"is_current": one.name == history.current()}
+        for one in chosen
+    ]
+    say_json(listed) if as_json else (display.comparison if names else display.runs)(listed)
+
+
+@click.command(cls=Command)
+@click.argument("folder", metavar="DIR")
+@click.argument("name", required=False, metavar="[RUN]")
+def rollback(folder: str, name: str | None) -> None:
+    """Make an earlier run's model current; by default, the one promoted before."""
+    from shardline.flows.runs import Runs
+
+    say(f"Run {Runs(folder).roll_back(name).name} is now current.")
+
+
+def _scheduled(command: Any) -> Any:
+    for option in (
+        click.option("--name", help="The deployments' name.  [default: the spec's]"),
+        click.option("--timezone", help="The schedule's time zone.  [default: this machine's]"),
+        click.option("--cron", help='When to run, such as "0 2 * * *".'),
+        run_folder,
+        click.argument("source", metavar="SPEC.toml"),
+    ):
+        command = option(command)
+    return command
+
+
+@click.command(cls=Command)
+@_scheduled
+@click.option(
+    "--port",
+    type=click.IntRange(1, 65535),
+    default=4200,
+    show_default=True,
+    help="For the server, if one is started.",
+)
+def serve(
+    source: str,
+    out: str | None,
+    cron: str | None,
+    timezone: str | None,
+    name: str | None,
+    port: int,
+) -> None:
+    """Run the pipeline on a schedule and from the Prefect UI, on this machine."""
+    spec, folder = api.prepare_run(source, out, {})
+    from shardline.flows.orchestration import deployments
+
+    schedule = deployments.schedule_of(cron, timezone)
+    deployments.serve(spec, folder, name or api.name_of(source, spec), schedule, port)
+
+
+@click.command(cls=Command)
+@_scheduled
+@click.option("--pool", required=True, help="The work pool.")
+@click.option(
+    "--job-variables", metavar="FILE.yaml", help="The pool's job variables, such as the image."
+)
+def deploy(
+    source: str,
+    out: str | None,
+    cron: str | None,
+    timezone: str | None,
+    name: str | None,
+    pool: str,
+    job_variables: str | None,
+) -> None:
+    """Register the flows on a work pool of a Prefect server or Prefect Cloud."""
+    spec = make_spec(source, (), {})
+    from shardline.flows.orchestration import deployments
+
+    schedule, variables = (
+        deployments.schedule_of(cron, timezone),
+        deployments.read_job_variables(job_variables),
+    )
+    folder = api.run_folder(source, spec, out)
+    for registered in deployments.deploy(
+        spec, folder, name or api.name_of(source, spec), schedule, pool, variables
+    ):
+        say(registered)
+
+
+COMMANDS = (run, runs, rollback, serve, deploy)

@@ -1,0 +1,1 @@
+"""Scoring a saved model, and reporting on it."""

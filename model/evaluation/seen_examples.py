@@ -1,0 +1,117 @@
+"""Remembering what a model was trained and tuned on, so that it is never scored on that."""
+
+import contextlib
+import posixpath
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from shardline.dataset import Dataset, find_dataset, recognition
+from shardline.errors import ShardlineError
+from shardline.model.serving import card as cards
+from shardline.model.serving.card import Sighting
+from shardline.splitting import groups
+
+ROLES = ("train", "val")
+
+
+def sighting(dataset: Dataset, fold: int) -> Sighting:
+    manifest = dataset.manifest
+    source = str(manifest.spec["data"]["source"])
+    return Sighting(
+        dataset=dataset.path, fingerprint=manifest.fingerprint, fold=fold, source=source
+    )
+
+
+def of_training(
+    dataset: Dataset, fold: int, columns: Collection[str], parent: str | None
+) -> tuple[list[Sighting], dict[str, np.ndarray]]:
+    """All that a model will have seen, with what the model that it starts from saw."""
+    sightings, marks = [], {}
+    if parent:
+        file = cards.model_file(parent)
+        sightings, marks = cards.read_card(file).sightings, cards.read_fingerprints(file)
+    marks |= take(dataset, fold, len(sightings), columns)
+    return [*sightings, sighting(dataset, fold)], marks
+
+
+def take(
+    dataset: Dataset, fold: int, number: int, columns: Collection[str]
+) -> dict[str, np.ndarray]:
+    """The fingerprints of a model's `number`th training. `columns` are those that it takes."""
+    taken = {}
+    for role in ROLES:
+        rows = dataset.read_index(splits=dataset.stored_splits(role, fold))
+        for kind, keys in _keys(dataset, rows, columns).items():
+            taken[f"{number}/{role}/{kind}"] = groups.distinct(keys.ravel())
+    if columns:
+        taken[f"{number}/table"] = np.array(recognition.table_key(dataset, columns), np.uint64)
+    return taken
+
+
+def seen(
+    sightings: Sequence[Sighting],
+    fingerprints: dict[str, np.ndarray],
+    dataset: Dataset,
+    fold: int,
+    rows: pa.Table,
+    roles: Sequence[str],
+    columns: Collection[str],
+) -> np.ndarray:
+    """Which of a dataset's index rows the model has met in one of `roles`.
+
+    On the model's own version and fold, trainings on that do not count: the split is the guard.
+    """
+    here, met = sighting(dataset, fold), np.zeros(len(rows), bool)
+    others = [
+        (number, there)
+        for number, there in enumerate(sightings)
+        if len({(one.fingerprint, one.fold) for one in (here, there, sightings[-1])}) > 1
+    ]
+    if not others:
+        return met
+    keys = _keys(dataset, rows, columns)
+    if columns:
+        content = recognition.content_keys(dataset, dataset.index, columns)
+    else:
+        content = np.append(dataset.read_index(["hash"])["hash"].to_numpy(), keys["content"])
+    table = recognition.table_key(dataset, columns) if columns else None
+    for number, there in others:
+        known = _completed(fingerprints, number, there, columns)
+        # Identities, and the hashes of table rows, mean something only in their own source, which
+        # may have been moved or copied.
+        same_source = (
+            there.source == here.source
+            or posixpath.dirname(there.dataset) == posixpath.dirname(here.dataset)
+            or (table is not None and known.get(f"{number}/table") == np.uint64(table))
+            or any(np.isin(content, known[f"{number}/{role}/content"]).any() for role in ROLES)
+        )
+        for kind in keys if same_source else ["content"]:
+            for role in roles:
+                met |= np.isin(keys[kind], known[f"{number}/{role}/{kind}"]).any(axis=1)
+    return met
+
+
+def _keys(dataset: Dataset, rows: pa.Table, columns: Collection[str]) -> dict[str, np.ndarray]:
+    """Each kind of fingerprint, as [N,K]."""
+    return {
+        "content": recognition.content_keys(dataset, rows, columns),
+        "hash": rows["hash"].to_numpy()[:, None],
+        "identity": recognition.identity_keys(rows)[:, None],
+    }
+
+
+def _completed(
+    fingerprints: dict[str, np.ndarray], number: int, there: Sighting, columns: Collection[str]
+) -> dict[str, np.ndarray]:
+    """A model of 0.2.0 has no `content`. Its dataset gives that, or else `hash` stands in."""
+    if f"{number}/train/content" in fingerprints:
+        return fingerprints
+    with contextlib.suppress(ShardlineError):
+        original = find_dataset(there.dataset)
+        if original and original.manifest.fingerprint == there.fingerprint:
+            return take(original, there.fold, number, columns)
+    return fingerprints | {
+        f"{number}/{r}/content": fingerprints[f"{number}/{r}/hash"] for r in ROLES
+    }

@@ -1,0 +1,73 @@
+"""Bodies made by others: a pretrained backbone, or the user's own function."""
+
+import inspect
+from typing import Any
+
+import keras
+from keras import ops
+
+from shardline.errors import InputError
+from shardline.model.networks import layers
+from shardline.model.serving.card import Design
+from shardline.runtime import usercode
+
+_IMAGENET_MEAN, _IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_NECK_FILTERS = 64
+
+
+def backbone(name: str, pixels: Any, stride: int | None = None, largest: float = 0) -> Any:
+    """A keras-hub backbone. With `stride`, its pyramid is merged down to that."""
+    try:
+        import keras_hub
+    except ImportError:
+        raise InputError("Pretrained backbones need Shardline's `backbones` extra.") from None
+    try:
+        preset = f"hf://{name}" if "/" in name and "://" not in name else name
+        network = keras_hub.models.Backbone.from_preset(preset)
+    except Exception as error:  # Each hub fails in its own way.
+        cause = (str(error).strip() or type(error).__name__).splitlines()[0]
+        raise InputError(
+            f'The backbone "{name}" cannot be loaded: {cause} Check its name.'
+        ) from None
+    outputs = network.output
+    if stride:
+        if not (pyramid := getattr(network, "pyramid_outputs", None)):
+            raise InputError(
+                f'"{name}" has no feature pyramid, which locating needs. Try a ResNet.'
+            )
+        levels = {2 ** int(key[1:]): level for key, level in pyramid.items()}
+        outputs = [levels[s] for s in sorted(levels) if stride <= s <= max(16, largest / 6)]
+    # A plain Model over the same layers loads without keras-hub.
+    plain = keras.Model(network.input, outputs, name="backbone")
+    variance = [deviation**2 for deviation in _IMAGENET_DEVIATION]
+    features = plain(keras.layers.Normalization(mean=_IMAGENET_MEAN, variance=variance)(pixels))
+    if not stride:
+        return features
+    merged = layers.merge_upwards(keras.tree.flatten(features), _NECK_FILTERS)
+    return keras.layers.SpatialDropout2D(0.2)(merged)
+
+
+def users_network(reference: str, design: Design, prepared: Any) -> tuple[Any, bool]:
+    """The output of `function(input_shape, num_classes)`'s model, and whether that is the classes.
+
+    It gets `prepared`: pixels from 0 to 1, or a vector of normalised features.
+    """
+    function = usercode.load(reference)
+    with usercode.blamed(f"Calling {reference}"):
+        arguments = (tuple(prepared.shape[1:]), len(design.classes))
+        theirs = function(*arguments[: len(inspect.signature(function).parameters)])
+        if not isinstance(theirs, keras.Model):
+            raise InputError(f"{reference} returned {type(theirs).__name__}. Return a keras.Model.")
+        features = theirs(prepared)
+    rank = len(getattr(features, "shape", ()))
+    if rank != 4 and (design.task == "objects" or rank != 2):
+        wanted = "" if design.task == "objects" else ", a vector of features or one score per class"
+        raise InputError(f"The model of {reference} must give one feature map [B,h,w,c]{wanted}.")
+    is_whole = rank == 2 and features.shape[1] == len(design.classes)
+    last = theirs.layers[-1]
+    if is_whole and (
+        isinstance(last, keras.layers.Softmax)
+        or getattr(last, "activation", None) is keras.activations.softmax
+    ):
+        features = ops.log(ops.maximum(features, 1e-9))
+    return features, is_whole

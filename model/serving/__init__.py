@@ -1,0 +1,1 @@
+"""The saved model and its uses: its card, prediction and export."""

@@ -1,0 +1,1 @@
+"""Each task's networks, losses and scores."""

@@ -1,0 +1,155 @@
+"""One training step, the same on one device, many devices and many machines.
+
+Keras's `fit` fails under MultiWorkerMirroredStrategy, so the step is ours.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from shardline.config.spec import Train
+from shardline.errors import InputError
+from shardline.loader import parsing
+from shardline.loader.pipeline import Loader
+from shardline.model.evaluation.inference import Split
+from shardline.model.networks.assembly import HEADS, Network
+from shardline.model.training import devices as device_setup
+from shardline.model.training.devices import Devices
+from shardline.model.training.kernels import FusedAdam, fuse_normalisation, set_precision
+
+_LEAST_EPOCHS, _MOST_EPOCHS = 8, 100
+_WARM_UP_STEPS = 50
+# Memory grows with the heat-map cells in a batch. This many take about 1.5 GB.
+_MOST_CELLS = 1 << 20
+
+
+class Schedule(NamedTuple):
+    batch_size: int
+    """Global."""
+    steps: int
+    """In an epoch."""
+    epochs: int
+    learning_rate: float
+
+
+def schedule(network: Network, settings: Train, examples: int, devices: Devices) -> Schedule:
+    """Every batch is full: BatchNorm turns a replica's share of a short one into NaN weights."""
+    recipe, replicas = network.recipe, devices.replicas
+    if examples < replicas:
+        raise InputError(f"train has {examples} examples, too few for {replicas} replicas.")
+    if settings.batch_size and settings.batch_size % replicas:
+        raise InputError(
+            f"batch_size {settings.batch_size} does not divide among {replicas} replicas. "
+            "Choose a multiple."
+        )
+    # A GPU is worth a batch of its own; logical devices share the cores that one would have had.
+    gpus = len(tf.config.get_visible_devices("GPU")) or 1
+    cells = math.prod(network.core.output.shape[1:-1])
+    each = min(recipe.batch_size, _MOST_CELLS // cells)
+    wanted = settings.batch_size or max(each * gpus * devices.workers, 2 * replicas)
+    batch_size = min(wanted, examples) // replicas * replicas
+    steps = examples // batch_size
+    needed = round(recipe.steps * recipe.batch_size / (steps * batch_size))
+    epochs = settings.epochs or min(max(needed, _LEAST_EPOCHS), _MOST_EPOCHS)
+    growth = batch_size / recipe.batch_size
+    rate = recipe.learning_rate * (growth if recipe.plain_sgd else math.sqrt(growth))
+    return Schedule(batch_size, steps, epochs, settings.learning_rate or rate)
+
+
+class Learner:
+    def __init__(self, network: Network, split: Split, settings: Train, devices: Devices) -> None:
+        self._network, self._split, self._settings, self._devices = (
+            network,
+            split,
+            settings,
+            devices,
+        )
+        self.schedule = schedule(network, settings, len(split.rows), devices)
+        policy = device_setup.precision(settings.precision)
+        set_precision(network.core, policy)
+        with devices.strategy.scope():
+            self._optimizer = self._make_optimizer()
+            if policy == "mixed_float16":
+                self._optimizer = keras.optimizers.LossScaleOptimizer(self._optimizer)
+            self._optimizer.build(network.core.trainable_variables)
+        fuse_normalisation(network.core, self._optimizer.iterations)
+        self.step = tf.function(self._step, autograph=False)
+
+    def loader(self, **position: int) -> Loader:
+        """The training batches of this worker."""
+        settings, manifest = self._settings, self._split.dataset.manifest
+        wanted = settings.augment
+        if wanted is None:
+            wanted = (
+                not manifest.generated
+                and manifest.task != "table"
+                and self._network.design.head != "tutorial"
+            )
+        loader = self._split.loader(
+            self._devices,
+            batch_size=self.schedule.batch_size // self._devices.workers,
+            drop_remainder=True,
+            seed=settings.seed,
+            augment=wanted and settings.augmentation,
+            transform=settings.transform,
+            cache=settings.cache,
+            **position,
+        )
+        if settings.transform:
+            taken, given = self._network.core.input, loader.epochs().element_spec["image"]
+            if given.dtype != tf.uint8 or given.shape[1:] != taken.shape[1:]:
+                raise InputError(
+                    f"{settings.transform} gives {given.dtype.name} images of {given.shape[1:]}, "
+                    f"and the network takes uint8 ones of {taken.shape[1:]}. Make it keep the "
+                    "shape and type."
+                )
+        return loader
+
+    def state(self) -> list[np.ndarray]:
+        """All that the next step depends on: weights, random generators and the optimizer."""
+        return [variable.numpy() for variable in self._variables]
+
+    def restore(self, state: list[np.ndarray]) -> None:
+        for variable, value in zip(self._variables, state, strict=True):
+            variable.assign(value)
+
+    @property
+    def _variables(self) -> list[Any]:
+        return [*self._network.core.variables, *self._optimizer.variables]
+
+    def _make_optimizer(self) -> keras.optimizers.Optimizer:
+        _, steps, epochs, rate = self.schedule
+        if self._network.recipe.plain_sgd:
+            return keras.optimizers.SGD(rate, momentum=0.9)
+        warm_up = min(_WARM_UP_STEPS, steps * epochs // 10)
+        rates = keras.optimizers.schedules.CosineDecay(
+            rate / 10,
+            steps * epochs - warm_up,
+            alpha=0.002,
+            warmup_target=rate,
+            warmup_steps=warm_up,
+        )
+        return FusedAdam(rates)
+
+    def _step(self, batch: Any) -> tf.Tensor:
+        """Learns from one global batch and returns its mean loss."""
+        core, design, optimizer = self._network.core, self._network.design, self._optimizer
+
+        def on_replica(share: parsing.Batch) -> tf.Tensor:
+            with tf.GradientTape() as tape:
+                outputs = tf.cast(core(parsing.inputs_of(share), training=True), tf.float32)
+                losses = HEADS[design.head].loss(self._split.renumbered(share), outputs, design)
+                # Gradients are summed over replicas, so each divides by the global batch.
+                loss = tf.reduce_sum(losses) / self.schedule.batch_size
+                penalty = (
+                    sum(tf.cast(term, tf.float32) for term in core.losses) / self._devices.replicas
+                )
+                scaled = optimizer.scale_loss(loss + penalty)
+            variables = core.trainable_variables
+            optimizer.apply(tape.gradient(scaled, variables), variables)
+            return loss
+
+        return self._devices.strategy.reduce("SUM", self._devices.run(on_replica, batch), axis=None)

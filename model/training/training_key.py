@@ -1,0 +1,55 @@
+"""Hashes of all that decides a result, by which finished work is recognised. No TensorFlow here."""
+
+import json
+import posixpath
+
+from shardline import __version__
+from shardline.config.spec import Spec
+from shardline.dataset import Dataset
+from shardline.model.serving import card
+from shardline.runtime import hashing, storage, usercode
+
+# These change what is logged or how fast, not the weights.
+_INCIDENTAL = {"cache", "tensorboard", "profile", "from_model"}
+
+
+def training_key(dataset: Dataset, spec: Spec) -> str:
+    """Covers the data, the settings, users' code, the model to start from and our version."""
+    settings = spec.train
+    values, code = settings.model_dump(mode="json", exclude=_INCIDENTAL), []
+    for name in ("network", "transform"):
+        if values[name] and usercode.is_reference(values[name]):
+            code.append(_code(values[name]))
+            values[name] = posixpath.basename(values[name])  # What it holds counts, not where.
+    parent = settings.from_model and card.read_card(card.model_file(settings.from_model)).key
+    shards = [shard.checksum for shard in dataset.shards()]
+    parts = (
+        dataset.manifest.fingerprint,
+        shards,
+        json.dumps(values),
+        spec.evaluate.training_distance,
+        code,
+        parent,
+        __version__,
+    )
+    return f"{hashing.of_text(*parts):016x}"
+
+
+def _code(reference: str) -> list[int]:
+    """The Python files beside the user's, since it may import any of them."""
+    folder = posixpath.dirname(usercode.file_of(reference))
+    scripts = (f"{folder}/{name}" for name in storage.names(folder) if name.endswith(".py"))
+    packages = (
+        f"{folder}/{name}"
+        for name in storage.names(folder)
+        if storage.stat(f"{folder}/{name}/__init__.py")
+    )
+    nested = (
+        file.path
+        for package in packages
+        for file in storage.walk(package)
+        if file.path.endswith(".py")
+    )
+    return [
+        hashing.of_bytes(storage.read(path)) for path in (*scripts, *nested) if storage.stat(path)
+    ]

@@ -1,0 +1,1 @@
+"""The spec, and making one from a file, options and keywords."""

@@ -1,0 +1,1 @@
+"""The bytes of records and of the files beside them, without TensorFlow."""

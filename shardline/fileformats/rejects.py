@@ -1,0 +1,48 @@
+"""What a build left out or repaired, and `rejects.csv`, which lists it."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+from shardline.reports import pages
+
+CLUTTER = "system file"
+
+
+class Finding(NamedTuple):
+    file: str
+    action: Literal["rejected", "repaired", "ignored"]
+    """Only `rejected` counts against the limit. `ignored` was never meant as an example."""
+    fault: str
+    """The kind, in a few words."""
+    reason: str
+
+
+def rejected(file: str, fault: str, reason: str) -> Finding:
+    return Finding(file, "rejected", fault, reason)
+
+
+def repaired(file: str, fault: str, reason: str) -> Finding:
+    return Finding(file, "repaired", fault, reason)
+
+
+def ignored(file: str, fault: str, reason: str) -> Finding:
+    return Finding(file, "ignored", fault, reason)
+
+
+def count(findings: Iterable[Finding], action: str) -> int:
+    return sum(finding.action == action for finding in findings)
+
+
+def summary(findings: Iterable[Finding]) -> list[str]:
+    """A line for each action, such as `Repaired: 2 × box without area, 1 × wrong size`."""
+    tally = Counter((finding.action, finding.fault) for finding in findings)
+    lines = []
+    for action in ("rejected", "repaired", "ignored"):
+        if faults := [f"{n:,} × {fault}" for (a, fault), n in tally.most_common() if a == action]:
+            lines.append(f"{action.capitalize()}: {', '.join(faults)}.")
+    return lines
+
+
+def as_csv(findings: Iterable[Finding]) -> str:
+    return pages.spreadsheet(Finding._fields, sorted(findings))

@@ -1,0 +1,1 @@
+"""Decoding images, fitting them to a size, and drawing on them."""

@@ -1,0 +1,186 @@
+"""Image files to upright 8-bit grey or RGB pixels, in their true colours."""
+
+import contextlib
+import io
+import struct
+import warnings
+from collections.abc import Iterator
+
+import numpy as np
+import simplejpeg
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from shardline.errors import InputError
+from shardline.runtime import hashing, storage
+
+MAX_PIXELS = 150_000_000
+MAX_FILE_BYTES = 512 << 20
+EXTENSIONS = {
+    ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif",
+    ".pgm", ".ppm", ".pbm", ".pnm", ".heic", ".heif",
+}  # fmt: skip
+# Pillow's other readers include some that start outside programs.
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
+_JPEG_QUALITY = 95
+_BLANK_RANGE = 2
+_LOST_PIXELS = ("premature end of data segment", "bad Huffman code", "instead of RST")
+
+
+class ImageError(InputError):
+    """The bytes are not a usable image. The message completes "<file>: "."""
+
+
+def files_at(path: str) -> list[storage.File]:
+    """The file at `path`, or the images below that folder that are not hidden."""
+    if single := storage.stat(path):
+        return [single]
+    visible = (file for file in storage.walk(path) if "/." not in file.path[len(path) :])
+    return [file for file in visible if file.path.lower().endswith(tuple(EXTENSIONS))]
+
+
+@contextlib.contextmanager
+def opened(content: bytes) -> Iterator[Image.Image]:
+    """The image, not yet decoded. Any failure to decode it within the block is an `ImageError`."""
+    too_large = f"more than {MAX_PIXELS:,} pixels. Cut it into tiles or shrink it."
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Pillow warns of odd metadata that it then copes with.
+            image = Image.open(io.BytesIO(content), formats=_FORMATS)
+            if image.width * image.height > MAX_PIXELS:
+                raise ImageError(too_large)
+            yield image
+    except Image.DecompressionBombError:
+        raise ImageError(too_large) from None
+    except UnidentifiedImageError:
+        kinds = "JPEG, PNG, BMP, GIF, TIFF, WebP, AVIF or PGM"
+        fault = f"not a {kinds} image that can be read" if content else "the file is empty"
+        raise ImageError(f"{fault}. Convert it to PNG or JPEG, or remove it.") from None
+    except (OSError, ValueError, SyntaxError, EOFError, TypeError, struct.error) as error:
+        raise ImageError(f"cannot be decoded ({error}). Replace or remove it.") from None
+
+
+def orientation(image: Image.Image) -> int:
+    """The EXIF orientation, from 1 (upright) to 8."""
+    if image.format == "JPEG" and not image.info.keys() & {"exif", "xmp"}:
+        return 1
+    value = image.getexif().get(ExifTags.Base.Orientation, 1)
+    return value if value in range(1, 9) else 1
+
+
+def decode(content: bytes, at_least: int | None = None) -> Image.Image:
+    """The first frame, upright, in mode L or RGB.
+
+    With `at_least`, a JPEG may come back smaller, with no side under that many pixels.
+    """
+    with opened(content) as image:
+        if at_least:
+            image.draft(None, (at_least, at_least))
+        return normalised(image, content)
+
+
+def normalised(image: Image.Image, content: bytes = b"") -> Image.Image:
+    """An opened image, upright and in mode L or RGB. `content` is the file it came from."""
+    key = _sixteen_bit_key(image, content)
+    image.load()
+    ImageOps.exif_transpose(image, in_place=True)
+    if image.mode.startswith(("I", "F")):
+        return _eight_bit(image)
+    if image.mode in ("CMYK", "LAB"):
+        return _managed_rgb(image)
+    grey = image.mode in ("1", "L", "LA", "La")
+    if key is not None:
+        image.info["transparency"] = key
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    mode = "L" if grey else "RGB"
+    return image if image.mode == mode else image.convert(mode)
+
+
+def sound_jpeg(content: bytes, at_least: int) -> np.ndarray | None:
+    """A JPEG in grey at down to 1/8 scale, if it has no flaw; that reads all its data cheaply.
+
+    Pillow passes over flaws, some of which TensorFlow refuses. Where pixels are lost, this raises.
+    """
+    try:
+        sides = {"min_height": at_least, "min_width": at_least}
+        return simplejpeg.decode_jpeg(content, "GRAY", strict=True, **sides)[..., 0]
+    except ValueError as error:
+        if any(sign in str(error) for sign in _LOST_PIXELS):
+            raise ImageError(f"part of the picture is lost ({error}). Replace it.") from None
+        return None
+
+
+def for_tensorflow(content: bytes) -> bytes:
+    """The file itself if it is a plain upright JPEG, else its true pixels as a PNG."""
+    with opened(content) as image:
+        plain = image.format == "JPEG" and image.mode != "CMYK" and orientation(image) == 1
+    if plain and sound_jpeg(content, 1) is not None:
+        return content
+    return encode(decode(content), "png")
+
+
+def content_hash(content: bytes, width: int, height: int) -> int:
+    """What an image is known by. `content` is the bytes of a JPEG, or else the pixels."""
+    return hashing.of_text(hashing.of_bytes(content), width, height)
+
+
+def is_blank(image: Image.Image) -> bool:
+    darkest, lightest = (image if image.mode == "L" else image.convert("L")).getextrema()
+    return lightest - darkest <= _BLANK_RANGE  # type: ignore[operator]
+
+
+def png_depth(content: bytes) -> int:
+    """Bits per sample, which Pillow does not tell for a colour PNG."""
+    return content[24]
+
+
+def _sixteen_bit_key(image: Image.Image, content: bytes) -> tuple[int, ...] | None:
+    """The see-through colour of a 16-bit RGB PNG, cut to 8 bits as Pillow cuts its pixels."""
+    key = image.info.get("transparency")
+    if content and image.format == "PNG" and isinstance(key, tuple) and png_depth(content) == 16:
+        return tuple(value >> 8 for value in key)
+    return None
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    """Scales 16-bit and floating grey, which Pillow's `convert` would clip."""
+    values = np.asarray(image)
+    white = 1 if image.mode == "F" else 65535
+    if not (values.min() >= 0 and values.max() <= white):
+        raise ImageError(f"its values lie outside 0 to {white}. Save it as 8 or 16-bit.")
+    grey = np.rint(values * np.float32(255 / white)).astype(np.uint8)
+    if "transparency" in image.info:
+        grey[values == image.info["transparency"]] = 255
+    return Image.fromarray(grey)
+
+
+def _managed_rgb(image: Image.Image) -> Image.Image:
+    from PIL import ImageCms
+
+    if profile := image.info.get("icc_profile"):
+        # A broken profile says nothing about the colours; the plain formula is all that is left.
+        with contextlib.suppress(ImageCms.PyCMSError):
+            srgb = ImageCms.createProfile("sRGB")
+            if rgb := ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB"):
+                return rgb
+    return image.convert("RGB")
+
+
+def from_raw(content: bytes | np.ndarray, shape: tuple[int, int, int]) -> Image.Image:
+    """Pixels of shape (height, width, 1 or 3)."""
+    height, width, channels = shape
+    return Image.frombytes("L" if channels == 1 else "RGB", (width, height), bytes(content))
+
+
+def encode(image: Image.Image, kind: str) -> bytes:
+    """The pixels as `raw`, `png` or `jpeg`, with no metadata."""
+    if kind == "raw":
+        return image.tobytes()
+    stream = io.BytesIO()
+    image.info.clear()
+    if kind == "jpeg":
+        image.save(stream, "JPEG", quality=_JPEG_QUALITY, subsampling=0)
+    else:
+        image.save(stream, "PNG", compress_level=2)
+    return stream.getvalue()

@@ -1,0 +1,1 @@
+"""What is kept between epochs: decoded examples, and shards from a bucket."""

@@ -1,0 +1,1 @@
+"""Users' own transform of each example."""

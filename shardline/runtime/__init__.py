@@ -1,0 +1,1 @@
+"""What any step needs of the machine: files, hashes, processes and users' code."""

@@ -1,0 +1,108 @@
+"""Repairing boxes and bringing them into the frame of the upright pixels."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardline.fileformats import rejects
+from shardline.fileformats.rejects import Finding
+
+# Past an edge by less than this many pixels is rounding, and not worth a row in the report.
+_ROUNDING = 0.5
+# For the EXIF orientations that swap the sides: whether x and y are mirrored after the swap.
+_MIRRORS = {5: (False, False), 6: (True, False), 7: (True, True), 8: (False, True)}
+
+
+class _Frames(NamedTuple):
+    """For each image, what its boxes were drawn on. Sizes are [N,2] widths and heights."""
+
+    upright: np.ndarray
+    declared: np.ndarray
+    size: np.ndarray
+    misstated: np.ndarray
+    shrunk: np.ndarray
+    """The image was made smaller after it was labelled."""
+    sideways: np.ndarray
+    """The boxes were drawn before EXIF turned the image."""
+
+
+def repair(rows: pa.Table) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[Finding]]:
+    """Checks the boxes of listed rows that have their images' facts.
+
+    Returns:
+        For all M boxes: [M,4] ymin, xmin, ymax, xmax from 0 to 1, [M] the row of each, [M] which
+        to keep, and what was repaired.
+    """
+    given = pc.list_flatten(rows["corners"]).to_numpy().reshape(-1, 2, 2)
+    owner = np.repeat(np.arange(len(rows)), pc.list_value_length(rows["crowd"]).to_numpy())
+    corners = np.stack([given.min(axis=1), given.max(axis=1)], axis=1)
+    frames = _frames(rows, corners[:, 1], owner)
+    corners /= np.where(_column(rows, "relative", False)[:, None], 1, frames.size)[owner, None]
+    for turn, mirrors in _MIRRORS.items():
+        turned = (frames.sideways & (_column(rows, "orientation", 1) == turn))[owner]
+        swapped = corners[turned][..., ::-1]
+        corners[turned] = np.sort(np.where(mirrors, 1 - swapped, swapped), axis=1)
+    clipped = corners.clip(0, 1)
+    outside = (np.abs(corners - clipped) * frames.upright[owner, None] > _ROUNDING).any(axis=(1, 2))
+    boxes = clipped[..., ::-1].reshape(-1, 4).astype(np.float32)
+    keep = (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
+
+    found = []
+    for fault, affected, remedy in (
+        ("corners swapped", keep & (given[:, 0] > given[:, 1]).any(axis=1), "put them in order"),
+        ("box past the edge", keep & outside, "clipped it"),
+        ("box without area", ~keep, "dropped the box and kept the image"),
+    ):
+        for box in np.flatnonzero(affected):
+            values = ", ".join(f"{value:g}" for value in given[box].ravel())
+            found.append(_repaired(rows, owner[box], fault, f"box ({values}): {remedy}."))
+    return boxes, owner, keep, [*found, *_frame_repairs(rows, frames)]
+
+
+def _column(rows: pa.Table, name: str, default: object) -> np.ndarray:
+    return rows[name].fill_null(default).to_numpy(zero_copy_only=False)
+
+
+def _frames(rows: pa.Table, far_corners: np.ndarray, owner: np.ndarray) -> _Frames:
+    sides = ("width", "height")
+    upright = np.stack([_column(rows, side, 0) for side in sides], axis=1).astype(np.float64)
+    declared = np.stack([_column(rows, f"declared_{side}", -1) for side in sides], axis=1)
+
+    def fit(size: np.ndarray) -> np.ndarray:
+        over = (far_corners > size[owner] * 1.02 + 1).any(axis=1)
+        return np.bincount(owner[over], minlength=len(rows)) == 0
+
+    # Some labelling tools ignore EXIF. The size that they wrote down, or the boxes, give them away.
+    stored, stated = upright[:, ::-1], (declared > 0).all(axis=1)
+    overflows = ~_column(rows, "relative", False) & ~fit(upright)
+    sideways = (_column(rows, "orientation", 1) >= 5) & (upright[:, 0] != upright[:, 1])
+    sideways &= np.where(stated, (declared == stored).all(axis=1), overflows & fit(stored))
+    size = np.where(sideways[:, None], stored, upright)
+    misstated = (declared != -1).any(axis=1) & (declared != size).any(axis=1)
+    # An image that was shrunk after labelling: the boxes fit the stated size and not the real one.
+    scale = declared / size
+    shrunk = misstated & stated & overflows & fit(declared)
+    shrunk &= np.isclose(scale[:, 0], scale[:, 1], rtol=0.02)
+    size = np.where(shrunk[:, None], declared, size)
+    return _Frames(upright, declared, size, misstated, shrunk, sideways)
+
+
+def _frame_repairs(rows: pa.Table, frames: _Frames) -> Iterator[Finding]:
+    upright, declared, _, misstated, shrunk, sideways = frames
+    for fault, affected, remedy in (
+        ("wrong size", misstated & ~shrunk, "took the boxes as pixels of the image"),
+        ("wrong size", shrunk, "scaled the boxes, which only fit the stated size"),
+        ("boxes drawn before EXIF rotation", sideways, "turned the boxes with the image"),
+    ):
+        for row in np.flatnonzero(affected):
+            said, real = (f"{size[0]:g}×{size[1]:g}" for size in (declared[row], upright[row]))
+            claim = f"the size is given as {said} and " if misstated[row] else ""
+            yield _repaired(rows, row, fault, f"{claim}the image is {real}: {remedy}.")
+
+
+def _repaired(rows: pa.Table, row: np.integer, fault: str, reason: str) -> Finding:
+    name, labels = rows["name"][row].as_py(), rows["origin"][row].as_py()
+    return rejects.repaired(name, fault, f"{labels}: {reason}" if labels else reason)

@@ -1,1 +1,0 @@
-"""Jinja templates of the HTML pages."""
