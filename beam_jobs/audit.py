@@ -7,12 +7,12 @@ import numpy as np
 from shardline import dataset
 from shardline.beam_jobs import sources
 from shardline.beam_jobs.copies import search
-from shardline.beam_jobs.execution.executor import Runner
+from shardline.beam_jobs.execution.executor import Executor
 from shardline.beam_jobs.indexing import listing, references
-from shardline.beam_jobs.indexing.index import Index, index_source
+from shardline.beam_jobs.indexing.index import Index
+from shardline.beam_jobs.indexing.job import index_source
 from shardline.beam_jobs.versions import workspace
 from shardline.config.spec import Spec
-from shardline.dataset import summary
 from shardline.errors import InputError
 from shardline.fileformats import rejects
 from shardline.imaging import drawing
@@ -22,8 +22,6 @@ from shardline.splitting import groups
 from shardline.splitting.groups import NOWHERE
 
 _PAIRS_SHOWN = 24
-# Two people never draw quite the same box; more than this share of the side is a disagreement.
-_BOX_SLACK = 0.02
 
 
 def audit(spec: Spec, page: str | None = None) -> dict[str, Any]:
@@ -34,10 +32,10 @@ def audit(spec: Spec, page: str | None = None) -> dict[str, Any]:
     if page:
         ownership.check_outside(page := storage.absolute(page), source)
     ours = dataset.find_dataset(source)
-    with workspace.temporary() as space, Runner(spec.runner, space.work) as runner:
+    with workspace.temporary() as space, Executor(spec.runner, space.work) as executor:
         listed = sources.list_source(spec.data, spec.split, space.work)
         index = index_source(
-            spec, listed, space, runner, ours, keep_repeats=True, keep_unmatched=True
+            spec, listed, space, executor, ours, keep_repeats=True, keep_unmatched=True
         )
         if not index.examples:
             raise InputError(
@@ -47,7 +45,9 @@ def audit(spec: Spec, page: str | None = None) -> dict[str, Any]:
         # Generated scenes can look alike by chance, and join nothing.
         found = search.NONE
         if not (ours and ours.manifest.generated):
-            found = search.find(index, space, runner, near=spec.split.copies == "near", every=True)
+            found = search.find(
+                index, space, executor, near=spec.split.copies == "near", every=True
+            )
         result, pairs = _examine(index, found)
         result = {"source": source, "format": index.source_format, **result}
         if page:
@@ -140,33 +140,21 @@ def _named(index: Index, pairs: np.ndarray) -> list[list[dict[str, Any]]]:
 
 
 def _conflicts(index: Index, pairs: np.ndarray) -> np.ndarray:
-    rows = index.take(
-        pairs.ravel(), ["boxes", "classes"] if index.task == "objects" else ["label"]
-    ).to_pylist()
-
-    def disagree(a: dict[str, Any], b: dict[str, Any]) -> bool:
-        if "label" in a or sorted(a["classes"]) != sorted(b["classes"]) or not a["classes"]:
-            return a != b
-        gaps = np.abs(np.reshape(a["boxes"], (-1, 1, 4)) - np.reshape(b["boxes"], (-1, 4))).max(
-            axis=2
-        )
-        alike = (gaps <= _BOX_SLACK) & np.equal.outer(a["classes"], b["classes"])
-        return not (alike.any(axis=0).all() and alike.any(axis=1).all())
-
-    return pairs[np.fromiter(map(disagree, rows[::2], rows[1::2]), bool)]
+    rows = index.take(pairs.ravel(), index.task.indexed.names).to_pylist()
+    return pairs[np.fromiter(map(index.task.disagree, rows[::2], rows[1::2]), bool)]
 
 
 def _pictures(index: Index, pair: np.ndarray) -> list[tuple[str | None, str]]:
     pictures = []
     for row in index.take(pair).to_pylist():
         picture = None
-        if index.task != "table":
+        if not index.features:
             (content,) = references.read_checked([row])
             image = references.source_image(row, content, at_least=240)
             picture = drawing.data_uri(
-                drawing.tile(image, summary.marks_of(row, index.classes)), "jpeg"
+                drawing.tile(image, index.task.marks(row, index.classes)), "jpeg"
             )
-        label = f" ({index.classes[row['label']]})" if "label" in row else ""
+        label = f" ({text})" if (text := index.task.caption(row, index.classes)) else ""
         pictures.append(
             (picture, f"{_split_name(row['source_split']) or 'no split'}: {row['name']}{label}")
         )

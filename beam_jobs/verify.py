@@ -15,9 +15,10 @@ import xxhash
 from shardline import dataset
 from shardline.beam_jobs import sources
 from shardline.beam_jobs.execution import clusters
-from shardline.beam_jobs.execution.executor import Runner
+from shardline.beam_jobs.execution.executor import Executor
+from shardline.beam_jobs.execution.work_units import Step
 from shardline.beam_jobs.indexing import validation
-from shardline.beam_jobs.indexing.index import index_source
+from shardline.beam_jobs.indexing.job import index_source
 from shardline.beam_jobs.versions import workspace
 from shardline.beam_jobs.writing import write
 from shardline.config.spec import Spec
@@ -39,10 +40,11 @@ def verify(version: Dataset, spec: Spec, *, repair: bool = False) -> Verdict:
     """Reads every byte of a version. Of `spec`, only the runner counts."""
     clusters.check_reachable(spec, version.path)
     verdict, shards = Verdict(), version.shards()
-    with _scratch(version, spec) as work, Runner(spec.runner, work) as runner:
+    with _scratch(version, spec) as work, Executor(spec.runner, work) as executor:
         units = [functools.partial(_check_shard, version.file(shard), shard) for shard in shards]
         faults = [
-            storage.read_table(p)["fault"][0].as_py() for p in runner.run("Verifying shards", units)
+            storage.read_table(p)["fault"][0].as_py()
+            for p in executor.run(Step("Verifying shards", f"{work}/verifying"), units)
         ]
     damaged = {number: fault for number, fault in enumerate(faults) if fault}
     others = {
@@ -139,23 +141,23 @@ def _rewrite(version: Dataset, numbers: list[int], current: Spec) -> None:
     spec = Spec.model_validate(version.spec | {"runner": current.runner})
     clusters.check_reachable(spec, sources.location(spec.data))
     root = posixpath.dirname(version.path)
-    with workspace.claim(root) as space, Runner(spec.runner, space.work) as runner:
+    with workspace.claim(root) as space, Executor(spec.runner, space.work) as executor:
         source = sources.list_source(spec.data, spec.split, space.work)
-        index = index_source(spec, source, space, runner, None, keep_repeats=True)
+        index = index_source(spec, source, space, executor, None, keep_repeats=True)
         wanted = version.read_parquet(INDEX, filters=[("shard", "in", numbers)])
         known = index.column("checksum") if index.examples else np.zeros(0, np.uint64)
         places = groups.look_up(known, wanted["checksum"].to_numpy())
-        if manifest.task != "table" and (places == groups.NOWHERE).any():
+        if manifest.images and (places == groups.NOWHERE).any():
             raise CheckError(
                 f"Cannot repair: {wanted['name'][int(places.argmin())]} has changed or is gone "
                 f"from {spec.data.source}. Restore it, or build a new version."
             )
-        if manifest.task == "table":
+        if manifest.columns:
             wanted = wanted.append_column("bytes", wanted["length"])
         else:
             fresh = index.take(places)
             wanted = wanted.drop_columns("length")
-            for name in set(validation.WORKING) & set(fresh.column_names):
+            for name in (*validation.FOR_WRITING.names, *validation.FOR_WRITING_IMAGES.names):
                 wanted = wanted.append_column(name, fresh[name])
         writer, units = write.Writer(manifest.task, manifest.classes, index.listing.render), []
         for number in numbers:
@@ -164,5 +166,9 @@ def _rewrite(version: Dataset, numbers: list[int], current: Spec) -> None:
             units.append(
                 functools.partial(writer.write_shard, plan, version.file(shard), shard.checksum)
             )
-        runner.run("Repairing shards", units, still_good=lambda receipt: False)
+        executor.run(
+            Step("Repairing shards", f"{space.work}/repairing"),
+            units,
+            still_good=lambda receipt: False,
+        )
         storage.remove(space.work)

@@ -14,7 +14,7 @@ import shardline
 from bench import inputs, writers
 from bench.measure import Contender, ours, race, run, script
 from shardline.dataset import summary
-from shardline.fileformats import records, tfrecord
+from shardline.fileformats import record_keys, records, tfrecord
 from shardline.flows import child
 
 Results = dict[str, list[dict[str, Any]]]
@@ -44,11 +44,11 @@ def _check_written(out: Path, source: int | Path, count: int) -> None:
                 found = records.parse(record)
                 name = found["image/filename"][0].decode()
                 if isinstance(source, int):
-                    assert found[records.RAW] == [
+                    assert found[record_keys.RAW] == [
                         writers.RECIPE.render(np.array([int(name[5:])])).tobytes()
                     ]
                 else:
-                    assert found[records.ENCODED] == [(source / name).read_bytes()]
+                    assert found[record_keys.ENCODED] == [(source / name).read_bytes()]
             stream.seek(0)
             while header := stream.read(8):
                 stream.seek(int.from_bytes(header, "little") + 8, os.SEEK_CUR)

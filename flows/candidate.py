@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from shardline import dataset as datasets
-from shardline.config.spec import METRICS, Spec
+from shardline.config.spec import Spec
 from shardline.dataset import summary
 from shardline.flows import gate, steps
 from shardline.flows.runs import Run, Runs
@@ -12,6 +12,7 @@ from shardline.model.serving import card as cards
 from shardline.model.training import training_key
 from shardline.progress import log
 from shardline.runtime import hashing, storage
+from shardline.tasks import METRICS
 
 _OUTPUTS = ("metrics.json", "report.html")
 

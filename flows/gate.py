@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
-from shardline.config.spec import LOWER_IS_BETTER, METRICS, Gate
+from shardline.config.spec import Gate
 from shardline.dataset.manifest import Frozen
 from shardline.errors import InputError, plural
+from shardline.tasks import METRICS
 
 Figures = Mapping[str, Any]
 
@@ -85,7 +86,9 @@ def decide(gate: Gate, evidence: Evidence, drift: Mapping[str, float]) -> Decisi
     else:
         standing = "It is the first model to pass the gate."
     # Nothing can beat a perfect guess, such as the count where each image has one object.
-    if any(g.other[metric] == (0 if metric in LOWER_IS_BETTER else 1) for g in evidence.guesses):
+    if any(
+        g.other[metric] == (0 if METRICS[metric].lower_is_better else 1) for g in evidence.guesses
+    ):
         metric = metric_of(None, evidence.val)
     hardest = min(evidence.guesses, key=lambda g: (g.is_clear_win(metric), g.gain(metric)))
     against_guessing = hardest.describe(metric, "guessing")
@@ -116,4 +119,4 @@ def _faults(gate: Gate, metric: str, val: Figures, drift: Mapping[str, float]) -
 
 
 def _gain(metric: str, difference: float) -> float:
-    return -difference if metric in LOWER_IS_BETTER else difference
+    return -difference if METRICS[metric].lower_is_better else difference

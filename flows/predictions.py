@@ -11,6 +11,7 @@ from shardline.model.serving import card as cards
 from shardline.model.serving.card import Design
 from shardline.reports import pages
 from shardline.runtime import ownership, storage
+from shardline.tasks.objects import CORNERS
 
 _BY_SUFFIX = {"csv": "csv", "json": "coco"}
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
@@ -70,7 +71,7 @@ def as_csv(results: list[dict[str, Any]], design: Design) -> str:
 
 def as_coco(results: list[dict[str, Any]], design: Design) -> str:
     def annotation(one: dict[str, Any]) -> coco.Annotation:
-        corners = [one[name] for name in _CORNERS]
+        corners = [one[name] for name in CORNERS]
         return coco.Annotation(design.classes.index(one["class"]), corners, score=one["score"])
 
     def image(result: dict[str, Any]) -> dict[str, Any]:

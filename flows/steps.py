@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from shardline.config import settings
-from shardline.config.spec import LOWER_IS_BETTER, Spec
+from shardline.config.spec import Spec
 from shardline.dataset import open_dataset
 from shardline.errors import InputError
 from shardline.flows import child, gate, model_folder, runs
@@ -15,6 +15,7 @@ from shardline.model.serving import card as cards
 from shardline.model.serving import locations
 from shardline.model.training import training_key
 from shardline.runtime import ownership, storage
+from shardline.tasks import METRICS
 
 MAX_TRIALS = 200
 
@@ -144,7 +145,8 @@ def sweep(
             {"settings": choice, "model": folder, "metric": metric, "val": metrics[metric]}
         )
     results.sort(
-        key=lambda result: result["val"] or 0, reverse=results[0]["metric"] not in LOWER_IS_BETTER
+        key=lambda result: result["val"] or 0,
+        reverse=not METRICS[results[0]["metric"]].lower_is_better,
     )
     storage.write(f"{out}/sweep.json", json.dumps(results, indent=1))
     return results

@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from shardline.beam_jobs.copies import perceptual_hash
-from shardline.beam_jobs.execution.executor import Runner
+from shardline.beam_jobs.execution.executor import Executor
+from shardline.beam_jobs.execution.work_units import Step
 from shardline.beam_jobs.indexing import probe, references
 from shardline.beam_jobs.indexing.index import Index
 from shardline.beam_jobs.sources.base import chunks
@@ -33,18 +34,20 @@ class Copies(NamedTuple):
 NONE = Copies(*np.zeros((2, 0, 2), np.int64))
 
 
-def find(index: Index, workspace: Workspace, runner: Runner, *, near: bool, every: bool) -> Copies:
+def find(
+    index: Index, workspace: Workspace, executor: Executor, *, near: bool, every: bool
+) -> Copies:
     """Identical examples and, with `near`, re-encoded and resized ones.
 
     Without `every`, near copies within one identity are not looked for, as they change no split.
     """
     if index.listing.render:
         return NONE
-    hashes = index.column("checksum" if index.task == "table" else "hash")
+    hashes = index.column("checksum" if index.features else "hash")
     order = np.argsort(hashes, kind="stable")
     first = order[np.searchsorted(hashes[order], hashes[order])]
     exact = np.stack([first, order], axis=1)[first != order]
-    if not near or index.task == "table":
+    if not near or index.features:
         return NONE._replace(exact=exact)
 
     # One row for each distinct picture, in the order of the hashes and so not of the files.
@@ -56,11 +59,11 @@ def find(index: Index, workspace: Workspace, runner: Runner, *, near: bool, ever
     thumbs = np.frombuffer(packed.combine_chunks().buffers()[1], np.uint8).reshape(len(rows), -1)
     identities = None if every else groups.join(index.column("identity_key"), exact)[1][rows]
     pairs = rows[perceptual_hash.candidates(thumbs, identities)]
-    return Copies(exact, pairs[_confirmed(pairs, hashes, index, workspace, runner)])
+    return Copies(exact, pairs[_confirmed(pairs, hashes, index, workspace, executor)])
 
 
 def _confirmed(
-    pairs: np.ndarray, hashes: np.ndarray, index: Index, workspace: Workspace, runner: Runner
+    pairs: np.ndarray, hashes: np.ndarray, index: Index, workspace: Workspace, executor: Executor
 ) -> np.ndarray:
     keys = hashing.mix(hashes[pairs[:, 0]], hashing.mix(hashes[pairs[:, 1]], 0))
     known = workspace.recall("copies", _VERDICTS)
@@ -75,7 +78,10 @@ def _confirmed(
             functools.partial(_compare, ends.take(np.arange(2 * span[0], 2 * span[-1] + 2)))
             for span in chunks(range(len(unknown)), _PAIRS_PER_UNIT)
         ]
-        results = map(storage.read_table, runner.run("Comparing look-alikes", units))
+        results = map(
+            storage.read_table,
+            executor.run(Step("Comparing look-alikes", f"{workspace.work}/comparing"), units),
+        )
         same[unknown] = pa.concat_tables(results)["same"].to_numpy()
         workspace.remember("copies", pa.table([keys, same], _VERDICTS))
     return same

@@ -1,26 +1,18 @@
-"""Running a job's units on Beam.
-
-Every job is one chain, `Create(tasks)` then a step that stores its own result. That is the one
-shape that all runners get right: Dask drops tagged outputs and second branches, and the local
-runner keeps whatever is shuffled in the driver's memory.
-"""
+"""Running units of work as Beam jobs, and resuming them."""
 
 import contextlib
+import functools
 import logging
-import pickle
-import posixpath
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 import pyarrow as pa
 
-from shardline import __version__
-from shardline.beam_jobs.execution import work_units
-from shardline.config import spec
+from shardline.beam_jobs.execution import results, work_units
+from shardline.beam_jobs.execution.work_units import Sequel, Step, Unit
+from shardline.config.spec import Runner
 from shardline.errors import CheckError, ShardlineError
-from shardline.progress import Progress
-from shardline.runtime import hashing, storage, workers
+from shardline.runtime import storage, workers
 
 
 @contextlib.contextmanager
@@ -33,10 +25,14 @@ def _logging_left_alone() -> Iterator[None]:
         logging.getLogger().removeHandler(handler)
 
 
-class Runner:
-    """Runs units in parallel and keeps their results under `work`."""
+class Executor:
+    """Runs units in parallel. `work` is a folder that the workers can reach.
 
-    def __init__(self, settings: spec.Runner, work: str) -> None:
+    A result is named by a hash of its unit, so one that an earlier job left is used again. A unit
+    must therefore hold all that its result depends on.
+    """
+
+    def __init__(self, settings: Runner, work: str) -> None:
         self._settings, self._work = settings, work
         self._pool: Any = None
 
@@ -54,88 +50,68 @@ class Runner:
 
     def run(
         self,
-        title: str,
-        units: Sequence[work_units.Unit],
+        step: Step,
+        units: Sequence[Unit],
         still_good: Callable[[pa.Table], bool] = lambda result: True,
-        kept_in: str | None = None,
     ) -> list[str]:
-        """The paths of the units' results, in order.
+        """The paths of the units' results, in order. `still_good` judges those already there."""
+        wanted = work_units.by_result(step, units)
+        results.discard_stale(step, still_good)
+        done = results.present(step.folder)
+        if pending := {path: unit for path, unit in wanted if path not in done}:
+            with results.reporting([(step, lambda: list(dict(wanted)))]):
+                self._submit(step, pending, None)
+        return _counted(step, [path for path, _ in wanted])
 
-        A result is named by a hash of its unit, so one that an interrupted run left is used again
-        if `still_good` accepts it. A unit must therefore hold all that its result depends on.
-        Results `kept_in` a folder of their own serve later builds too, until one does not want
-        them.
-        """
-        folder = kept_in or f"{self._work}/{title.split()[0].lower()}"
-        pickled = list(map(pickle.dumps, units))
-        results = [
-            f"{folder}/{hashing.of_bytes(unit + __version__.encode()):016x}.arrow"
-            for unit in pickled
-        ]
-        wanted = set(results)
-        for stale in _stale(folder, wanted, still_good):
-            storage.remove(stale)
-        done = _present(folder)
-        for unwanted in done - wanted if kept_in else ():
-            storage.remove(unwanted)
-        if pending := {r: unit for r, unit in zip(results, pickled, strict=True) if r not in done}:
-            with _reporting(title, folder, wanted):
-                self._submit(work_units.store(pending, f"{self._work}/units"), folder)
-        # A runner has been seen to drop elements and still report success.
-        if lost := len(wanted - _present(folder)):
-            raise CheckError(
-                f"{title}: the runner finished without {lost} of {len(wanted)} results. Run the "
-                "same command again to do the rest."
-            )
-        return results
+    def run_with_sequel(
+        self, step: Step, units: Sequence[Unit], sequel: Sequel
+    ) -> tuple[list[str], list[str]]:
+        """The results of two steps that run as one job."""
+        wanted = work_units.by_result(step, units)
+        paths, count = [path for path, _ in wanted], len(dict(wanted))
+        results.discard_stale(step)
+        results.discard_stale(sequel.step)
+        storage.remove(sequel.plans)
+
+        @functools.cache
+        def read_plans() -> list[str]:
+            plans = (storage.read(path).decode() for path in sorted(results.present(sequel.plans)))
+            return list(dict.fromkeys(path for plan in plans for path in plan.splitlines()))
+
+        def planned() -> list[str] | None:
+            stored = (path for path in results.present(sequel.plans) if path.endswith(".arrow"))
+            return read_plans() if sum(1 for _ in stored) == count else None
+
+        if wanted:
+            with results.reporting([(step, lambda: list(dict(wanted))), (sequel.step, planned)]):
+                self._submit(step, dict(wanted), sequel)
+        plans = [path.replace(step.folder, sequel.plans, 1) for path in _counted(step, paths)]
+        _counted(step._replace(folder=sequel.plans), plans)
+        return paths, _counted(sequel.step, read_plans())
 
     @_logging_left_alone()
-    def _submit(self, pending: list[work_units.Task], folder: str) -> None:
+    def _submit(self, step: Step, units: dict[str, bytes], sequel: Sequel | None) -> None:
         from shardline.beam_jobs.execution import transforms
 
+        job = transforms.Job(step, work_units.tickets_for(units, f"{self._work}/units"), sequel)
         if self._pool:
-            transforms.run_locally(pending, self._pool)
+            transforms.run_locally(job, self._pool)
             return
         try:
-            transforms.run_remotely(pending, self._settings)
+            transforms.run_on_cluster(job, self._settings)
         except Exception as error:
-            if failures := sorted(p for p in _present(folder) if p.endswith(work_units.ERROR)):
-                raise pickle.loads(storage.read(failures[0])) from None
-            if isinstance(error, ShardlineError):
-                raise
+            stored = results.stored_failure(step) or results.stored_failure((sequel or job).step)
+            if stored or isinstance(error, ShardlineError):
+                raise stored or error from None
             cause = str(error).strip().splitlines()[-1:] or [type(error).__name__]
             raise ConnectionError(f"The {self._settings.name} runner failed: {cause[0]}") from error
 
 
-def _present(folder: str) -> set[str]:
-    return {posixpath.join(folder, name) for name in storage.names(folder)}
-
-
-def _stale(folder: str, wanted: set[str], still_good: Callable[[pa.Table], bool]) -> Iterator[str]:
-    for path in _present(folder):
-        try:
-            if path.endswith(work_units.ERROR) or (
-                path in wanted and not still_good(storage.read_table(path))
-            ):
-                yield path
-        except pa.ArrowInvalid:  # A power cut can leave a result's name without its content.
-            yield path
-
-
-@contextlib.contextmanager
-def _reporting(title: str, folder: str, wanted: set[str]) -> Iterator[None]:
-    """Shows progress by watching results appear, which needs nothing from the runner."""
-    progress, finished = Progress(title, len(wanted)), threading.Event()
-
-    def watch() -> None:
-        while not finished.wait(2 if storage.is_remote(folder) else 0.25):
-            with contextlib.suppress(OSError):
-                progress.update(min(len(wanted & _present(folder)), len(wanted) - 1))
-
-    watcher = threading.Thread(target=watch, daemon=True)
-    watcher.start()
-    try:
-        yield
-    finally:
-        finished.set()
-    progress.update(len(wanted))
+def _counted(step: Step, paths: list[str]) -> list[str]:
+    # A runner has been seen to drop elements and still report success.
+    if lost := len(set(paths) - results.present(step.folder)):
+        raise CheckError(
+            f"{step.title}: the runner finished without {lost} of {len(paths)} results. Run the "
+            "same command again to do the rest."
+        )
+    return paths

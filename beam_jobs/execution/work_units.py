@@ -1,12 +1,14 @@
-"""One unit of a job, as a worker runs it. Imports no Beam, so local workers start quickly."""
+"""Units of work, as a worker runs them. Imports no Beam, so local workers start quickly."""
 
 import contextlib
 import pickle
-from collections.abc import Callable
+import posixpath
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import pyarrow as pa
 
+from shardline import __version__
 from shardline.errors import ShardlineError
 from shardline.runtime import hashing, storage
 
@@ -14,40 +16,79 @@ Unit = Callable[[], pa.Table]
 ERROR = ".error"
 
 
-class Task(NamedTuple):
-    units: str
-    """The file in which a pickled `Unit` takes `length` bytes from `start`.
+class Step(NamedTuple):
+    """One transform of a Beam job."""
+
+    title: str
+    """Its name in progress reports and in the runner's UI."""
+    folder: str
+    """Where its results go."""
+
+
+class Sequel(NamedTuple):
+    """A further step of the same job, whose units follow from each result of the first."""
+
+    step: Step
+    plan: Callable[[pa.Table], Iterable[Unit]]
+
+    @property
+    def plans(self) -> str:
+        """The folder that has, for each result of the first step, the results that follow it."""
+        return f"{self.step.folder}-plans"
+
+
+class Ticket(NamedTuple):
+    """A Beam element: where a pickled unit lies, and where its result goes.
 
     Beam takes seconds to encode megabytes of elements, and Dataflow limits a job's size.
     """
+
+    file: str
     start: int
     length: int
     result: str
-    """Where its table goes."""
 
 
-def store(units: dict[str, bytes], folder: str) -> list[Task]:
-    """Puts pickled units, given by where their results go, into one file in `folder`."""
-    path, job, start = f"{folder}/{hashing.of_text(*units):016x}", [], 0
+def by_result(step: Step, units: Iterable[Unit]) -> list[tuple[str, bytes]]:
+    """Each unit pickled, with the path of its result, which is a hash of the unit."""
+    release = __version__.encode()
+    pickled = map(pickle.dumps, units)
+    return [(f"{step.folder}/{hashing.of_bytes(p + release):016x}.arrow", p) for p in pickled]
+
+
+def tickets_for(units: dict[str, bytes], folder: str) -> list[Ticket]:
+    """Puts pickled units, given by the paths of their results, into one file in `folder`."""
+    path, tickets, start = f"{folder}/{hashing.of_text(*units):016x}", [], 0
     with storage.create(path, durable=False) as stream:
         for result, unit in units.items():
-            job.append(Task(path, start, len(unit), result))
+            tickets.append(Ticket(path, start, len(unit), result))
             start += stream.write(unit)
-    return job
+    return tickets
 
 
-def perform(task: Task) -> None:
+def perform(ticket: Ticket, sequel: Sequel | None = None) -> list[Ticket]:
     """Runs a unit and stores its result atomically, so that running it twice does no harm.
 
-    A failure is stored too, because runners bury the message in their own exceptions.
+    Returns the tickets that follow from it. A failure is stored too, because runners bury the
+    message in their own exceptions.
     """
     try:
-        unit = pickle.loads(storage.read(task.units, task.start, task.length))
-        storage.write_table(task.result, unit(), durable=False)
+        if not (sequel and storage.stat(ticket.result)):
+            unit = pickle.loads(storage.read(ticket.file, ticket.start, ticket.length))
+            storage.write_table(ticket.result, unit(), durable=False)
+        return _follow(ticket.result, sequel) if sequel else []
     except (ShardlineError, OSError) as error:
         with contextlib.suppress(OSError):
-            storage.write(task.result + ERROR, pickle.dumps(error), durable=False)
+            storage.write(ticket.result + ERROR, pickle.dumps(error), durable=False)
         raise
+
+
+def _follow(result: str, sequel: Sequel) -> list[Ticket]:
+    units = dict(by_result(sequel.step, sequel.plan(storage.read_table(result))))
+    pending = {path: unit for path, unit in units.items() if not storage.stat(path)}
+    tickets = tickets_for(pending, f"{sequel.step.folder}-units") if pending else []
+    storage.write(f"{sequel.plans}/{posixpath.basename(result)}", "\n".join(units), durable=False)
+    return tickets
 
 
 def warm_up() -> None:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from shardline.beam_jobs.sources.base import LabelError, label_text, split_named
-from shardline.beam_jobs.sources.text import fold
+from shardline.text import fold
 
 _VIDEO = re.compile(
     r"(.+?[._](?:mp4|mov|avi|mkv|webm|m4v|mpe?g|wmv))[-_#]|(.+?)[-_]frame[-_]?\d+", re.I

@@ -1,21 +1,24 @@
-"""The list job: a piece of a source becomes rows of labels and references, without any pixels."""
+"""Listing: a piece of a source becomes rows of labels and references, without any pixels."""
 
+import itertools
 import json
 import pickle
-from collections.abc import Iterable
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from shardline import tasks
 from shardline.beam_jobs.indexing import identity, probe
-from shardline.beam_jobs.indexing.references import Spool
+from shardline.beam_jobs.indexing.references import Reference, Spool
 from shardline.beam_jobs.sources.base import TRAINVAL, Example, LabelError
-from shardline.beam_jobs.sources.text import fold
 from shardline.config.spec import SPLITS
-from shardline.fileformats import records, rejects
+from shardline.fileformats import record_keys, rejects
 from shardline.fileformats.rejects import Finding
-from shardline.runtime import hashing
+from shardline.runtime import hashing, storage
+from shardline.text import fold
 
 # What `source_split` counts along. Folds come only from a dataset of ours.
 SOURCE_SPLITS = (*SPLITS, *(f"fold{number}" for number in range(20)))
@@ -28,10 +31,7 @@ SCHEMA = pa.schema(
         "source_split": pa.int8(),
         "time": pa.float64(),
         "row_id": pa.uint64(),  # a hash of a table row's cell in its id column
-        "label_name": pa.string(),
-        "class_names": pa.list_(pa.string()),
-        "corners": pa.list_(pa.float64()),  # xmin, ymin, xmax, ymax of each box, as given
-        "crowd": pa.list_(pa.bool_()),
+        **{field.name: field.type for task in tasks.ALL for field in task.listed},
         "relative": pa.bool_(),
         "declared_width": pa.float64(),
         "declared_height": pa.float64(),
@@ -44,6 +44,7 @@ SCHEMA = pa.schema(
         "shape": pa.list_(pa.int32()),
     }
 )
+_SPLIT_NUMBERS = {name: i for i, name in enumerate(SOURCE_SPLITS)} | {TRAINVAL: 0, None: -1}
 _BATCH = 20_000
 
 
@@ -57,100 +58,97 @@ class Rules(NamedTuple):
 def list_piece(reader: bytes, spool_folder: str, rules: Rules) -> pa.Table:
     """The rows of one pickled reader. Its findings travel in the table's metadata."""
     spool = Spool(f"{spool_folder}/{hashing.of_bytes(reader):016x}")
-    examples: list[Example] = []
-    found: list[Finding] = []
-    tables = []
-
-    def add(columns: dict[str, Any]) -> None:
-        tables.append(_rows(columns, rules, found))
-
-    for item in pickle.loads(reader)(spool):
-        if isinstance(item, Finding):
-            found.append(item)
-        elif not isinstance(item, Example):
-            add(dict(zip(item.column_names, item.columns, strict=True)))
-        else:
-            examples.append(item)
-            if len(examples) == _BATCH:
-                add(_columns(examples))
-                examples = []
-    if examples:
-        add(_columns(examples))
+    items, tables, found = iter(pickle.loads(reader)(spool)), [], list[Finding]()
+    while batch := list(itertools.islice(items, _BATCH)):
+        found += (item for item in batch if isinstance(item, Finding))
+        examples = [item for item in batch if isinstance(item, Example)]
+        given = (item for item in batch if isinstance(item, pa.Table))
+        pieces = [dict(zip(table.column_names, table.columns, strict=True)) for table in given]
+        for columns in [*pieces, _columns(examples)] if examples else pieces:
+            rows, faults = _rows(columns, rules)
+            tables.append(rows)
+            found += faults
     spool.flush()
     table = pa.concat_tables(tables) if tables else SCHEMA.empty_table()
     return table.replace_schema_metadata({"findings": json.dumps(found)})
 
 
-def findings_of(table: pa.Table) -> Iterable[Finding]:
-    return (Finding(*row) for row in json.loads(table.schema.metadata[b"findings"]))
+def findings_in(path: str) -> list[Finding]:
+    metadata = storage.read_table(path).schema.metadata
+    return [Finding(*row) for row in json.loads(metadata[b"findings"])]
 
 
 def _columns(examples: list[Example]) -> dict[str, Any]:
     def each(name: str) -> list[Any]:
         return [getattr(example, name) for example in examples]
 
-    def of_boxes(part: Any) -> list[Any]:
-        return [None if boxes is None else part(boxes) for boxes in each("boxes")]
-
     plain = ("name", "anonymous", "relative", "origin", "metadata", "split", "columns")
-    declared = [size or (None, None) for size in each("declared")]
-    references = zip(*each("image"), strict=True)
-    return {
-        **{name: each(name) for name in plain},
-        **dict(zip(("path", "start", "length", "key", "shape"), references, strict=True)),
-        **dict(
-            zip(("declared_width", "declared_height"), zip(*declared, strict=True), strict=True)
-        ),
-        "identity": [
-            e.identity or (None if e.anonymous else identity.from_name(e.name)) for e in examples
-        ],
-        "label_name": each("label"),
-        "class_names": of_boxes(lambda boxes: [box.label for box in boxes]),
-        "corners": of_boxes(lambda boxes: [value for box in boxes for value in box[1:5]]),
-        "crowd": of_boxes(lambda boxes: [box.crowd for box in boxes]),
-    }
+    columns: dict[str, Any] = {name: each(name) for name in plain}
+    columns |= zip(Reference._fields, zip(*each("image"), strict=True), strict=True)
+    sizes = [size or (None, None) for size in each("declared")]
+    columns["declared_width"], columns["declared_height"] = zip(*sizes, strict=True)
+    columns["identity"] = [
+        one.identity or (None if one.anonymous else identity.from_name(one.name))
+        for one in examples
+    ]
+    for task in tasks.ALL:
+        columns |= task.to_listed(each(task.field))
+    return columns
 
 
-def _rows(columns: dict[str, Any], rules: Rules, found: list[Finding]) -> pa.Table:
-    names = _values(columns["name"])
-    faults: dict[int, Finding] = {}
-    if rules.identity == "file":
-        columns.pop("identity", None)
-    elif "identity" in columns and "kind" not in columns:  # Generated scenes have one spelling.
-        columns["identity"] = [name and fold(str(name)) for name in _values(columns["identity"])]
-    for column, rule, apply in (
-        ("identity", rules.identity != "file" and rules.identity, identity.from_rule),
-        ("time", rules.time, identity.time_from_rule),
-    ):
-        if rule:
-            further = _values(columns.get("columns", [None] * len(names)))
-            columns[column] = values = [None] * len(names)
-            for i, name in enumerate(names):
-                try:
-                    values[i] = apply(rule, name, further[i])  # type: ignore[call-overload]
-                except LabelError as error:
-                    if rules.keep_unmatched:
-                        found.append(rejects.repaired(name, f"no {column}", str(error)))
-                    else:
-                        faults[i] = rejects.rejected(name, f"no {column}", str(error))
-    for i, label in enumerate(_values(columns.get("label_name", ()))):
-        if label is not None and not label.strip():
-            faults[i] = rejects.rejected(names[i], "no class", "Its label is empty. Fill it in.")
-    for i, labels in enumerate(columns["class_names"] if "path" in columns else ()):
-        if not all(map(str.strip, labels or ())):
-            faults[i] = rejects.rejected(names[i], "no class", "A box has no class. Give it one.")
-
-    numbers = {name: i for i, name in enumerate(SOURCE_SPLITS)} | {TRAINVAL: 0, None: -1}
-    if "split" in columns:
-        columns["source_split"] = [numbers[split] for split in _values(columns["split"])]
+def _rows(given: dict[str, Any], rules: Rules) -> tuple[pa.Table, list[Finding]]:
+    """Columns as a source gives them to rows of `SCHEMA`, without those that are rejected."""
+    names, columns, faults = _values(given["name"]), dict(given), dict[int, Finding]()
     columns["id"] = (hashing.of_texts(names) >> np.uint64(1)).astype(np.int64)
-    fields = [*SCHEMA, *(field for field in probe.FACTS if field.name in columns.keys() - {"key"})]
-    table = pa.table(
+    if "split" in given:
+        columns["source_split"] = [_SPLIT_NUMBERS[split] for split in _values(given["split"])]
+    if rules.identity == "file":
+        columns["identity"] = None
+    elif rules.identity:
+        columns["identity"], faults = _by_rule(
+            "identity", rules.identity, identity.from_rule, given
+        )
+    elif "identity" in given and "kind" not in given:  # Generated scenes have one spelling.
+        columns["identity"] = [name and fold(str(name)) for name in _values(given["identity"])]
+    if rules.time:
+        columns["time"], undated = _by_rule("time", rules.time, identity.time_from_rule, given)
+        faults |= undated
+    kept = [one._replace(action="repaired") for one in faults.values() if rules.keep_unmatched]
+
+    fields = [*SCHEMA, *(field for field in probe.FACTS if field.name in given.keys() - {"key"})]
+    rows = pa.table(
         {field.name: _typed(columns.get(field.name), field.type, len(names)) for field in fields}
-        | {name: column for name, column in columns.items() if name.startswith(records.FEATURE)}
+        | {name: column for name, column in given.items() if name.startswith(record_keys.FEATURE)}
     )
-    found += faults.values()
-    return table.filter(~np.isin(np.arange(len(names)), list(faults))) if faults else table
+    faults = ({} if rules.keep_unmatched else faults) | _without_a_class(rows)
+    if faults:
+        rows = rows.filter(~np.isin(np.arange(len(names)), list(faults)))
+    return rows, [*kept, *faults.values()]
+
+
+def _by_rule(
+    what: str, rule: str, apply: Callable[[str, str, Any], object], given: dict[str, Any]
+) -> tuple[list[object], dict[int, Finding]]:
+    """What the rule finds in each example, and by row the examples in which it finds nothing."""
+    names, faults = _values(given["name"]), {}
+    further = _values(given.get("columns", [None] * len(names)))
+    values: list[object] = [None] * len(names)
+    for i, name in enumerate(names):
+        try:
+            values[i] = apply(rule, name, further[i])
+        except LabelError as error:
+            faults[i] = rejects.rejected(name, f"no {what}", str(error))
+    return values, faults
+
+
+def _without_a_class(rows: pa.Table) -> dict[int, Finding]:
+    faults = {}
+    for owner, classes in (task.class_names(rows) for task in tasks.ALL):
+        is_empty = pc.equal(pc.utf8_trim_whitespace(classes), "").fill_null(False)
+        for row in owner[is_empty.to_numpy()].tolist():
+            reason = "A label's class is empty. Fill it in."
+            faults[row] = rejects.rejected(rows["name"][row].as_py(), "no class", reason)
+    return faults
 
 
 def _values(column: Any) -> list[Any]:

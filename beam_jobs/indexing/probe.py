@@ -1,6 +1,8 @@
-"""The probe job: decodes every image once, so that nothing can fail in the middle of training."""
+"""Checking images: decodes every image once, so that nothing can fail in the middle of training."""
 
+import functools
 import io
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,7 @@ from PIL import ExifTags, Image, ImageOps
 from shardline.beam_jobs.indexing import references
 from shardline.beam_jobs.indexing.references import Reference
 from shardline.imaging import images
-from shardline.runtime import hashing
+from shardline.runtime import hashing, storage
 
 THUMB_SIDE = 16
 # Smaller images, such as digits, look too much alike for anything but exact matching.
@@ -32,7 +34,20 @@ FACTS = pa.schema(
         "thumb": pa.binary(),
     }
 )
-_BLANK_RANGE = 2
+_BYTES_PER_UNIT, _FEWEST_PER_UNIT = 8 << 20, 16
+
+
+def plan_checks(known_keys: str, listed: pa.Table) -> Iterator[Callable[[], pa.Table]]:
+    """Units that check the listed images, but for those whose keys are in a sorted file."""
+    wanted = listed.select(Reference._fields).filter(listed["key"].is_valid())
+    keys, first = np.unique(wanted["key"].to_numpy(), return_index=True)
+    known = storage.read_table(known_keys)["key"].to_numpy()
+    rows = np.sort(first[known.searchsorted(keys) == known.searchsorted(keys, "right")])
+    if len(rows):
+        # Two units at least, as one piece may be all that the source has.
+        units = max(2, wanted["length"].to_numpy()[rows].sum() // _BYTES_PER_UNIT)
+        for part in np.array_split(rows, max(1, min(units, len(rows) // _FEWEST_PER_UNIT))):
+            yield functools.partial(probe_images, wanted.take(part))
 
 
 def probe_images(table: pa.Table) -> pa.Table:
@@ -109,13 +124,12 @@ def _looks(
 ) -> dict[str, Any]:
     width, height = size or image.size
     grey = image if image.mode == "L" else image.convert("L")
-    darkest, lightest = grey.getextrema()
-    blank = lightest - darkest <= _BLANK_RANGE  # type: ignore[operator]
+    blank = images.is_blank(grey)
     thumb = None
     if min(width, height) >= NEAR_COPY_SIDE and not blank:
         thumb = grey.resize((THUMB_SIDE, THUMB_SIDE), Image.Resampling.BILINEAR, box).tobytes()
     return {
-        "hash": hashing.of_text(hashing.of_bytes(content), width, height),
+        "hash": images.content_hash(content, width, height),
         "height": height,
         "width": width,
         "channels": 1 if image.mode == "L" else 3,

@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardline.beam_jobs.indexing import classes
 from shardline.dataset import Dataset
 from shardline.errors import InputError, plural
-from shardline.fileformats import records
+from shardline.fileformats import record_keys
 from shardline.runtime import hashing
 from shardline.splitting import groups, row_matching
 from shardline.splitting.groups import NOWHERE
+from shardline.text import class_key
 
 # With more rows than this share both gone and new, they are likelier changed than replaced.
 _MOST_TURNOVER = 0.25
@@ -52,7 +52,7 @@ def with_keys(rows: pa.Table, earlier: Dataset | None) -> pa.Table:
 
 
 def _features(rows: pa.Table) -> list[str]:
-    return sorted(name for name in rows.column_names if name.startswith(records.FEATURE))
+    return sorted(name for name in rows.column_names if name.startswith(record_keys.FEATURE))
 
 
 def _values(rows: pa.Table) -> np.ndarray:
@@ -82,7 +82,7 @@ def _to_match(rows: pa.Table, is_identified: bool) -> row_matching.Rows:
         return name in rows.column_names and not rows[name].null_count
 
     labels = rows["label_name"].combine_chunks().dictionary_encode()
-    names = pa.array(map(classes.key, labels.dictionary.to_pylist()))
+    names = pa.array(map(class_key, labels.dictionary.to_pylist()))
     cells = rows.select(_features(rows)).append_column("label", names.take(labels.indices))
     if is_identified:
         cells = cells.append_column("identity", rows["identity"])

@@ -12,12 +12,12 @@ import pyarrow as pa
 from shardline.beam_jobs.sources import base, columns, numbers
 from shardline.beam_jobs.sources.base import LabelError, Listing
 from shardline.beam_jobs.sources.grid import Grid, plain
-from shardline.beam_jobs.sources.text import fold
 from shardline.beam_jobs.sources.tree import Tree
 from shardline.errors import InputError
-from shardline.fileformats import records, rejects
+from shardline.fileformats import record_keys, rejects
 from shardline.fileformats.rejects import Finding
 from shardline.runtime import hashing
+from shardline.text import fold
 
 MAX_CLASSES = 1000
 _ROWS_PER_READER = 50_000
@@ -97,7 +97,9 @@ def _rows(tree: Tree, grid: Grid, layout: _Layout, found: list[Finding]) -> pa.T
         except LabelError as error:
             faults.setdefault(row, str(error))
     found += (rejects.rejected(names[row], "unreadable row", why) for row, why in faults.items())
-    listed = {records.FEATURE + name: _feature(grid, name, parsed) for name in layout.features} | {
+    listed = {
+        record_keys.FEATURE + name: _feature(grid, name, parsed) for name in layout.features
+    } | {
         "name": pa.array(names, pa.string()),
         "label_name": _mapped(_text, grid.columns[layout.label]),
         "split": pa.array(splits, pa.string()),

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shardline.beam_jobs.sources import numbers
-from shardline.beam_jobs.sources.text import fold, suffix
+from shardline.beam_jobs.sources.text import suffix
 from shardline.beam_jobs.sources.tree import Tree
 from shardline.errors import InputError
 from shardline.fileformats import rejects as findings
@@ -22,6 +22,7 @@ from shardline.fileformats.rejects import Finding
 from shardline.imaging import images
 from shardline.reports import pages
 from shardline.runtime import storage
+from shardline.text import fold
 
 TEXT = (".csv", ".tsv", ".txt", ".data", ".dat")
 JSON_LINES = (".jsonl", ".ndjson")

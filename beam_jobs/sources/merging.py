@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from shardline.beam_jobs.sources.base import TRAINVAL, Box, Example
-from shardline.beam_jobs.sources.text import fold
 from shardline.fileformats import rejects
 from shardline.fileformats.rejects import Finding
+from shardline.text import fold
 
 # Corners that differ by less than this share of a box's size, or by a pixel, differ by rounding.
 _ROUNDING = 0.02

@@ -17,8 +17,9 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from shardline.beam_jobs.sources.base import TRAINVAL, split_named
-from shardline.beam_jobs.sources.text import fold, stem, suffix
+from shardline.beam_jobs.sources.text import stem, suffix
 from shardline.imaging import images
+from shardline.text import fold
 
 IMAGE_FOLDERS = {"images", "jpegimages", "img", "imgs", "photos"}
 # Folders that say what kind of file is in them, and nothing about which images those are.

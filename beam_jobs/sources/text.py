@@ -1,11 +1,11 @@
 """Names as they are compared, and label files as text."""
 
 import json
-import unicodedata
 
 from shardline.beam_jobs.sources.base import LabelError
 from shardline.runtime import storage
 from shardline.runtime.storage import File
+from shardline.text import fold
 
 MAX_LABEL_BYTES = 4 << 30
 
@@ -18,11 +18,6 @@ def suffix(name: str) -> str:
 def stem(name: str) -> str:
     """A file's name without folders or extension, as it is compared."""
     return fold(name[name.rfind("/") + 1 : len(name) - len(suffix(name))])
-
-
-def fold(text: str) -> str:
-    """Text as it is compared: file systems differ in case and in how they spell accents."""
-    return unicodedata.normalize("NFC", text).casefold()
 
 
 def read_text(file: File, limit: int = MAX_LABEL_BYTES) -> str:

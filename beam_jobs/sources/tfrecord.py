@@ -21,14 +21,23 @@ from shardline.beam_jobs.sources.base import Box, Example, Item, LabelError, Lis
 from shardline.beam_jobs.sources.text import suffix
 from shardline.beam_jobs.sources.tree import Tree
 from shardline.errors import CheckError, InputError
-from shardline.fileformats import records, rejects, tfrecord
+from shardline.fileformats import record_keys, records, rejects, tfrecord
 from shardline.imaging import images
 from shardline.runtime import storage
 from shardline.runtime.storage import File
+from shardline.tasks.objects import CORNERS
 
 Features = dict[str, list[Any]]
 
-_IMAGE_KEYS = (records.ENCODED, records.RAW, "image", "image_raw", "img", "image_bytes", "encoded")
+_IMAGE_KEYS = (
+    record_keys.ENCODED,
+    record_keys.RAW,
+    "image",
+    "image_raw",
+    "img",
+    "image_bytes",
+    "encoded",
+)
 _LABEL_KEYS = ("image/class/label", "label", "class", "target", "label_id")
 _NAME_KEYS = ("image/filename", "filename", "file_name", "image_name")
 _OTHER_FILES = images.EXTENSIONS | {".xml", ".txt", ".json", ".csv"}
@@ -131,7 +140,7 @@ def _read(shard: _Shard, spool: Spool) -> Iterator[Item]:
         for i, (offset, record) in enumerate(tfrecord.read(stream, shard.name)):
             try:
                 found = records.parse(record)
-                if any(key.startswith(records.FEATURE) for key in found):
+                if any(key.startswith(record_keys.FEATURE) for key in found):
                     rows.append(found)
                     continue
                 yield _example(shard, f"{shard.name}#{i}", found, offset, record)
@@ -149,7 +158,7 @@ def _table_rows(shard: _Shard, rows: list[Features]) -> Item:
         "anonymous": [True] * len(rows),
         "identity": [_first(row, ["identity"]) for row in rows],
     }
-    for key in (key for key in sorted(rows[0]) if key.startswith(records.FEATURE)):
+    for key in (key for key in sorted(rows[0]) if key.startswith(record_keys.FEATURE)):
         cells = [_first(row, [key]) for row in rows]
         listed[key] = pa.array(cells, pa.string() if isinstance(cells[0], str) else pa.float32())
     return pa.table(listed)
@@ -197,7 +206,9 @@ def _image(shard: _Shard, found: Features, offset: int, record: bytes) -> Refere
         )
     shape = None
     sides = [_first(found, [f"image/{side}", side]) for side in ("height", "width")]
-    if records.ENCODED not in found and all(isinstance(side, int) and side > 0 for side in sides):
+    if record_keys.ENCODED not in found and all(
+        isinstance(side, int) and side > 0 for side in sides
+    ):
         channels = len(content) / math.prod(sides)
         shape = (*sides, int(channels)) if channels in (1, 3) else None
     start = offset + tfrecord.HEADER + record.find(content)
@@ -209,7 +220,7 @@ def _boxes(shard: _Shard, found: Features) -> list[Box]:
         ymin, xmin, ymax, xmax = (found["objects/bbox"][i::4] for i in range(4))
         labels, crowd = found.get("objects/label", []), found.get("objects/is_crowd")
     else:
-        ymin, xmin, ymax, xmax = (found.get(f"image/object/bbox/{c}", []) for c in records.CORNERS)
+        ymin, xmin, ymax, xmax = (found.get(f"image/object/bbox/{c}", []) for c in CORNERS)
         labels = found.get("image/object/class/text") or found.get("image/object/class/label", [])
         crowd = found.get("image/object/is_crowd")
     names = [

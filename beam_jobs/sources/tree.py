@@ -10,7 +10,7 @@ import zlib
 from shardline import dataset
 from shardline.beam_jobs.sources.base import Example, LabelError, split_named
 from shardline.beam_jobs.sources.pairing import IMAGE_FOLDERS
-from shardline.beam_jobs.sources.text import fold, read_text, stem, suffix
+from shardline.beam_jobs.sources.text import read_text, stem, suffix
 from shardline.config.spec import Data, Split
 from shardline.errors import InputError
 from shardline.fileformats import rejects
@@ -18,6 +18,7 @@ from shardline.fileformats.rejects import Finding
 from shardline.imaging import images
 from shardline.runtime import hashing, storage
 from shardline.runtime.storage import File
+from shardline.text import fold
 
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__", "@eadir", "$recycle.bin"}
 _NEVER_IMAGES = {

@@ -9,13 +9,14 @@ from xml.etree.ElementTree import Element, ParseError, XMLParser, fromstring
 from shardline.beam_jobs.sources import base, label_files, pairing
 from shardline.beam_jobs.sources.base import Box, Example, LabelError, Listing
 from shardline.beam_jobs.sources.pairing import Mention, Unpaired
-from shardline.beam_jobs.sources.text import fold, read_text, stem, suffix
+from shardline.beam_jobs.sources.text import read_text, stem, suffix
 from shardline.beam_jobs.sources.tree import Tree
 from shardline.errors import InputError
 from shardline.fileformats import rejects
 from shardline.fileformats.rejects import Finding
 from shardline.runtime import storage
 from shardline.runtime.storage import File
+from shardline.text import fold
 
 MAX_XML_BYTES = 16 << 20
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")

@@ -12,12 +12,13 @@ import yaml
 from shardline.beam_jobs.sources import base, label_files, pairing
 from shardline.beam_jobs.sources.base import Box, Example, LabelError, Listing
 from shardline.beam_jobs.sources.pairing import Mention
-from shardline.beam_jobs.sources.text import fold, read_text, stem
+from shardline.beam_jobs.sources.text import read_text, stem
 from shardline.beam_jobs.sources.tree import Tree
 from shardline.errors import InputError
 from shardline.fileformats import rejects
 from shardline.fileformats.rejects import Finding
 from shardline.runtime.storage import File
+from shardline.text import fold
 
 MAX_TEXT_BYTES = 16 << 20
 MAX_YAML_BYTES = 1 << 20

@@ -1,40 +1,40 @@
 """The reasons for which a build refuses to go on."""
 
-from typing import Any
+from collections.abc import Sequence
 
-from shardline.beam_jobs.indexing import classes
 from shardline.beam_jobs.indexing.index import Index
 from shardline.beam_jobs.versions import workspace
-from shardline.config.spec import Data
+from shardline.config.spec import Data, Split
 from shardline.dataset import Dataset
 from shardline.errors import InputError, plural
 from shardline.fileformats import rejects
 from shardline.fileformats.rejects import Finding
 from shardline.runtime import storage
+from shardline.text import class_key
 
 # Changing one of these would move identities between splits.
 _BINDING = ("identity", "shares", "seed", "folds", "time", "stratify", "copies")
 
 
-def same_rules(earlier: Dataset, now: dict[str, Any]) -> None:
-    before = earlier.manifest.spec["split"]
+def check_same_rules(earlier: Dataset, settings: Split) -> None:
+    before, now = Split.model_validate(earlier.manifest.spec["split"]), settings
     for name in _BINDING:
-        if before.get(name) != now[name]:
+        if getattr(before, name) != getattr(now, name):
             raise InputError(
-                f"{earlier.path} was split with {name} = {before.get(name)!r}, and this build has "
-                f"{now[name]!r}. That could move examples that models have trained on into test. "
-                "Keep the setting, choose another output folder, or add --resplit to assign "
-                "everything afresh."
+                f"{earlier.path} was split with {name} = {getattr(before, name)!r}, and this build "
+                f"has {getattr(now, name)!r}. That could move examples that models have trained on "
+                "into test. Keep the setting, choose another output folder, or add --resplit to "
+                "assign everything afresh."
             )
 
 
-def same_kind(earlier: Dataset, index: Index, renamed: dict[str, str]) -> None:
+def check_same_kind(earlier: Dataset, index: Index, renamed: dict[str, str]) -> None:
     known = earlier.manifest.classes
-    declared = set(map(classes.key, index.listing.classes)) & set(map(classes.key, known))
+    declared = set(map(class_key, index.listing.classes)) & set(map(class_key, known))
     related = (
         declared or renamed or any((labels < len(known)).any() for _, labels in index.labels())
     )
-    if earlier.manifest.task != index.task or not related:
+    if earlier.manifest.task != index.task_name or not related:
         raise InputError(
             f"{earlier.path} holds another kind of data: {earlier.manifest.task} with the classes "
             f"{', '.join(known[:5])}. Choose another output folder, or add --resplit "
@@ -42,7 +42,7 @@ def same_kind(earlier: Dataset, index: Index, renamed: dict[str, str]) -> None:
         )
 
 
-def few_rejects(found: list[Finding], accepted: int, data: Data, out: str) -> None:
+def check_few_rejects(found: Sequence[Finding], accepted: int, data: Data, out: str) -> None:
     rejected = [finding for finding in found if finding.action == "rejected"]
     total = accepted + len(rejected)
     if accepted and len(rejected) <= data.max_rejected * total:

@@ -1,8 +1,7 @@
 """Publishing a version: its index and metadata, and last of all its manifest."""
 
 from collections import Counter
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -10,133 +9,103 @@ import pyarrow.parquet as pq
 
 from shardline import dataset
 from shardline.beam_jobs.indexing import validation
-from shardline.beam_jobs.indexing.index import Index
-from shardline.beam_jobs.writing.assign_splits import Placement
-from shardline.beam_jobs.writing.plan import ShardPlan
-from shardline.dataset import tfds
-from shardline.dataset.manifest import (
-    INDEX,
-    LEDGER,
-    MANIFEST,
-    REJECTS,
-    SPARE_MANIFEST,
-    Images,
-    Manifest,
-    Shard,
-    SplitInfo,
-)
-from shardline.errors import CheckError
-from shardline.fileformats import records, rejects
-from shardline.fileformats.rejects import Finding
+from shardline.beam_jobs.versions import ledger
+from shardline.beam_jobs.versions.history import History
+from shardline.beam_jobs.writing.draft import Draft
+from shardline.beam_jobs.writing.job import Written
+from shardline.dataset import Dataset, tfds
+from shardline.dataset import manifest as files
+from shardline.dataset.manifest import Images, Manifest, SplitInfo
+from shardline.errors import SourceChangedError
+from shardline.fileformats import rejects
 from shardline.runtime import storage
 from shardline.splitting import groups
 
 _ROW_GROUP = 100_000
 _SIDES = ["height", "width", "channels"]
 _PARQUET = {"compression": "zstd", "write_page_checksum": True}
+_FEW_VALUES = ["split", "format", "shard", "height", "width", "source_height", "source_width"]
+_ONLY_COPIES = (
+    "Nothing says which person, scene or video an example shows, so only copies were kept out of "
+    "different splits. If examples share one, name it with --identity."
+)
 
 
-class Written(NamedTuple):
-    plan: ShardPlan
-    plan_file: str
-    lengths: np.ndarray
-    checksum: str
-
-
-def describe(
-    folder: str, index: Index, placement: Placement, shards: list[Written]
-) -> dict[str, Any]:
-    """Counts the records against the plan, writes the index, and returns the manifest's figures."""
-    for plan, _, lengths, _ in shards:
-        file = storage.stat(f"{folder}/{plan.name}")
-        if len(lengths) != len(plan.rows) or not file or file.size != lengths.sum():
-            raise CheckError(f"{folder}/{plan.name} is not as planned. Run the same command again.")
-    per_class = {plan.split: np.zeros(len(index.classes), np.int64) for plan, *_ in shards}
-    shapes: Counter[tuple[int, ...]] = Counter()
-    most = dict.fromkeys(per_class, 0)
-    first = storage.read_table(shards[0].plan_file)
-    schema = _with_places(first, "", 0, shards[0].lengths).schema
-    with storage.create(f"{folder}/{INDEX}") as stream:
-        codes = ["split", "format", "shard", "height", "width", "source_height", "source_width"]
-        with pq.ParquetWriter(stream, schema, use_dictionary=codes, **_PARQUET) as writer:
-            for split, rows in _index_rows(shards):
-                writer.write_table(rows)
-                owner, label = validation.labels_of(rows)
-                np.add.at(per_class[split], label, 1)
-                if index.task == "objects":
-                    most[split] = max(most[split], int(np.bincount(owner).max(initial=0)))
-                if index.task != "table":
-                    tally = rows.group_by(_SIDES).aggregate([([], "count_all")]).to_pylist()
-                    shapes.update({tuple(t[s] for s in _SIDES): t["count_all"] for t in tally})
-    splits = {}
-    for name, counts in per_class.items():
-        own = [shard for shard in shards if shard.plan.split == name]
-        members = placement.group[placement.split == placement.names.index(name)]
-        splits[name] = SplitInfo(
-            examples=len(members),
-            identities=len(groups.distinct(members)),
-            objects=int(counts.sum()) if index.task == "objects" else 0,
-            most_objects=most[name],
-            classes=counts.tolist(),
-            shards=[
-                Shard(
-                    name=plan.name, examples=len(lengths), bytes=int(lengths.sum()), checksum=digest
-                )
-                for plan, _, lengths, digest in own
-            ],
-        )
-    return {"splits": splits, "images": _images(shapes, first), "columns": _columns(schema)}
-
-
-def publish(folder: str, ledger: pa.Table, found: list[Finding], **fields: Any) -> dataset.Dataset:
-    """Writes the remaining files and then the manifest, with which the version begins to exist."""
-    with storage.create(f"{folder}/{LEDGER}") as stream:
-        pq.write_table(ledger, stream, use_dictionary=["split"], **_PARQUET)
-    counts = {action: rejects.count(found, action) for action in ("rejected", "repaired")}
-    manifest = Manifest.model_validate(fields | counts | {"checksums": {}})
-    texts = {REJECTS: rejects.as_csv(found), **tfds.files(manifest)}
+def publish(
+    draft: Draft, shards: Sequence[Written], history: History, renamed: dict[str, str]
+) -> Dataset:
+    """With its manifest, the version begins to exist."""
+    folder, root = draft.folder, draft.folder.rpartition("/")[0]
+    _write_index(f"{folder}/{files.INDEX}", shards)
+    if dataset.versions(root) not in (history.published, [*history.published, draft.name]):
+        raise SourceChangedError(f"Another build added a version to {root}. Build again.")
+    with storage.create(f"{folder}/{files.LEDGER}") as stream:
+        placed = ledger.extended(ledger.read(history.earlier), draft.index, draft.placement.split)
+        pq.write_table(placed, stream, use_dictionary=["split"], **_PARQUET)
+    manifest = _describe(draft, shards, renamed)
+    texts = {files.REJECTS: rejects.as_csv(draft.findings), **tfds.files(manifest)}
     for name, text in texts.items():
         storage.write(f"{folder}/{name}", text)
-    checksums = {name: dataset.checksum(f"{folder}/{name}") for name in (INDEX, LEDGER, *texts)}
+    checksums = {n: dataset.checksum(f"{folder}/{n}") for n in (files.INDEX, files.LEDGER, *texts)}
     manifest = manifest.model_copy(update={"checksums": checksums})
     storage.sync_folder(folder)
-    for name in (SPARE_MANIFEST, MANIFEST):
+    for name in (files.SPARE_MANIFEST, files.MANIFEST):
         storage.write(f"{folder}/{name}", manifest.model_dump_json(indent=1))
     storage.sync_folder(folder)
-    return dataset.Dataset(folder, manifest)
+    return Dataset(folder, manifest)
 
 
-def _index_rows(shards: list[Written]) -> Iterator[tuple[str, pa.Table]]:
-    """The index in row groups, none across two splits."""
-    pending = []
-    for number, (plan, plan_file, lengths, _) in enumerate(shards):
-        pending.append(_with_places(storage.read_table(plan_file), plan.split, number, lengths))
-        last = number + 1 == len(shards) or shards[number + 1].plan.split != plan.split
-        if last or sum(map(len, pending)) >= _ROW_GROUP:
-            yield plan.split, pa.concat_tables(pending).combine_chunks()
-            pending = []
-
-
-def _with_places(rows: pa.Table, split: str, shard: int, lengths: np.ndarray) -> pa.Table:
-    places = {
-        "id": rows["id"],
-        "identity": rows["identity"],
-        "split": pa.repeat(split, len(rows)),
-        "shard": np.full(len(rows), shard, np.int32),
-        "offset": np.cumsum(lengths) - lengths,
-        "length": lengths,
-    }
-    others = (name for name in rows.column_names if name not in {*validation.WORKING, *places})
-    return pa.table(places | {name: rows[name] for name in others})
-
-
-def _images(shapes: Counter[tuple[int, ...]], rows: pa.Table) -> Images | None:
-    if not shapes:
-        return None
-    sizes, counts = np.array(list(shapes)), list(shapes.values())
-    height, width = (
-        np.quantile(s, 0.5, weights=counts, method="inverted_cdf") for s in sizes.T[:2]
+def _describe(draft: Draft, shards: Sequence[Written], renamed: dict[str, str]) -> Manifest:
+    index, placement, found = draft.index, draft.placement, draft.findings
+    notes = [*index.listing.notes, *placement.notes]
+    if not (identified := index.is_identified()):
+        notes.append(_ONLY_COPIES)
+    names = dict.fromkeys(one.split for one in shards)
+    return Manifest(
+        version=draft.name,
+        fingerprint=draft.fingerprint,
+        spec=draft.spec.of_dataset(),
+        source_format=index.source_format,
+        task=index.task_name,
+        classes=index.classes,
+        renamed=renamed,
+        images=None if index.features else _images(shards),
+        columns=index.features,
+        splits={n: _split_info(draft, [one for one in shards if one.split == n]) for n in names},
+        identified=identified,
+        leaked_examples=placement.leaked,
+        rejected=rejects.count(found, "rejected"),
+        repaired=rejects.count(found, "repaired"),
+        notes=notes + rejects.summary(found),
+        checksums={},
     )
+
+
+def _split_info(draft: Draft, shards: Sequence[Written]) -> SplitInfo:
+    task, placement = draft.index.task, draft.placement
+    per_class, objects, most = np.zeros(len(draft.index.classes), np.int64), 0, 0
+    for rows in (storage.read_table(one.rows_file) for one in shards):
+        per_class += np.bincount(task.labels(rows).classes, minlength=len(per_class))
+        counts = task.objects_in(rows)
+        objects, most = objects + int(counts.sum()), max(most, int(counts.max()))
+    members = placement.group[placement.split == placement.names.index(shards[0].split)]
+    return SplitInfo(
+        examples=len(members),
+        identities=len(groups.distinct(members)),
+        objects=objects,
+        most_objects=most,
+        classes=per_class.tolist(),
+        shards=[one.shard for one in shards],
+    )
+
+
+def _images(shards: Sequence[Written]) -> Images:
+    shapes: Counter[tuple[int, ...]] = Counter()
+    for rows in (storage.read_table(one.rows_file) for one in shards):
+        tally = rows.group_by(_SIDES).aggregate([([], "count_all")]).to_pylist()
+        shapes.update({tuple(shape[s] for s in _SIDES): shape["count_all"] for shape in tally})
+    sizes, counts = np.array(list(shapes)), list(shapes.values())
+    height, width, _ = np.quantile(sizes, 0.5, axis=0, weights=counts, method="inverted_cdf")
     return Images(
         encoding="raw" if rows["format"][0].as_py() == "raw" else "encoded",
         channels=int(sizes[:, 2].max()),
@@ -146,9 +115,34 @@ def _images(shapes: Counter[tuple[int, ...]], rows: pa.Table) -> Images | None:
     )
 
 
-def _columns(schema: pa.Schema) -> dict[str, str]:
-    return {
-        field.name.removeprefix(records.FEATURE): "text" if field.type == pa.string() else "number"
-        for field in schema
-        if field.name.startswith(records.FEATURE)
+def _write_index(path: str, shards: Sequence[Written]) -> None:
+    schema = _index_rows(shards[0], 0).schema
+    options = {"use_dictionary": _FEW_VALUES, **_PARQUET}
+    with storage.create(path) as stream, pq.ParquetWriter(stream, schema, **options) as writer:
+        for rows in _row_groups(shards):
+            writer.write_table(rows)
+
+
+def _row_groups(shards: Sequence[Written]) -> Iterator[pa.Table]:
+    """None lies across two splits, so that one split can be read alone."""
+    pending = []
+    for number, one in enumerate(shards):
+        pending.append(_index_rows(one, number))
+        is_last = number + 1 == len(shards) or shards[number + 1].split != one.split
+        if is_last or sum(map(len, pending)) >= _ROW_GROUP:
+            yield pa.concat_tables(pending).combine_chunks()
+            pending = []
+
+
+def _index_rows(written: Written, number: int) -> pa.Table:
+    rows, lengths = storage.read_table(written.rows_file), written.lengths
+    places = {
+        "id": rows["id"],
+        "identity": rows["identity"],
+        "split": pa.repeat(written.split, len(rows)),
+        "shard": np.full(len(rows), number, np.int32),
+        "offset": np.cumsum(lengths) - lengths,
+        "length": lengths,
     }
+    unneeded = {*validation.FOR_WRITING.names, *validation.FOR_WRITING_IMAGES.names, *places}
+    return pa.table(places | {n: rows[n] for n in rows.column_names if n not in unneeded})

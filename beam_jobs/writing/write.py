@@ -1,4 +1,4 @@
-"""The write job: one unit is one shard, and its bytes are a pure function of its plan."""
+"""Writing one shard, on a worker. Its bytes are a pure function of its plan."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,9 +9,10 @@ import pyarrow as pa
 import xxhash
 from PIL import Image
 
+from shardline import tasks
 from shardline.beam_jobs.indexing import references
 from shardline.errors import CheckError
-from shardline.fileformats import records, tfrecord
+from shardline.fileformats import record_keys, records, tfrecord
 from shardline.imaging import images
 from shardline.runtime import storage
 
@@ -31,13 +32,15 @@ class Writer:
         With `expected`, the file appears only if it has that checksum.
         """
         rows = storage.read_table(plan)
-        entries = records.entries(records.features(rows, self.task, self.classes))
+        features, names = record_keys.columns_in(rows.schema), pa.array(self.classes, pa.string())
+        keys = tasks.named(self.task).all_record_keys(features)
+        entries = records.entries({key.name: key.values(rows, names) for key in keys})
         key = None
-        if self.task != "table":
-            key = records.RAW if rows["format"][0].as_py() == "raw" else records.ENCODED
+        if not features:
+            key = record_keys.RAW if rows["format"][0].as_py() == "raw" else record_keys.ENCODED
         digest, lengths = xxhash.xxh3_128(), []
         with storage.create(target) as stream:
-            for start, tails in self._blocks(rows):
+            for start, tails in self._blocks(rows) if key else [(0, [b""] * len(rows))]:
                 sizes = np.fromiter(map(len, tails), np.int64)
                 heads = records.heads(entries.slice(start, len(tails)), key, sizes)
                 block = tfrecord.frame(heads, tails)
@@ -56,9 +59,6 @@ class Writer:
     def _blocks(self, rows: pa.Table) -> Iterator[tuple[int, Sequence[Any]]]:
         """The stored pixels of the rows, a few megabytes at a time, each with its first row."""
         size = max(1, int(_BLOCK_BYTES / rows["bytes"].to_numpy().mean()))
-        if self.task == "table":
-            yield 0, [b""] * len(rows)
-            return
         needed = rows.select([*references.COLUMNS, "convert", "format", "height", "width"])
         for start in range(0, len(rows), size):
             block = needed.slice(start, size)

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from shardline.config.spec import METRICS
 from shardline.errors import plural
 from shardline.flows.cli.terminal import say, table
 from shardline.reports.pages import figure
+from shardline.tasks import METRICS
 
 Result = dict[str, Any]
 

@@ -10,13 +10,13 @@ from typing import Any
 from PIL import Image
 from prefect.artifacts import create_markdown_artifact
 
-from shardline.config.spec import METRICS
 from shardline.dataset import Dataset, summary
 from shardline.dataset.manifest import REJECTS
 from shardline.flows.runs import Run
 from shardline.imaging import drawing
 from shardline.reports import pages
 from shardline.runtime import storage
+from shardline.tasks import METRICS
 
 _MOST_ROWS = 100
 

@@ -56,9 +56,9 @@ def run_step(
     return declared(return_state=True, wait_for=list(after))
 
 
-def run_stage(step: Callable[[], Any]) -> Any:
+def run_stage(name: str, work: Callable[[], Any]) -> Any:
     """A part of a step, shown in the graph. The step that it is part of does the retrying."""
-    return task(name=step.__name__, cache_policy=NO_CACHE, persist_result=False)(lambda: step())()
+    return task(name=name, cache_policy=NO_CACHE, persist_result=False)(lambda: work())()
 
 
 def asset(path: str, what: str) -> Asset:

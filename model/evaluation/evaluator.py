@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from shardline.config.spec import METRICS, Spec
+from shardline.config.spec import Spec
 from shardline.dataset import Dataset, open_dataset
 from shardline.errors import CheckError, InputError, plural
 from shardline.model.evaluation import outcome, report, scoring, seen_examples
@@ -19,6 +19,7 @@ from shardline.model.training import devices as device_setup
 from shardline.model.training.devices import Devices
 from shardline.reports import pages
 from shardline.runtime import storage
+from shardline.tasks import METRICS
 
 
 def evaluate(model: str, dataset: str | None, spec: Spec, out: str | None) -> dict[str, Any]:

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from shardline.config.spec import METRICS
-from shardline.dataset import Dataset, summary
+from shardline.dataset import Dataset
 from shardline.imaging import drawing, images
 from shardline.model.evaluation import charts, scoring
 from shardline.model.evaluation.outcome import Outcome
@@ -15,6 +14,7 @@ from shardline.model.serving.card import Card
 from shardline.model.tasks.objects import centres
 from shardline.reports import pages
 from shardline.runtime import storage, usercode
+from shardline.tasks import METRICS
 
 _PICTURES = 8
 _RIGHT, _WRONG = "#3dff7a", "#ff4040"
@@ -120,7 +120,7 @@ def _picture(
         caption = f"{errors['label']}, predicted {errors['predicted']} ({errors['confidence']:.2f})"
         return drawing.tile(dataset.pixels(row)) if card.design.size else None, row["name"], caption
     marks, predicted = (
-        summary.marks_of(row, dataset.manifest.classes, drawing.TRUTH),
+        dataset.manifest.asked.marks(row, dataset.manifest.classes, drawing.TRUTH),
         scores.predicted,
     )
     confident = np.flatnonzero(predicted["scores"][i] >= card.min_confidence)

@@ -11,7 +11,7 @@ import keras
 from shardline.config.spec import Train
 from shardline.dataset import Dataset
 from shardline.errors import InputError, suggest
-from shardline.fileformats import records
+from shardline.fileformats import record_keys
 from shardline.model.evaluation.class_matching import present_names
 from shardline.model.networks import backbones, classifier, layers
 from shardline.model.serving.card import Design
@@ -117,7 +117,7 @@ def _for_classes(dataset: Dataset, name: str, fold: int, longer_side: int | None
 
 def _for_rows(dataset: Dataset, name: str, fold: int) -> Network:
     design = _design(dataset, name, head="classes", columns=dict(dataset.manifest.columns))
-    columns = [records.FEATURE + column for column in design.columns]
+    columns = [record_keys.FEATURE + column for column in design.columns]
     train = dataset.read_index(columns, dataset.stored_splits("train", fold))
     body = functools.partial(classifier.mlp, examples=len(train))
     return _network(name, design, classifier.prepared_columns(design, train), body, _RECIPES["mlp"])

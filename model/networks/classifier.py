@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import tensorflow as tf
 from keras import ops
 
-from shardline.fileformats import records
+from shardline.fileformats import record_keys
 from shardline.loader.parsing import Batch
 from shardline.model.networks import layers
 from shardline.model.serving.card import Design
@@ -42,7 +42,7 @@ def prepared_columns(design: Design, train: pa.Table) -> tuple[dict[str, Any], A
     parts = []
     if numbers:
         values = np.ma.masked_invalid(
-            np.stack([train[records.FEATURE + n].to_numpy() for n in numbers], 1)
+            np.stack([train[record_keys.FEATURE + n].to_numpy() for n in numbers], 1)
         )
         mean, variance = values.mean(0, np.float64).filled(0), values.var(0, np.float64).filled(0)
         scaling = keras.layers.Normalization(
@@ -54,7 +54,7 @@ def prepared_columns(design: Design, train: pa.Table) -> tuple[dict[str, Any], A
         if np.ma.is_masked(values):
             parts.append(ops.cast(missing, "float32"))
     for name in (name for name in design.columns if name not in numbers):
-        counts = pc.value_counts(train[records.FEATURE + name]).to_pylist()
+        counts = pc.value_counts(train[record_keys.FEATURE + name]).to_pylist()
         common = sorted(counts, key=lambda c: (-c["counts"], c["values"]))[:_MOST_CATEGORIES]
         lookup = keras.layers.StringLookup(
             vocabulary=[c["values"] for c in common], oov_token="\x01"

@@ -13,7 +13,7 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field
 
-from shardline.dataset.manifest import Frozen, Task
+from shardline.dataset.manifest import Frozen
 from shardline.errors import InputError
 from shardline.runtime import storage
 
@@ -27,7 +27,7 @@ Head = Literal["heatmap", "tutorial", "classes"]
 class Design(Frozen):
     """All that is needed to feed a network and read its outputs."""
 
-    task: Task
+    task: str
     head: Head
     classes: list[str]
     size: tuple[int, int] | None = None

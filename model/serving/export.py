@@ -16,7 +16,7 @@ import tensorflow as tf
 from shardline.config.spec import Spec
 from shardline.dataset import open_dataset
 from shardline.errors import InputError
-from shardline.fileformats import records
+from shardline.fileformats import record_keys, records
 from shardline.imaging import images
 from shardline.model.evaluation import evaluator
 from shardline.model.evaluation.inference import Split, explained
@@ -201,7 +201,7 @@ def _examples(name: str, split: Split) -> Iterator[tuple[int, Any]]:
     """Each example's id and inputs. The SavedModel gets files, so its decoding is scored too."""
     if name == "saved_model" and split.design.size:
         for row in split.rows.to_pylist():
-            encoded = records.parse(split.dataset.record(row)).get(records.ENCODED)
+            encoded = records.parse(split.dataset.record(row)).get(record_keys.ENCODED)
             yield (
                 row["id"],
                 tf.constant(encoded or [images.encode(split.dataset.pixels(row), "png")]),

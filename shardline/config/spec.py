@@ -11,11 +11,6 @@ from shardline.errors import suggest
 SPLITS = ("train", "val", "test")
 MAX_EXAMPLES = 50_000_000
 MAX_SIDE = 8192
-METRICS = (
-    "position_color_accuracy", "position_accuracy", "color_accuracy", "mean_error_px",
-    "precision", "recall", "f1", "count_error", "ap50", "ap", "accuracy", "auc",
-)  # fmt: skip
-LOWER_IS_BETTER = ("mean_error_px", "count_error")
 
 Format = Literal[
     "auto", "voc", "coco", "yolo", "labelme", "folders", "table", "idx", "records", "tfrecord",
@@ -309,6 +304,8 @@ class Gate(Section):
 
     @model_validator(mode="after")
     def _known_metrics(self) -> Self:
+        from shardline.tasks import METRICS  # Here, so that `--help` need not wait for Arrow.
+
         for name in (*filter(None, [self.metric]), *self.floors):
             if name not in METRICS:
                 raise ValueError(f'"{name}" is not a metric. {suggest(name, METRICS).rstrip(".")}')
@@ -335,6 +332,12 @@ class Spec(Section):
         default=None, description="Without one, a new model always becomes current."
     )
     flow: Flow = Flow()
+
+    def of_dataset(self) -> dict[str, Any]:
+        """The settings that a manifest records."""
+        return self.model_dump(
+            mode="json", include={"data", "split"}, exclude={"split": {"resplit"}}
+        )
 
     @model_validator(mode="after")
     def _one_model_to_gate(self) -> Self:

@@ -17,7 +17,7 @@ def between(old: Dataset, new: Dataset) -> dict[str, pa.Table]:
     columns = old.manifest.columns.keys() & new.manifest.columns.keys()
     before = _facts(old, columns, new.manifest.renamed)
     after = _facts(new, columns, {})
-    is_table = "table" in (old.manifest.task, new.manifest.task)
+    is_table = bool(old.manifest.columns or new.manifest.columns)
     # The surest sign first. A row's name is a line number, which says nothing about it.
     signs = [["content", "labels", "split"], ["content", "labels"], ["content"]]
     if is_table:
@@ -47,12 +47,9 @@ def _facts(dataset: Dataset, columns: set[str], renamed: Mapping[str, str]) -> p
     """What is compared of each example. Classes count by name, as their numbers may differ."""
     rows, manifest = dataset.read_index(), dataset.manifest
     names = hashing.of_texts(renamed.get(name, name) for name in manifest.classes)
-    if manifest.task == "objects":
-        lists = rows["classes"].combine_chunks()
-        named = pa.ListArray.from_arrays(lists.offsets, names[lists.values.to_numpy()])
-        labels = hashing.of_rows(rows.select(["boxes", "crowd"]).append_column("classes", [named]))
-    else:
-        labels = names[rows["label"].to_numpy()]
+    owner, classes = manifest.asked.labels(rows)
+    labels = np.zeros(len(rows), np.uint64)
+    np.add.at(labels, owner, hashing.mix(manifest.asked.label_places(rows), names[classes]))
     return pa.table(
         {name: rows[name] for name in ("id", "name", "split", "hash", "checksum")}
         | {
@@ -78,7 +75,4 @@ def _partners(before: pa.Table, after: pa.Table, signs: list[list[str]]) -> np.n
 def _keys(table: pa.Table, rows: np.ndarray) -> np.ndarray:
     """A different key for each row: of its values, and of how many equal rows come before it."""
     keys = hashing.of_rows(table.take(rows))
-    order = np.argsort(keys, kind="stable")
-    occurrence = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
-    keys[order] = hashing.mix(occurrence, keys[order])
-    return keys
+    return hashing.mix(groups.occurrences(keys), keys)

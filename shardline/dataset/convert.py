@@ -1,23 +1,26 @@
 """Writing a version's split back out as CSV, COCO or YOLO, for training elsewhere."""
 
+import functools
 import math
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import yaml
 
 from shardline.dataset import Dataset
+from shardline.dataset.manifest import Manifest
 from shardline.errors import InputError
-from shardline.fileformats import coco, records
+from shardline.fileformats import record_keys, records
 from shardline.imaging import images
 from shardline.progress import Progress
 from shardline.reports import pages
 from shardline.runtime import ownership, storage
+from shardline.tasks.task import Converter, Row
 
-Rows = list[dict[str, Any]]
+Files = dict[str, str]
 
 _UNFINISHED = ".shardline-convert"
 # With an id and an extension, a name stays within the 255 bytes that file systems allow.
@@ -27,9 +30,11 @@ _STEM_BYTES = 200
 def convert(dataset: Dataset, out: str, kind: str) -> None:
     """Writes the stored images, upright and as the loader sees them, with their labels."""
     manifest, out = dataset.manifest, storage.absolute(out)
-    if kind != "csv" and manifest.task != "objects":
+    converters: dict[str, Converter] = {"csv": functools.partial(_csv, manifest)}
+    converters |= manifest.asked.converters
+    if kind not in converters:
         raise InputError(
-            f"{kind} is for boxes, and this is a {manifest.task} dataset. Use --to csv."
+            f"{kind} cannot hold a {manifest.task} dataset. Use --to {' or '.join(converters)}."
         )
     ownership.check_outside(out, dataset.path)
     resuming = _claim(out, f"{manifest.fingerprint} {kind}\n".encode())
@@ -56,7 +61,7 @@ def convert(dataset: Dataset, out: str, kind: str) -> None:
             row["file"] = f"images/{split}/{_file_name(row, taken)}"
             write(row["file"], _image_file(row, record))
             progress.update(done := done + 1)
-        labels |= {"csv": _csv, "coco": _coco, "yolo": _yolo}[kind](split, rows, manifest.classes)
+        labels |= converters[kind](split, rows, manifest.classes)
     if kind == "yolo":
         config = {
             **{split: f"images/{split}" for split in manifest.splits},
@@ -100,74 +105,24 @@ def _file_name(row: dict[str, Any], taken: set[str]) -> str:
 
 def _image_file(row: dict[str, Any], record: bytes) -> bytes:
     example = records.parse(record)
-    if records.ENCODED in example:
-        return example[records.ENCODED][0]
+    if record_keys.ENCODED in example:
+        return example[record_keys.ENCODED][0]
     shape = row["height"], row["width"], row["channels"]
-    return images.encode(images.from_raw(example[records.RAW][0], shape), "png")
+    return images.encode(images.from_raw(example[record_keys.RAW][0], shape), "png")
 
 
-def _objects(row: dict[str, Any]) -> Iterator[coco.Annotation]:
-    sides = [row["width"], row["height"]] * 2
-    corners = np.reshape(row["boxes"], (-1, 4))[:, [1, 0, 3, 2]] * sides
-    return map(coco.Annotation, row["classes"], corners.round(3).tolist(), row["crowd"])
-
-
-def _csv(split: str, rows: Rows, classes: list[str]) -> dict[str, str]:
-    lines: list[list[Any]] = []
-    if features := [name for name in rows[0] if name.startswith(records.FEATURE)]:
-        header = [*(name.removeprefix(records.FEATURE) for name in features), "label"]
-        lines = [[*(_cell(row[name]) for name in features), classes[row["label"]]] for row in rows]
-    elif "label" in rows[0]:
-        header = ["filename", "label", "identity"]
-        lines = [[row["file"], classes[row["label"]], row["identity"]] for row in rows]
-    else:
-        header = [
-            "filename",
-            "width",
-            "height",
-            "identity",
-            "class",
-            "xmin",
-            "ymin",
-            "xmax",
-            "ymax",
-            "is_crowd",
-        ]
-        for row in rows:
-            objects = [[classes[o.label], *o.corners, int(o.crowd)] for o in _objects(row)]
-            lines += [
-                [row["file"], row["width"], row["height"], row["identity"], *o]
-                for o in objects or [[""] * 6]
-            ]
-    return {f"{split}.csv": pages.spreadsheet(header, lines)}
+def _csv(manifest: Manifest, split: str, rows: Sequence[Row], classes: Sequence[str]) -> Files:
+    own = {name: record_keys.FEATURE + name for name in manifest.columns}
+    own = own or {"filename": "file", "identity": "identity"}
+    lines = (
+        [*(_cell(row[column]) for column in own.values()), *labels]
+        for row in rows
+        for labels in manifest.asked.csv_rows(row, classes)
+    )
+    return {f"{split}.csv": pages.spreadsheet([*own, *manifest.asked.csv_header], lines)}
 
 
 def _cell(value: Any) -> Any:
     if isinstance(value, float):
         return "" if math.isnan(value) else np.float32(value)
     return value
-
-
-def _coco(split: str, rows: Rows, classes: list[str]) -> dict[str, str]:
-    def image(row: dict[str, Any]) -> dict[str, Any]:
-        return {"file_name": row["file"], **{k: row[k] for k in ("width", "height", "identity")}}
-
-    return {f"{split}.json": coco.as_json(((image(row), _objects(row)) for row in rows), classes)}
-
-
-def _yolo(split: str, rows: Rows, classes: list[str]) -> dict[str, str]:
-    """YOLO has no crowd regions, so they are left out."""
-
-    def lines(row: dict[str, Any]) -> Iterator[str]:
-        boxes = np.reshape(row["boxes"], (-1, 4))
-        for label, crowd, (ymin, xmin, ymax, xmax) in zip(
-            row["classes"], row["crowd"], boxes, strict=True
-        ):
-            values = ((xmin + xmax) / 2, (ymin + ymax) / 2, xmax - xmin, ymax - ymin)
-            yield "" if crowd else f"{label} {' '.join(f'{value:.7f}' for value in values)}\n"
-
-    stems = (posixpath.splitext(posixpath.basename(row["file"]))[0] for row in rows)
-    return {
-        f"labels/{split}/{stem}.txt": "".join(lines(row))
-        for stem, row in zip(stems, rows, strict=True)
-    }

@@ -4,6 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from shardline import tasks
+
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 SPARE_MANIFEST = ".manifest.json"
@@ -11,8 +13,6 @@ MOVED_SOURCE = ".shardline/source.json"
 INDEX = "index.parquet"
 LEDGER = "ledger.parquet"
 REJECTS = "rejects.csv"
-
-Task = Literal["objects", "classification", "table"]
 
 
 class Frozen(BaseModel):
@@ -56,7 +56,8 @@ class Manifest(Frozen):
     """A hash of all that decides the version's content."""
     spec: dict[str, dict[str, object]]
     source_format: str
-    task: Task
+    task: str
+    """As users know it, which is `table` for the classification of table rows."""
     classes: list[str]
     """By number. A class keeps its number for good, so some may have no example left."""
     renamed: dict[str, str] = {}
@@ -74,6 +75,11 @@ class Manifest(Frozen):
     notes: list[str]
     checksums: dict[str, str]
     """Of the files that are not shards."""
+
+    @property
+    def asked(self) -> tasks.Task:
+        """What is asked of each example."""
+        return tasks.named(self.task)
 
     @property
     def present_classes(self) -> list[str]:

@@ -1,7 +1,5 @@
 """The keys by which a dataset's examples are known in other datasets and in models."""
 
-import csv
-import io
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -9,14 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardline.dataset import Dataset
-from shardline.dataset.manifest import REJECTS
-from shardline.fileformats import records
-from shardline.reports import pages
-from shardline.runtime import hashing, storage
-from shardline.splitting import groups
+from shardline.fileformats import record_keys, records, rejects
+from shardline.runtime import hashing
+from shardline.splitting import row_matching
 
-# A table is coarse if under this share of its rows are distinct, and chance could be the cause.
-_DISTINCT_SHARE = 0.9
+# Rows that repeat are no sign of anything if chance gives one a twin more often than this.
 _CHANCE_OF_A_TWIN = 1e-6
 
 
@@ -26,7 +21,7 @@ def content_keys(dataset: Dataset, rows: pa.Table, columns: Iterable[str] = ()) 
     An image has the hash of its source, and the hash that a build would give it as it is stored.
     A table row has the hash of its values in `columns`, or no key if those are too coarse.
     """
-    if dataset.manifest.task == "table":
+    if dataset.manifest.columns:
         if _is_coarse(_features(dataset, columns)):
             return np.zeros((len(rows), 0), np.uint64)
         return value_keys(rows, columns)[:, None]
@@ -43,7 +38,7 @@ def identity_keys(rows: pa.Table) -> np.ndarray:
 
 def value_keys(rows: pa.Table, columns: Iterable[str]) -> np.ndarray:
     """[N] a hash of each table row's values in `columns`."""
-    values = rows.select(sorted(records.FEATURE + name for name in columns))
+    values = rows.select(sorted(record_keys.FEATURE + name for name in columns))
     return hashing.of_rows(values)
 
 
@@ -53,12 +48,12 @@ def table_key(dataset: Dataset, columns: Iterable[str]) -> int:
 
 
 def _features(dataset: Dataset, columns: Iterable[str]) -> pa.Table:
-    return dataset.read_index(sorted(records.FEATURE + name for name in columns))
+    return dataset.read_index(sorted(record_keys.FEATURE + name for name in columns))
 
 
 def _is_coarse(features: pa.Table) -> bool:
     count = len(features)
-    if len(groups.distinct(hashing.of_rows(features))) >= _DISTINCT_SHARE * count:
+    if not row_matching.are_too_coarse(hashing.of_rows(features)):
         return False
     shares = (pc.value_counts(c).field("counts").to_numpy() / count for c in features.columns)
     return bool(count * np.prod([np.sum(share**2) for share in shares]) > _CHANCE_OF_A_TWIN)
@@ -77,11 +72,7 @@ def _is_stored_changed(dataset: Dataset, rows: pa.Table) -> np.ndarray:
         of_bytes = map(hashing.of_text, rows["checksum"].to_pylist(), width, height)
         changed |= is_jpeg != (np.fromiter(of_bytes, np.uint64) == rows["hash"].to_numpy())
     if manifest.repaired and is_jpeg.any():
-        text = storage.read(f"{dataset.path}/{REJECTS}").decode()
-        found = csv.DictReader(io.StringIO(text, newline=""))
-        names = [
-            pages.from_spreadsheet(f["file"]) for f in found if f["fault"] == "image converted"
-        ]
+        names = [one.file for one in dataset.findings() if one.fault == rejects.CONVERTED]
         changed |= is_jpeg & np.asarray(pc.is_in(rows["name"], pa.array(names, pa.string())))
     return changed
 
@@ -94,7 +85,7 @@ def _stored_hashes(dataset: Dataset, rows: pa.Table) -> Iterator[int]:
     each = (row for batch in sides for row in batch.to_pylist())
     for row, record in zip(each, dataset.records(rows), strict=True):
         example, shape = records.parse(record), (row["height"], row["width"], row["channels"])
-        content, image = example.get(records.RAW, example.get(records.ENCODED, []))[0], None
+        content, image = example.get(record_keys.RAW, example.get(record_keys.ENCODED, []))[0], None
         if row["format"] == "png":
             content = (image := images.decode(content)).tobytes()
         elif row["format"] == "raw":

@@ -5,12 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
 from PIL import Image
 
 from shardline.dataset import Dataset, changes
 from shardline.dataset.manifest import INDEX
-from shardline.fileformats import records
+from shardline.fileformats import record_keys
 from shardline.imaging import drawing
 
 Profile = dict[str, dict[str, float]]
@@ -30,55 +29,26 @@ def describe(dataset: Dataset) -> dict[str, Any]:
         }
         for name, info in manifest.splits.items()
     }
-    said = {
-        "version",
-        "task",
-        "classes",
-        "source_format",
-        "rejected",
-        "repaired",
-        "notes",
-        "columns",
-        "images",
-        "leaked_examples",
-    }
+    said = {"version", "task", "classes", "source_format", "columns", "images"}
+    said |= {"rejected", "repaired", "notes", "leaked_examples"}
     return {"path": dataset.path, **manifest.model_dump(include=said), "splits": splits}
 
 
 def measurements(dataset: Dataset) -> dict[str, np.ndarray]:
-    """The amounts worth comparing: sizes of images and boxes in pixels, or the numeric features."""
+    """The amounts worth comparing: the sizes of images or the numeric features, and the task's."""
     manifest = dataset.manifest
-    if manifest.task == "table":
-        names = [name for name, kind in manifest.columns.items() if kind == "number"]
-        rows = dataset.read_index([records.FEATURE + name for name in names])
-        columns = {name: rows[records.FEATURE + name].to_numpy() for name in names}
-        return {name: values[~np.isnan(values)] for name, values in columns.items()}
-    rows = dataset.read_index(
-        ["source_height", "source_width", *["boxes"] * (manifest.task == "objects")]
-    )
-    height, width = rows["source_height"].to_numpy(), rows["source_width"].to_numpy()
-    amounts = {"image height": height, "image width": width}
-    if manifest.task == "objects":
-        boxes = pc.list_flatten(rows["boxes"]).to_numpy().reshape(-1, 4)
-        counts = pc.list_value_length(rows["boxes"]).to_numpy() // 4
-        areas = (
-            (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
-            * height.repeat(counts)
-            * width.repeat(counts)
-        )
-        amounts |= {"box size": np.sqrt(areas), "objects per image": counts}
-    return amounts
+    amounts = {n: record_keys.FEATURE + n for n, k in manifest.columns.items() if k == "number"}
+    if manifest.images:
+        amounts = {"image height": "source_height", "image width": "source_width"}
+    rows = dataset.read_index([*amounts.values(), *manifest.asked.indexed.names])
+    own = {name: rows[column].to_numpy() for name, column in amounts.items()}
+    return {n: v[~np.isnan(v)] for n, v in own.items()} | manifest.asked.measurements(rows)
 
 
 def statistics(dataset: Dataset) -> dict[str, dict[str, float]]:
+    shares = {"min": 0, "median": 0.5, "max": 1}
     return {
-        name: dict(
-            zip(
-                ("min", "median", "max"),
-                np.quantile(values, [0, 0.5, 1]).round(3).tolist(),
-                strict=True,
-            )
-        )
+        name: {what: round(float(np.quantile(values, q)), 3) for what, q in shares.items()}
         for name, values in measurements(dataset).items()
         if len(values)
     }
@@ -154,38 +124,16 @@ def difference(old: Dataset, new: Dataset) -> dict[str, Any]:
     }
 
 
-def marks_of(
-    row: dict[str, Any], classes: list[str], colour: str | None = None
-) -> list[drawing.Mark]:
-    """The true boxes of an index row. They are named unless they have a `colour` of their own."""
-    labels = row.get("classes", [])
-    named = colour is None and len(labels) <= 8
-    return [
-        drawing.Mark(
-            row["boxes"][4 * i : 4 * i + 4],
-            classes[label] if named else "",
-            colour or drawing.colour_of(label),
-        )
-        for i, label in enumerate(labels)
-    ]
-
-
 def picture_sheet(dataset: Dataset) -> Image.Image | None:
     """The first examples of each split, from the records themselves; None for table rows."""
     manifest, tiles, first = dataset.manifest, [], 0
-    if manifest.task == "table":
+    if not manifest.images:
         return None
     for split, info in manifest.splits.items():
         rows = dataset.read_parquet(INDEX, filters=[("shard", "==", first)])
         for row in rows.slice(0, max(1, _SHEET_TILES // len(manifest.splits))).to_pylist():
-            caption = (
-                manifest.classes[row["label"]] if "label" in row else row["name"].rpartition("/")[2]
-            )
-            tiles.append(
-                (
-                    drawing.tile(dataset.pixels(row), marks_of(row, manifest.classes)),
-                    f"{split}: {caption}",
-                )
-            )
+            caption = manifest.asked.caption(row, manifest.classes) or row["name"].split("/")[-1]
+            tile = drawing.tile(dataset.pixels(row), manifest.asked.marks(row, manifest.classes))
+            tiles.append((tile, f"{split}: {caption}"))
         first += len(info.shards)
     return drawing.sheet(tiles)

@@ -19,11 +19,12 @@ from shardline.dataset.manifest import (
     INDEX,
     MANIFEST,
     MOVED_SOURCE,
+    REJECTS,
     Manifest,
     Shard,
 )
 from shardline.errors import CheckError, InputError, suggest
-from shardline.fileformats import records, tfrecord
+from shardline.fileformats import record_keys, records, rejects, tfrecord
 from shardline.runtime import hashing, storage
 
 VERSION_NAME = re.compile(r"v(\d{4,})-[0-9a-f]{8}")
@@ -51,6 +52,10 @@ class Dataset:
         moved = json.loads(storage.read(path)) if storage.stat(path) else {}
         settings = self.manifest.spec
         return settings | {"data": moved.get(self.manifest.version, settings["data"])}
+
+    def findings(self) -> list[rejects.Finding]:
+        """What the build rejected, repaired or ignored."""
+        return rejects.from_csv(storage.read(f"{self.path}/{REJECTS}").decode())
 
     def read_index(
         self, columns: Sequence[str] | None = None, splits: Sequence[str] | None = None
@@ -136,10 +141,10 @@ class Dataset:
         from shardline.imaging import images
 
         example = records.parse(self.record(row))
-        if records.RAW in example:
+        if record_keys.RAW in example:
             shape = (row["height"], row["width"], row["channels"])
-            return images.from_raw(example[records.RAW][0], shape)
-        return images.decode(example[records.ENCODED][0])
+            return images.from_raw(example[record_keys.RAW][0], shape)
+        return images.decode(example[record_keys.ENCODED][0])
 
 
 def checksum(path: str) -> str:

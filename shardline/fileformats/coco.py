@@ -9,7 +9,7 @@ class Annotation(NamedTuple):
     label: int
     """From 0."""
     corners: Sequence[float]
-    """xmin, ymin, xmax and ymax in pixels."""
+    """ymin, xmin, ymax and xmax in pixels."""
     crowd: bool = False
     score: float | None = None
 
@@ -21,7 +21,7 @@ def as_json(
     entries, annotations = [], list[dict[str, Any]]()
     for number, (entry, objects) in enumerate(images, 1):
         entries.append({"id": number, **entry})
-        for label, (xmin, ymin, xmax, ymax), crowd, score in objects:
+        for label, (ymin, xmin, ymax, xmax), crowd, score in objects:
             width, height = round(xmax - xmin, 3), round(ymax - ymin, 3)
             annotations.append(
                 {

@@ -12,49 +12,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-ENCODED = "image/encoded"
-RAW = "image/raw"
-CORNERS = ("ymin", "xmin", "ymax", "xmax")
-FEATURE = "feature/"
-
 _BYTES = pa.large_binary()
 _EMPTY = pa.scalar(b"", _BYTES)
 # Field numbers in tf.train.Feature.
 _BYTES_LIST, _FLOAT_LIST, _INT64_LIST = 1, 2, 3
-
-
-def features(rows: pa.Table, task: str, classes: list[str]) -> dict[str, pa.Array]:
-    """The record keys of index rows, all but the pixels."""
-    column = {name: rows[name].combine_chunks() for name in rows.column_names}
-    ids, names = column["id"].cast(pa.string()), pa.array(classes, pa.string())
-    if task == "table":
-        own = {name: values for name, values in column.items() if name.startswith(FEATURE)}
-        return own | {"label": column["label"], "id": ids, "identity": column["identity"]}
-    common = {
-        "image/source_id": ids,
-        "image/identity": column["identity"],
-        "image/filename": column["name"],
-        "image/format": column["format"],
-        "image/height": column["height"],
-        "image/width": column["width"],
-        "image/channels": column["channels"],
-        "image/metadata": column["metadata"].fill_null(""),
-    }
-    if task == "classification":
-        label = column["label"]
-        return common | {"image/class/label": label, "image/class/text": names.take(label)}
-    numbers = column["classes"].flatten()
-    corners = column["boxes"].flatten().to_numpy().reshape(-1, 4)
-    lists = {f"bbox/{name}": pa.array(corners[:, i]) for i, name in enumerate(CORNERS)} | {
-        "class/label": pc.add(numbers, 1),
-        "class/text": names.take(numbers),
-        "is_crowd": column["crowd"].flatten(),
-    }
-    offsets = _offsets(column["classes"])
-    return common | {
-        f"image/object/{key}": pa.ListArray.from_arrays(offsets, values)
-        for key, values in lists.items()
-    }
 
 
 def entries(columns: Mapping[str, pa.Array]) -> pa.Array:
@@ -123,6 +84,7 @@ def _entry(key: str, kind: int, values: pa.Array, to_follow: np.ndarray | int = 
 
 def _values(column: pa.Array) -> tuple[int, pa.Array]:
     """The kind of list that holds a column, and that list's content for each row."""
+    column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
     is_list = pa.types.is_list(column.type)
     items = column.flatten() if is_list else column
     if pa.types.is_floating(items.type):

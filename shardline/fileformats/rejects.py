@@ -1,5 +1,7 @@
 """What a build left out or repaired, and `rejects.csv`, which lists it."""
 
+import csv
+import io
 from collections import Counter
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
@@ -7,6 +9,7 @@ from typing import Literal, NamedTuple
 from shardline.reports import pages
 
 CLUTTER = "system file"
+CONVERTED = "image converted"
 
 
 class Finding(NamedTuple):
@@ -46,3 +49,8 @@ def summary(findings: Iterable[Finding]) -> list[str]:
 
 def as_csv(findings: Iterable[Finding]) -> str:
     return pages.spreadsheet(Finding._fields, sorted(findings))
+
+
+def from_csv(text: str) -> list[Finding]:
+    _, *rows = csv.reader(io.StringIO(text, newline=""))
+    return [Finding._make(map(pages.from_spreadsheet, row)) for row in rows]

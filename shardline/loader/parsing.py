@@ -6,10 +6,11 @@ from typing import Any
 import tensorflow as tf
 
 from shardline.dataset.manifest import Manifest
-from shardline.fileformats import records
+from shardline.fileformats import record_keys
 from shardline.imaging import letterboxing
 from shardline.imaging.letterboxing import Size
 from shardline.loader import pixels
+from shardline.tasks.objects import CORNERS
 
 Batch = dict[str, Any]
 
@@ -53,15 +54,17 @@ class Parser:
     def _features(self) -> dict[str, Any]:
         if (info := self.manifest.images) is None:
             kinds = {"text": _TEXT, "number": tf.io.FixedLenFeature([], tf.float32)}
-            own = {records.FEATURE + c: kinds[kind] for c, kind in self.manifest.columns.items()}
+            own = {
+                record_keys.FEATURE + c: kinds[kind] for c, kind in self.manifest.columns.items()
+            }
             return own | {"id": _TEXT, "label": _INTEGER}
         features = {"image/source_id": _TEXT}
-        features[records.RAW if info.encoding == "raw" else records.ENCODED] = _TEXT
+        features[record_keys.RAW if info.encoding == "raw" else record_keys.ENCODED] = _TEXT
         if not self._is_native:
             features |= {"image/height": _INTEGER, "image/width": _INTEGER}
         if self.manifest.task == "classification":
             return features | {"image/class/label": _INTEGER}
-        lists = {f"bbox/{corner}": tf.float32 for corner in records.CORNERS}
+        lists = {f"bbox/{corner}": tf.float32 for corner in CORNERS}
         lists |= {"class/label": tf.int64, "is_crowd": tf.int64}
         return features | {
             _OBJECT + key: tf.io.FixedLenSequenceFeature([], dtype, allow_missing=True)
@@ -72,7 +75,7 @@ class Parser:
         info, spec = self.manifest.images, tf.TensorSpec([*self.size, self.channels], tf.uint8)
         assert info
         if self.is_stored_ready:
-            flat = tf.io.decode_raw(parsed[records.RAW], tf.uint8)
+            flat = tf.io.decode_raw(parsed[record_keys.RAW], tf.uint8)
             stored = tf.reshape(flat, [-1, *self.size, info.channels])
             return pixels.with_channels(stored, self.channels)
 
@@ -85,12 +88,12 @@ class Parser:
             return pixels.from_encoded(content, self.size, self.channels)[0]
 
         if info.encoding == "encoded":
-            return tf.map_fn(from_encoded, parsed[records.ENCODED], fn_output_signature=spec)
-        examples = tuple(parsed[key] for key in (records.RAW, "image/height", "image/width"))
+            return tf.map_fn(from_encoded, parsed[record_keys.ENCODED], fn_output_signature=spec)
+        examples = tuple(parsed[key] for key in (record_keys.RAW, "image/height", "image/width"))
         return tf.map_fn(from_raw, examples, fn_output_signature=spec)
 
     def _objects(self, parsed: Batch) -> Batch:
-        corners = [parsed[f"{_OBJECT}bbox/{corner}"] for corner in records.CORNERS]
+        corners = [parsed[f"{_OBJECT}bbox/{corner}"] for corner in CORNERS]
         labels = tf.cast(parsed[f"{_OBJECT}class/label"], tf.int32)
         if not self._is_native:
             sides = [
@@ -120,9 +123,9 @@ def inputs_of(batch: Batch) -> Any:
     if "image" in batch:
         return batch["image"]
     return {
-        k.removeprefix(records.FEATURE): v
+        k.removeprefix(record_keys.FEATURE): v
         for k, v in batch.items()
-        if k.startswith(records.FEATURE)
+        if k.startswith(record_keys.FEATURE)
     }
 
 

@@ -101,30 +101,25 @@ def bridges(
     """
     _, group = join(identities, copies)
     torn = spread(np.repeat(group, 2), pins.ravel())[group]
+    rejected = np.zeros(len(identities), bool)
+    if not len(suspects := np.flatnonzero(torn)):
+        return rejected
+    from scipy.cluster.hierarchy import DisjointSet
+
     neighbours = defaultdict(list)
     for a, b in copies[torn[copies[:, 0]]].tolist():
         neighbours[a].append(b)
         neighbours[b].append(a)
-    parent: dict[int, int] = {}
+    joined, admitted = DisjointSet(identities[suspects].tolist()), set()
     held: dict[int, set[int]] = defaultdict(set)
-
-    def root(key: int) -> int:
-        while parent.setdefault(key, key) != key:
-            parent[key] = parent[parent[key]]
-            key = parent[key]
-        return key
-
-    rejected, admitted = np.zeros(len(identities), bool), set()
-    suspects = np.flatnonzero(torn)
     for example in suspects[np.argsort(rank[suspects])].tolist():
         linked = [example, *(other for other in neighbours[example] if other in admitted)]
-        roots = {root(int(identities[other])) for other in linked}
-        splits = set(pins[example].tolist()).union(*(held[key] for key in roots)) - {NOWHERE}
-        if len(splits) > 1:
-            rejected[example] = True
-            continue
-        admitted.add(example)
-        lowest = min(roots)
-        parent.update(dict.fromkeys(roots, lowest))
-        held[lowest] = splits
+        first, *others = {joined[key] for key in identities[linked].tolist()}
+        splits = set(pins[example].tolist()).union(*(held[key] for key in (first, *others)))
+        rejected[example] = len(splits - {NOWHERE}) > 1
+        if not rejected[example]:
+            admitted.add(example)
+            for key in others:
+                joined.merge(first, key)
+            held[joined[first]] = splits
     return rejected

@@ -89,10 +89,10 @@ def test_running_out_of_room_keeps_the_previous_version(tmp_path):
 def test_a_file_that_changes_in_the_middle_publishes_nothing(tmp_path):
     source = class_folders(tmp_path / "source")
 
-    def undermine(step):
-        if step.__name__ == "write":
+    def undermine(name, work):
+        if name == "write":
             put(source / "cat/0.jpg", photo(123))
-        step()
+        return work()
 
     with pytest.raises(SourceChangedError, match="cat/0.jpg changed"):
         job.build(make_spec(source, ["runner"], {"workers": 1}), str(tmp_path / "out"), undermine)

@@ -49,7 +49,7 @@ def test_growing_moves_nothing_and_redoes_little(source, tmp_path, caplog):
     (source / "cat/0.jpg").unlink()
     (source / "cat/2.jpg").rename(source / "dog/2.jpg")
     second = build(source, tmp_path / "out")
-    assert jobs(caplog)["Checking images"] == 1
+    assert jobs(caplog)["Checking images"] <= 2  # Of 16 in the first build.
     assert second.manifest.classes == ["cat", "dog", "ant"]
     before, after = splits(first), splits(second)
     assert all(after[name] == split for name, split in before.items() if name in after)

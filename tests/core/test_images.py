@@ -7,7 +7,7 @@ from PIL import Image, ImageOps
 from support import WHOLE, build, encoded, findings, photo, put
 
 import shardline
-from shardline.fileformats import records
+from shardline.fileformats import record_keys, records
 from shardline.imaging import images
 
 PICTURE = photo(3, (64, 48))
@@ -61,7 +61,7 @@ def test_every_kind_of_file(tmp_path, encoding):
         for row in dataset.index.to_pylist()
     }
     for name in ("plain.jpg", "really a png.jpg", "palette.png") if encoding == "auto" else ():
-        assert stored[name][records.ENCODED] == [CASES[name][0]]
+        assert stored[name][record_keys.ENCODED] == [CASES[name][0]]
 
 
 def test_what_passes_the_build_cannot_fail_in_tensorflow(tmp_path):

@@ -78,15 +78,18 @@ print(json.dumps(job.job_manifest["spec"]["template"]["spec"]["containers"][0]["
 def test_the_dataflow_graph_builds_in_a_dry_run():
     printed = with_cloud_libraries(
         """
-from shardline import spec
-from shardline.beam_jobs import pipelines, tasks
+from shardline.beam_jobs.execution import transforms, work_units
+from shardline.config import spec
 
 options = {"project": "my-project", "region": "europe-west4", "temp_location": "gs://bucket/temp", "dry_run": "true",
            "no_auth": "", "sdk_location": "container"}
-with pipelines.remote([tasks.Task("gs://bucket/units", 0, 1, "gs://bucket/result")], spec.Runner(name="dataflow", beam_options=options)) as pipeline:
+first, second = (work_units.Step(title, "gs://bucket/work") for title in ("Listing examples", "Checking images"))
+job = transforms.Job(first, [work_units.Ticket("gs://bucket/units", 0, 1, "gs://bucket/result")], work_units.Sequel(second, list))
+with transforms.for_cluster(job, spec.Runner(name="dataflow", beam_options=options)) as pipeline:
     result = pipeline.run()
     print(result.job.proto_pipeline)
 """
     )
-    assert '"Perform"' in printed
+    assert '"Listing examples"' in printed
+    assert '"Checking images"' in printed
     assert "shardline_worker" in printed

@@ -387,7 +387,7 @@ def test_the_single_flows_a_timeout_and_a_retry(site):
     script = """
 import os, psutil, pytest, shardline
 from shardline.flows import pipeline, steps
-from shardline.settings import make_spec
+from shardline.config.settings import make_spec
 
 spec, run = make_spec("nightly.toml", (), {}), "shardline-runs/nightly"
 ranked = pipeline.sweep(spec, "sweep", f"{run}/dataset", {"learning_rate": [1e-9, 2e-3]})

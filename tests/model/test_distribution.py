@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from support import all_gone, build, cli, environment, family, free_port, start, wait_for
 
-from shardline.config.spec import METRICS
 from shardline.model.serving import card as cards
 from shardline.model.serving import saving
+from shardline.tasks import METRICS
 
 
 @pytest.fixture(scope="module")

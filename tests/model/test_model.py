@@ -10,9 +10,9 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from model.test_saved_models import assert_answers_as_predict
 from PIL import Image
 from support import build, cli, encoded, flip_a_byte, put
-from model.test_saved_models import assert_answers_as_predict
 
 from shardline.config.settings import make_spec
 from shardline.config.spec import Spec, Train

@@ -1,1 +1,155 @@
-"""Objects."""
+"""Objects: a box and a class for each thing in an image.
+
+Corners are always ymin, xmin, ymax, xmax. In the index they run from 0 to 1, four for each box in
+one flat list.
+"""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardline.fileformats.record_keys import Key
+from shardline.fileformats.rejects import Finding
+from shardline.imaging import drawing
+from shardline.runtime import hashing
+from shardline.tasks.objects import converters, repair
+from shardline.tasks.task import Labels, Metric, Row, Task
+
+CORNERS = ("ymin", "xmin", "ymax", "xmax")
+# Two people never draw quite the same box; more than this share of the side is a disagreement.
+_BOX_SLACK = 0.02
+_MOST_NAMED_BOXES = 8
+
+
+def boxes_of(rows: pa.Table) -> np.ndarray:
+    """[M,4] all the boxes of indexed rows."""
+    return pc.list_flatten(rows["boxes"]).to_numpy().reshape(-1, 4)
+
+
+def _classes_of(rows: pa.Table) -> np.ndarray:
+    return pc.list_flatten(rows["classes"]).to_numpy()
+
+
+def _owners(lists: pa.ChunkedArray) -> np.ndarray:
+    return np.repeat(np.arange(len(lists)), pc.list_value_length(lists).fill_null(0).to_numpy())
+
+
+def _key(name: str, kind: Any, of_all_boxes: Any) -> Key:
+    """A key with a value for each box."""
+
+    def values(rows: pa.Table, names: pa.Array) -> pa.Array:
+        offsets = _owners(rows["classes"]).searchsorted(np.arange(len(rows) + 1)).astype(np.int32)
+        return pa.ListArray.from_arrays(offsets, of_all_boxes(rows, names))
+
+    return Key(f"image/object/{name}", kind, values, is_list=True)
+
+
+CORNER_KEYS = [
+    _key(f"bbox/{corner}", "float", lambda rows, _, i=i: boxes_of(rows)[:, i])
+    for i, corner in enumerate(CORNERS)
+]
+# From 1, as in the Object Detection API.
+CLASS_KEY = _key("class/label", "int", lambda rows, _: _classes_of(rows) + 1)
+CLASS_TEXT_KEY = _key("class/text", "text", lambda rows, names: names.take(_classes_of(rows)))
+CROWD_KEY = _key("is_crowd", "int", lambda rows, _: pc.list_flatten(rows["crowd"]).to_numpy())
+
+
+class Objects(Task):
+    name, field = "objects", "boxes"
+    listed = pa.schema(
+        {
+            "corners": pa.list_(pa.float64()),
+            "class_names": pa.list_(pa.string()),
+            "crowd": pa.list_(pa.bool_()),
+        }
+    )
+    indexed = pa.schema(
+        {
+            "boxes": pa.list_(pa.float32()),
+            "classes": pa.list_(pa.int32()),
+            "crowd": pa.list_(pa.bool_()),
+        }
+    )
+    metrics: ClassVar = {
+        "position_color_accuracy": Metric("lone objects found in their place, with their class"),
+        "position_accuracy": Metric("lone objects found in their place"),
+        "color_accuracy": Metric("lone objects that get the right class"),
+        "mean_error_px": Metric("how far off a lone object is found", lower_is_better=True),
+        "precision": Metric("the share of predictions that are right"),
+        "recall": Metric("the share of objects that are found"),
+        "f1": Metric("precision and recall in one figure"),
+        "count_error": Metric("how far off an image's count is", lower_is_better=True),
+        "ap50": Metric("average precision of boxes that overlap by half"),
+        "ap": Metric("average precision of boxes, from loose to tight"),
+    }
+    headlines = ("f1",)
+    csv_header = ("width", "height", "class", "xmin", "ymin", "xmax", "ymax", "is_crowd")
+    converters: ClassVar = {"coco": converters.as_coco, "yolo": converters.as_yolo}
+
+    def to_listed(self, labels: Sequence[Sequence[Any] | None]) -> dict[str, list[Any]]:
+        parts = {
+            "corners": lambda boxes: [value for box in boxes for value in box[1:5]],
+            "class_names": lambda boxes: [box.label for box in boxes],
+            "crowd": lambda boxes: [box.crowd for box in boxes],
+        }
+        return {n: [None if b is None else part(b) for b in labels] for n, part in parts.items()}
+
+    def class_names(self, listed: pa.Table) -> tuple[np.ndarray, pa.ChunkedArray]:
+        return _owners(listed["class_names"]), pc.list_flatten(listed["class_names"])
+
+    def validate(self, listed: pa.Table, classes: np.ndarray) -> tuple[pa.Table, list[Finding]]:
+        boxes, owner, keep, repairs = repair.repair(listed)
+        offsets = np.searchsorted(owner[keep], np.arange(len(listed) + 1)).astype(np.int32)
+        columns = [
+            pa.ListArray.from_arrays(4 * offsets, boxes[keep].ravel()),
+            pa.ListArray.from_arrays(offsets, classes[keep]),
+            pa.ListArray.from_arrays(offsets, pc.list_flatten(listed["crowd"]).to_numpy()[keep]),
+        ]
+        return pa.table(columns, self.indexed), repairs
+
+    def labels(self, rows: pa.Table) -> Labels:
+        return Labels(_owners(rows["classes"]), _classes_of(rows))
+
+    def label_places(self, rows: pa.Table) -> np.ndarray:
+        crowd = pc.list_flatten(rows["crowd"])
+        return hashing.of_rows(pa.table([*boxes_of(rows).T, crowd], [*CORNERS, "crowd"]))
+
+    def objects_in(self, rows: pa.Table) -> np.ndarray:
+        return pc.list_value_length(rows["classes"]).to_numpy()
+
+    def record_keys(self, for_tables: bool) -> Sequence[Key]:
+        return [*CORNER_KEYS, CLASS_KEY, CLASS_TEXT_KEY, CROWD_KEY]
+
+    def disagree(self, a: Row, b: Row) -> bool:
+        if sorted(a["classes"]) != sorted(b["classes"]):
+            return True
+        gaps = np.abs(np.reshape(a["boxes"], (-1, 1, 4)) - np.reshape(b["boxes"], (-1, 4)))
+        alike = (gaps <= _BOX_SLACK).all(axis=2) & np.equal.outer(a["classes"], b["classes"])
+        return not (alike.any(axis=0).all() and alike.any(axis=1).all())
+
+    def measurements(self, rows: pa.Table) -> dict[str, np.ndarray]:
+        boxes, owner = boxes_of(rows), _owners(rows["classes"])
+        height, width = (rows[f"source_{side}"].to_numpy()[owner] for side in ("height", "width"))
+        areas = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1) * height * width
+        return {"box size": np.sqrt(areas), "objects per image": self.objects_in(rows)}
+
+    def marks(
+        self, row: Row, classes: Sequence[str], colour: str | None = None
+    ) -> list[drawing.Mark]:
+        named = colour is None and len(row["classes"]) <= _MOST_NAMED_BOXES
+        boxes = np.reshape(row["boxes"], (-1, 4)).tolist()
+        return [
+            drawing.Mark(box, classes[label] if named else "", colour or drawing.colour_of(label))
+            for box, label in zip(boxes, row["classes"], strict=True)
+        ]
+
+    def csv_rows(self, row: Row, classes: Sequence[str]) -> list[list[Any]]:
+        """An image without objects has one line, with empty cells for the box."""
+        objects = [
+            [classes[label], xmin, ymin, xmax, ymax, int(crowd)]
+            for label, (ymin, xmin, ymax, xmax), crowd, _ in converters.in_pixels(row)
+        ]
+        return [[row["width"], row["height"], *one] for one in objects or [[""] * 6]]

@@ -12,7 +12,7 @@ import tensorflow as tf
 from support import WHOLE, boxes, build, class_folders, encoded, faults, labels, photo, put, splits
 
 from shardline.errors import CheckError, InputError
-from shardline.fileformats import records
+from shardline.fileformats import record_keys, records
 
 DIGITS = np.random.default_rng(0).integers(0, 256, (30, 6, 5), np.uint8)
 
@@ -63,7 +63,7 @@ TABLES = {
 
 def rows_of(dataset):
     columns = [
-        dataset.index[records.FEATURE + name].to_pylist() for name in dataset.manifest.columns
+        dataset.index[record_keys.FEATURE + name].to_pylist() for name in dataset.manifest.columns
     ]
     return sorted(zip(*columns, labels(dataset).values(), strict=True))
 

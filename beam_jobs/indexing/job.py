@@ -1,0 +1,134 @@
+"""Indexing a source: one Beam job lists it and checks its images, and the rows are validated."""
+
+import functools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardline import tasks
+from shardline.beam_jobs.execution import results
+from shardline.beam_jobs.execution.executor import Executor
+from shardline.beam_jobs.execution.work_units import Sequel, Step
+from shardline.beam_jobs.indexing import classes, listing, probe, repeats, table_rows, validation
+from shardline.beam_jobs.indexing.index import Index, read_column
+from shardline.beam_jobs.sources.base import Listing
+from shardline.beam_jobs.versions.workspace import Workspace
+from shardline.config.spec import MAX_EXAMPLES, Spec
+from shardline.dataset import Dataset
+from shardline.errors import InputError
+from shardline.fileformats import record_keys
+from shardline.runtime import storage
+from shardline.tasks import Task
+
+_ROWS_PER_PART = 200_000
+
+
+def index_source(
+    spec: Spec,
+    listed_source: tuple[str, Listing],
+    workspace: Workspace,
+    executor: Executor,
+    earlier: Dataset | None = None,
+    *,
+    keep_repeats: bool = False,
+    keep_unmatched: bool = False,
+) -> Index:
+    """The classes keep the numbers, and table rows the keys, that they have in `earlier`.
+
+    With `keep_repeats`, a file that the source lists in two splits gives a row for each. With
+    `keep_unmatched`, an example in which the identity rule finds nothing is not rejected.
+    """
+    source_format, source = listed_source
+    rules = listing.Rules(spec.split.identity, spec.split.time, keep_unmatched)
+    listed, facts = _list_and_check(source, rules, workspace, executor)
+    found = [*source.findings, *(f for path in listed for f in listing.findings_in(path))]
+    listed = [path for path in listed if len(storage.read_table(path))]
+    task = _task_of(listed, spec.data.source)
+    known = earlier.manifest.classes if earlier else ()
+    numbered = classes.number(_class_counts(listed, task), source.classes, known, spec.data.rename)
+    found += numbered.findings
+    if not listed:
+        return Index([], source_format, source, task, {}, numbered.names, found, 0)
+
+    ids = read_column(listed, "id")
+    if len(ids) > MAX_EXAMPLES:
+        raise InputError(f"A version holds up to {MAX_EXAMPLES:,} examples. Make several datasets.")
+    shared_names = repeats.find(listed, ids, keep=keep_repeats)
+    features = record_keys.columns_in(storage.read_table(listed[0]).schema)
+    tables = map(storage.read_table, listed)
+    if features:
+        tables = iter(table_rows.with_keys(pa.concat_tables(tables), earlier).to_batches())
+    parts, examples = list[str](), 0
+    for span, rows in _in_parts(tables):
+        rows, repeated = shared_names.resolve(rows, span)
+        rows, faults = validation.validate(rows, facts, task, numbered, spec.data, raw=source.raw)
+        found += [*repeated, *faults]
+        if len(rows):
+            parts.append(f"{workspace.work}/index/{len(parts)}.arrow")
+            storage.write_table(parts[-1], rows, durable=False)
+            examples += len(rows)
+    return Index(parts, source_format, source, task, features, numbered.names, found, examples)
+
+
+def _list_and_check(
+    source: Listing, rules: listing.Rules, workspace: Workspace, executor: Executor
+) -> tuple[list[str], pa.Table]:
+    """The files of listed rows, and the facts of their images, sorted by key.
+
+    Only images that the last build did not know are decoded.
+    """
+    work, known = workspace.work, workspace.recall("images", probe.FACTS)
+    storage.write_table(known_keys := f"{work}/known.arrow", known.select(["key"]), durable=False)
+    step = Step("Listing examples", workspace.listed if source.lasting else f"{work}/listing")
+    plan_checks = functools.partial(probe.plan_checks, known_keys)
+    listed, checked = executor.run_with_sequel(
+        step,
+        [functools.partial(listing.list_piece, r, f"{work}/spool", rules) for r in source.pickled],
+        Sequel(Step("Checking images", f"{work}/checking"), plan_checks),
+    )
+    for unwanted in results.present(step.folder) - set(listed):
+        storage.remove(unwanted)
+    if not checked and not len(known):
+        return listed, known
+    wanted = known.filter(pc.is_in(known["key"], pa.array(read_column(listed, "key", 0))))
+    if not checked and len(wanted) == len(known):
+        return listed, known
+    facts = pa.concat_tables([wanted, *map(storage.read_table, checked)])
+    workspace.remember("images", facts := facts.sort_by("key").combine_chunks())
+    return listed, facts
+
+
+def _task_of(listed: Sequence[str], source: str) -> Task:
+    found = {
+        task.name: task
+        for rows in map(storage.read_table, listed)
+        for task in tasks.ALL
+        if rows[task.listed.names[0]].null_count < len(rows)
+    }
+    if len(found) > 1:
+        kinds = " and ".join(sorted(found))
+        raise InputError(f"{source} mixes examples for {kinds}. Exclude one kind.")
+    return next(iter(found.values()), tasks.ALL[0])
+
+
+def _class_counts(listed: Sequence[str], task: Task) -> Counter[str]:
+    counts = Counter[str]()
+    for rows in map(storage.read_table, listed):
+        tally = pc.value_counts(task.class_names(rows)[1].drop_null()).to_pylist()
+        counts.update({one["values"]: one["counts"] for one in tally})
+    return counts
+
+
+def _in_parts(tables: Iterator[pa.Table]) -> Iterator[tuple[slice, pa.Table]]:
+    """Small tables joined into large ones, each with the rows of the whole that it holds."""
+    start = 0
+    while True:
+        pending, count = [], 0
+        while count < _ROWS_PER_PART and (table := next(tables, None)) is not None:
+            pending.append(pa.table(table).replace_schema_metadata())
+            count += len(table)
+        if not pending:
+            return
+        yield slice(start, start := start + count), pa.concat_tables(pending).combine_chunks()

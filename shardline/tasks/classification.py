@@ -1,0 +1,51 @@
+"""Classification: one class for each image or table row."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+
+from shardline.fileformats.record_keys import Key
+from shardline.fileformats.rejects import Finding
+from shardline.tasks.task import Labels, Metric, Row, Task
+
+IMAGE_LABEL = Key("image/class/label", "class", lambda rows, _: rows["label"])
+IMAGE_LABEL_TEXT = Key("image/class/text", "text", lambda rows, names: names.take(rows["label"]))
+ROW_LABEL = IMAGE_LABEL._replace(name="label")
+
+
+class Classification(Task):
+    name, name_for_tables, field = "classification", "table", "label"
+    listed = pa.schema({"label_name": pa.string()})
+    indexed = pa.schema({"label": pa.int32()})
+    metrics: ClassVar = {
+        "accuracy": Metric("the share of examples that get the right class"),
+        "auc": Metric("how often an example of the second class outranks one of the first"),
+    }
+    headlines = ("auc", "accuracy")
+    csv_header = ("label",)
+
+    def to_listed(self, labels: Sequence[str | None]) -> dict[str, list[Any]]:
+        return {"label_name": list(labels)}
+
+    def class_names(self, listed: pa.Table) -> tuple[np.ndarray, pa.ChunkedArray]:
+        return np.arange(len(listed)), listed["label_name"]
+
+    def validate(self, listed: pa.Table, classes: np.ndarray) -> tuple[pa.Table, list[Finding]]:
+        return pa.table([classes], self.indexed), []
+
+    def labels(self, rows: pa.Table) -> Labels:
+        return Labels(np.arange(len(rows)), rows["label"].to_numpy())
+
+    def record_keys(self, for_tables: bool) -> Sequence[Key]:
+        return [ROW_LABEL] if for_tables else [IMAGE_LABEL, IMAGE_LABEL_TEXT]
+
+    def disagree(self, a: Row, b: Row) -> bool:
+        return a["label"] != b["label"]
+
+    def caption(self, row: Row, classes: Sequence[str]) -> str:
+        return classes[row["label"]]
+
+    def csv_rows(self, row: Row, classes: Sequence[str]) -> list[list[Any]]:
+        return [[classes[row["label"]]]]

@@ -1,0 +1,104 @@
+"""What every task knows about its labels.
+
+*Listed* rows hold labels as the source gives them, with classes as text. *Indexed* rows hold them
+checked and numbered, as index.parquet does.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from shardline.fileformats import record_keys
+from shardline.fileformats.record_keys import Key
+from shardline.fileformats.rejects import Finding
+from shardline.imaging.drawing import Mark
+
+Row = Mapping[str, Any]
+# A split's name, its rows with the `file` of each, and the classes, to text files by their names.
+Converter = Callable[[str, Sequence[Row], Sequence[str]], dict[str, str]]
+
+
+class Metric(NamedTuple):
+    meaning: str
+    lower_is_better: bool = False
+
+
+class Labels(NamedTuple):
+    """The M labels that have a class, such as one for each image or one for each box."""
+
+    owner: np.ndarray
+    """[M] the row of each."""
+    classes: np.ndarray
+    """[M] numbers from 0."""
+
+
+class Task(ABC):
+    name: ClassVar[str]
+    name_for_tables: ClassVar[str | None] = None
+    """What users call it where the examples are table rows; None if it is for images only."""
+    field: ClassVar[str]
+    """The attribute of a source's `Example` that holds its labels."""
+    listed: ClassVar[pa.Schema]
+    """The columns of listed rows. The first is null in the rows of any other task."""
+    indexed: ClassVar[pa.Schema]
+    metrics: ClassVar[Mapping[str, Metric]]
+    headlines: ClassVar[Sequence[str]]
+    """Models are compared by the first of these metrics that the data gives."""
+    csv_header: ClassVar[Sequence[str]]
+    converters: ClassVar[Mapping[str, Converter]] = {}
+    """The formats besides CSV that `convert` can write."""
+
+    @abstractmethod
+    def to_listed(self, labels: Sequence[Any]) -> dict[str, list[Any]]:
+        """The `listed` columns from each example's `field`, which is None for another task's."""
+
+    @abstractmethod
+    def class_names(self, listed: pa.Table) -> tuple[np.ndarray, pa.ChunkedArray]:
+        """The row and the class of every label in listed rows."""
+
+    @abstractmethod
+    def validate(self, listed: pa.Table, classes: np.ndarray) -> tuple[pa.Table, list[Finding]]:
+        """The `indexed` columns, and what was repaired. `classes` numbers the `class_names`."""
+
+    @abstractmethod
+    def labels(self, rows: pa.Table) -> Labels:
+        """What splits are stratified by and classes are counted over."""
+
+    def label_places(self, rows: pa.Table) -> np.ndarray:
+        """[M] a hash of what each of the `labels` says besides its class, such as its box."""
+        return np.zeros(len(self.labels(rows).owner), np.uint64)
+
+    def objects_in(self, rows: pa.Table) -> np.ndarray:
+        """[N] how many objects each example has."""
+        return np.zeros(len(rows), np.int64)
+
+    @abstractmethod
+    def record_keys(self, for_tables: bool) -> Sequence[Key]:
+        """The keys that hold the labels, for the writer, the loader and TFDS."""
+
+    def all_record_keys(self, columns: Mapping[str, str]) -> list[Key]:
+        """With those of the example itself: an image, or a row with these `columns`."""
+        return record_keys.of_record(columns, self.record_keys(for_tables=bool(columns)))
+
+    @abstractmethod
+    def disagree(self, a: Row, b: Row) -> bool:
+        """Whether two copies of one example have labels that cannot both be right."""
+
+    def measurements(self, rows: pa.Table) -> dict[str, np.ndarray]:
+        """Amounts for statistics and drift. Rows of images also have their sizes."""
+        return {}
+
+    def marks(self, row: Row, classes: Sequence[str], colour: str | None = None) -> list[Mark]:
+        """What to draw on the image. Marks are named unless they are given one `colour`."""
+        return []
+
+    def caption(self, row: Row, classes: Sequence[str]) -> str:
+        """The label in a few words, if it is not drawn."""
+        return ""
+
+    @abstractmethod
+    def csv_rows(self, row: Row, classes: Sequence[str]) -> list[list[Any]]:
+        """One example's lines under `csv_header`."""
