@@ -159,7 +159,7 @@ def run(
 ) -> dict[str, Any]:
     """The whole pipeline as a Prefect flow. Returns the run's outcome, folder and metrics."""
     spec, folder = prepare_run(source, out, settings)
-    from shardline.flows import quiet
+    from shardline.flows.orchestration import quiet
     from shardline.flows.pipeline import pipeline
 
     quiet.start_embedded_server()

@@ -17,7 +17,7 @@ from shardline.beam_jobs.sources import numbers
 from shardline.beam_jobs.sources.text import suffix
 from shardline.beam_jobs.sources.tree import Tree
 from shardline.errors import InputError
-from shardline.fileformats import rejects as findings
+from shardline.fileformats import rejects
 from shardline.fileformats.rejects import Finding
 from shardline.imaging import images
 from shardline.reports import pages
@@ -92,7 +92,7 @@ def _read_json_lines(name: str, text: str) -> Grid:
             grid.lines.append(number)
         except (ValueError, TypeError, RecursionError):
             reason = "The line is not a JSON object. Fix or remove it."
-            grid.findings.append(findings.rejected(f"{name}:{number}", "unreadable row", reason))
+            grid.findings.append(rejects.rejected(f"{name}:{number}", "unreadable row", reason))
     keys = dict.fromkeys(key for row in rows for key in row)
     _check_width(name, len(keys))
     grid.columns = {key: [row.get(key) for row in rows] for key in keys}
@@ -137,7 +137,7 @@ def _read_text(name: str, text: str, known: Collection[str], header: bool | None
     skipped = next((i for i, (_, cells) in enumerate(rows) if not _is_title(cells, width)), 0)
     grid = Grid(name, {}, [])
     for line, _ in rows[:skipped]:
-        grid.findings.append(findings.ignored(f"{name}:{line}", "title", "It is above the table."))
+        grid.findings.append(rejects.ignored(f"{name}:{line}", "title", "It is above the table."))
     first, body = rows[skipped][1], rows[skipped + 1 :]
     if header is None:
         header = _is_header(first, [cells for _, cells in body[:_SAMPLE_LINES]], known)
@@ -150,10 +150,10 @@ def _read_text(name: str, text: str, known: Collection[str], header: bool | None
         if "\n" in "".join(cells) and any("\n" in c and c.count(separator) >= width for c in cells):
             raise InputError(f"{name}:{line}: a quote is never closed. Close or remove it.")
         if cells == first:
-            grid.findings.append(findings.ignored(f"{name}:{line}", "title", "The header again."))
+            grid.findings.append(rejects.ignored(f"{name}:{line}", "title", "The header again."))
         elif len(cells) < width or any(cells[width:]):
             reason = f"It has {len(cells)} cells where the table has {width}. Fix or remove it."
-            grid.findings.append(findings.rejected(f"{name}:{line}", "unreadable row", reason))
+            grid.findings.append(rejects.rejected(f"{name}:{line}", "unreadable row", reason))
         else:
             kept.append(cells[:width] if len(cells) > width else cells)
             grid.lines.append(line)
