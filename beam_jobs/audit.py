@@ -33,7 +33,7 @@ def audit(spec: Spec, page: str | None = None) -> dict[str, Any]:
         ownership.check_outside(page := storage.absolute(page), source)
     ours = dataset.find_dataset(source)
     with workspace.temporary() as space, Executor(spec.runner, space.work) as executor:
-        listed = sources.list_source(spec.data, spec.split, space.work)
+        listed = sources.read(spec.data, spec.split, space.work)
         index = index_source(
             spec, listed, space, executor, ours, keep_repeats=True, keep_unmatched=True
         )
@@ -49,7 +49,7 @@ def audit(spec: Spec, page: str | None = None) -> dict[str, Any]:
                 index, space, executor, near=spec.split.copies == "near", every=True
             )
         result, pairs = _examine(index, found)
-        result = {"source": source, "format": index.source_format, **result}
+        result = {"source": source, "format": index.layout.format, **result}
         if page:
             galleries = {
                 kind: [_pictures(index, pair) for pair in rows[:_PAIRS_SHOWN]]

@@ -9,7 +9,7 @@ from shardline.beam_jobs.execution import clusters
 from shardline.beam_jobs.execution.executor import Executor
 from shardline.beam_jobs.indexing.index import Index
 from shardline.beam_jobs.indexing.job import index_source
-from shardline.beam_jobs.sources.base import Listing
+from shardline.beam_jobs.sources.interface import Contents
 from shardline.beam_jobs.versions import compatibility, history, ledger, renames, workspace
 from shardline.beam_jobs.versions.history import History
 from shardline.beam_jobs.versions.workspace import Workspace
@@ -49,8 +49,8 @@ def build(spec: Spec, out: str, stage: Stage = lambda name, work: work()) -> Bui
     check(spec, out)
     with workspace.claim(storage.absolute(out)) as space:
         past = history.read(space, spec)
-        source = sources.list_source(spec.data, spec.split, space.work)
-        stamp = history.source_stamp(source[1], spec)
+        source = sources.read(spec.data, spec.split, space.work)
+        stamp = history.source_stamp(source.listing, spec)
         version = past.version_from(stamp) or _next_version(spec, source, past, space, stage)
         space.tidy()
         space.note_source(version, spec.of_dataset()["data"])
@@ -61,7 +61,7 @@ def build(spec: Spec, out: str, stage: Stage = lambda name, work: work()) -> Bui
 
 
 def _next_version(
-    spec: Spec, source: tuple[str, Listing], past: History, space: Workspace, stage: Stage
+    spec: Spec, source: Contents, past: History, space: Workspace, stage: Stage
 ) -> Dataset:
     with Executor(spec.runner, space.work) as executor:
         index, renamed = stage("index", lambda: _index(spec, source, past, space, executor))
@@ -73,7 +73,7 @@ def _next_version(
 
 
 def _index(
-    spec: Spec, source: tuple[str, Listing], past: History, space: Workspace, executor: Executor
+    spec: Spec, source: Contents, past: History, space: Workspace, executor: Executor
 ) -> tuple[Index, dict[str, str]]:
     """The index, and the classes that have been renamed."""
     as_in_source = spec.split.shares == "source"

@@ -19,7 +19,7 @@ import simplejpeg
 from PIL import Image
 
 from bench.inputs import CLASSES
-from shardline.beam_jobs.sources.dots import Recipe
+from shardline.beam_jobs.sources.dots.source import Recipe
 from shardline.config.spec import Dots
 
 RECIPE = Recipe(Dots(), 0, ())

@@ -72,11 +72,12 @@ def predict(model: str, inputs: Sequence[str], draw: str | None = None) -> list[
     if not inputs:
         raise InputError("There is nothing to predict. Give images, folders or tables as inputs.")
     if columns := cards.read_card(file).design.columns:
-        from shardline.beam_jobs.sources import table
+        from shardline.beam_jobs.sources.tables import feature_rows
 
         if draw:
             raise InputError("This model takes table rows, so there is nothing to draw.")
-        names, values = zip(*(table.rows_to_predict(path, columns) for path in inputs), strict=True)
+        read = (feature_rows.rows_to_predict(path, columns) for path in inputs)
+        names, values = zip(*read, strict=True)
         joined = {column: [cell for part in values for cell in part[column]] for column in columns}
         return child.call(
             "serving.prediction:predict_rows", file, [*itertools.chain(*names)], joined

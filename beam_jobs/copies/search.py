@@ -11,7 +11,7 @@ from shardline.beam_jobs.execution.executor import Executor
 from shardline.beam_jobs.execution.work_units import Step
 from shardline.beam_jobs.indexing import probe, references
 from shardline.beam_jobs.indexing.index import Index
-from shardline.beam_jobs.sources.base import chunks
+from shardline.beam_jobs.sources.interface import chunks
 from shardline.beam_jobs.versions.workspace import Workspace
 from shardline.runtime import hashing, storage
 from shardline.splitting import groups

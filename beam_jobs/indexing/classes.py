@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardline.beam_jobs.sources.base import natural_order
+from shardline.beam_jobs.sources.discovery.names import natural_order
 from shardline.errors import InputError, suggest
 from shardline.fileformats import rejects
 from shardline.fileformats.rejects import Finding

@@ -6,7 +6,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from shardline.beam_jobs.sources.base import LabelError, label_text, split_named
+from shardline.beam_jobs.sources.discovery.splits import split_named
+from shardline.beam_jobs.sources.interface import LabelError
+from shardline.beam_jobs.sources.parsing import label_text
 from shardline.text import fold
 
 _VIDEO = re.compile(

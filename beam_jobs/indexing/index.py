@@ -5,12 +5,12 @@ The rows stay on disk in parts. The driver holds one part, or a few narrow colum
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 
-from shardline.beam_jobs.sources.base import Listing
+from shardline.beam_jobs.sources.interface import Layout, Listing
 from shardline.fileformats.rejects import Finding
 from shardline.runtime import storage
 from shardline.tasks import Task
@@ -20,7 +20,7 @@ from shardline.tasks.task import Labels
 @dataclass(frozen=True)
 class Index:
     parts: Sequence[str]
-    source_format: str
+    layout: Layout[Any]
     listing: Listing
     task: Task
     features: dict[str, Literal["number", "text"]]

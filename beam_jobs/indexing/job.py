@@ -13,7 +13,7 @@ from shardline.beam_jobs.execution.executor import Executor
 from shardline.beam_jobs.execution.work_units import Sequel, Step
 from shardline.beam_jobs.indexing import classes, listing, probe, repeats, table_rows, validation
 from shardline.beam_jobs.indexing.index import Index, read_column
-from shardline.beam_jobs.sources.base import Listing
+from shardline.beam_jobs.sources.interface import Contents, Listing
 from shardline.beam_jobs.versions.workspace import Workspace
 from shardline.config.spec import MAX_EXAMPLES, Spec
 from shardline.dataset import Dataset
@@ -27,7 +27,7 @@ _ROWS_PER_PART = 200_000
 
 def index_source(
     spec: Spec,
-    listed_source: tuple[str, Listing],
+    contents: Contents,
     workspace: Workspace,
     executor: Executor,
     earlier: Dataset | None = None,
@@ -40,7 +40,7 @@ def index_source(
     With `keep_repeats`, a file that the source lists in two splits gives a row for each. With
     `keep_unmatched`, an example in which the identity rule finds nothing is not rejected.
     """
-    source_format, source = listed_source
+    layout, source = contents
     rules = listing.Rules(spec.split.identity, spec.split.time, keep_unmatched)
     listed, facts = _list_and_check(source, rules, workspace, executor)
     found = [*source.findings, *(f for path in listed for f in listing.findings_in(path))]
@@ -50,7 +50,7 @@ def index_source(
     numbered = classes.number(_class_counts(listed, task), source.classes, known, spec.data.rename)
     found += numbered.findings
     if not listed:
-        return Index([], source_format, source, task, {}, numbered.names, found, 0)
+        return Index([], layout, source, task, {}, numbered.names, found, 0)
 
     ids = read_column(listed, "id")
     if len(ids) > MAX_EXAMPLES:
@@ -69,7 +69,7 @@ def index_source(
             parts.append(f"{workspace.work}/index/{len(parts)}.arrow")
             storage.write_table(parts[-1], rows, durable=False)
             examples += len(rows)
-    return Index(parts, source_format, source, task, features, numbered.names, found, examples)
+    return Index(parts, layout, source, task, features, numbered.names, found, examples)
 
 
 def _list_and_check(

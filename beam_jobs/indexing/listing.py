@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 from shardline import tasks
 from shardline.beam_jobs.indexing import identity, probe
 from shardline.beam_jobs.indexing.references import Reference, Spool
-from shardline.beam_jobs.sources.base import TRAINVAL, Example, LabelError
+from shardline.beam_jobs.sources.discovery.splits import TRAINVAL
+from shardline.beam_jobs.sources.interface import Example, LabelError
 from shardline.config.spec import SPLITS
 from shardline.fileformats import record_keys, rejects
 from shardline.fileformats.rejects import Finding

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from shardline import dataset
-from shardline.beam_jobs.sources.base import Listing
+from shardline.beam_jobs.sources.interface import Listing
 from shardline.beam_jobs.versions import compatibility, fingerprint
 from shardline.beam_jobs.versions.workspace import Workspace
 from shardline.config.spec import Spec

@@ -65,7 +65,7 @@ def _describe(draft: Draft, shards: Sequence[Written], renamed: dict[str, str]) 
         version=draft.name,
         fingerprint=draft.fingerprint,
         spec=draft.spec.of_dataset(),
-        source_format=index.source_format,
+        source_format=index.layout.format,
         task=index.task_name,
         classes=index.classes,
         renamed=renamed,

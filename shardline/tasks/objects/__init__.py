@@ -16,6 +16,7 @@ from shardline.fileformats.rejects import Finding
 from shardline.imaging import drawing
 from shardline.runtime import hashing
 from shardline.tasks.objects import converters, repair
+from shardline.tasks.objects.box import Box
 from shardline.tasks.task import Labels, Metric, Row, Task
 
 CORNERS = ("ymin", "xmin", "ymax", "xmax")
@@ -89,9 +90,9 @@ class Objects(Task):
     csv_header = ("width", "height", "class", "xmin", "ymin", "xmax", "ymax", "is_crowd")
     converters: ClassVar = {"coco": converters.as_coco, "yolo": converters.as_yolo}
 
-    def to_listed(self, labels: Sequence[Sequence[Any] | None]) -> dict[str, list[Any]]:
+    def to_listed(self, labels: Sequence[Sequence[Box] | None]) -> dict[str, list[Any]]:
         parts = {
-            "corners": lambda boxes: [value for box in boxes for value in box[1:5]],
+            "corners": lambda boxes: [value for box in boxes for value in box.corners],
             "class_names": lambda boxes: [box.label for box in boxes],
             "crowd": lambda boxes: [box.crowd for box in boxes],
         }

@@ -12,12 +12,12 @@ from shardline.fileformats.rejects import Finding
 
 # Past an edge by less than this many pixels is rounding, and not worth a row in the report.
 _ROUNDING = 0.5
-# For the EXIF orientations that swap the sides: whether x and y are mirrored after the swap.
-_MIRRORS = {5: (False, False), 6: (True, False), 7: (True, True), 8: (False, True)}
+# For the EXIF orientations that swap the sides: whether y and x are mirrored after the swap.
+_MIRRORS = {5: (False, False), 6: (False, True), 7: (True, True), 8: (True, False)}
 
 
 class _Frames(NamedTuple):
-    """For each image, what its boxes were drawn on. Sizes are [N,2] widths and heights."""
+    """For each image, what its boxes were drawn on. Sizes are [N,2] heights and widths."""
 
     upright: np.ndarray
     declared: np.ndarray
@@ -47,7 +47,7 @@ def repair(rows: pa.Table) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[Fin
         corners[turned] = np.sort(np.where(mirrors, 1 - swapped, swapped), axis=1)
     clipped = corners.clip(0, 1)
     outside = (np.abs(corners - clipped) * frames.upright[owner, None] > _ROUNDING).any(axis=(1, 2))
-    boxes = clipped[..., ::-1].reshape(-1, 4).astype(np.float32)
+    boxes = clipped.reshape(-1, 4).astype(np.float32)
     keep = (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
 
     found = []
@@ -57,7 +57,7 @@ def repair(rows: pa.Table) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[Fin
         ("box without area", ~keep, "dropped the box and kept the image"),
     ):
         for box in np.flatnonzero(affected):
-            values = ", ".join(f"{value:g}" for value in given[box].ravel())
+            values = ", ".join(f"{value:g}" for value in given[box, :, ::-1].ravel())  # x first
             found.append(_repaired(rows, owner[box], fault, f"box ({values}): {remedy}."))
     return boxes, owner, keep, [*found, *_frame_repairs(rows, frames)]
 
@@ -67,7 +67,7 @@ def _column(rows: pa.Table, name: str, default: object) -> np.ndarray:
 
 
 def _frames(rows: pa.Table, far_corners: np.ndarray, owner: np.ndarray) -> _Frames:
-    sides = ("width", "height")
+    sides = ("height", "width")
     upright = np.stack([_column(rows, side, 0) for side in sides], axis=1).astype(np.float64)
     declared = np.stack([_column(rows, f"declared_{side}", -1) for side in sides], axis=1)
 
@@ -85,7 +85,7 @@ def _frames(rows: pa.Table, far_corners: np.ndarray, owner: np.ndarray) -> _Fram
     # An image that was shrunk after labelling: the boxes fit the stated size and not the real one.
     scale = declared / size
     shrunk = misstated & stated & overflows & fit(declared)
-    shrunk &= np.isclose(scale[:, 0], scale[:, 1], rtol=0.02)
+    shrunk &= np.isclose(scale[:, 1], scale[:, 0], rtol=0.02)
     size = np.where(shrunk[:, None], declared, size)
     return _Frames(upright, declared, size, misstated, shrunk, sideways)
 
@@ -98,7 +98,7 @@ def _frame_repairs(rows: pa.Table, frames: _Frames) -> Iterator[Finding]:
         ("boxes drawn before EXIF rotation", sideways, "turned the boxes with the image"),
     ):
         for row in np.flatnonzero(affected):
-            said, real = (f"{size[0]:g}×{size[1]:g}" for size in (declared[row], upright[row]))
+            said, real = (f"{size[1]:g}×{size[0]:g}" for size in (declared[row], upright[row]))
             claim = f"the size is given as {said} and " if misstated[row] else ""
             yield _repaired(rows, row, fault, f"{claim}the image is {real}: {remedy}.")
 

@@ -1,0 +1,1 @@
+"""Formats that keep labels in files of their own, apart from the images."""

@@ -1,0 +1,82 @@
+"""Formats in which one file labels many images."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from shardline.beam_jobs.indexing import references
+from shardline.beam_jobs.indexing.references import Reference
+from shardline.beam_jobs.sources.annotations.merging import merged
+from shardline.beam_jobs.sources.discovery import pairing
+from shardline.beam_jobs.sources.discovery.pairing import Mention, Unpaired
+from shardline.beam_jobs.sources.discovery.splits import split_of_folder
+from shardline.beam_jobs.sources.discovery.tree import Tree
+from shardline.beam_jobs.sources.interface import Example
+from shardline.fileformats import rejects
+from shardline.fileformats.rejects import Finding
+
+
+class Entry(NamedTuple):
+    """What a file says about one image."""
+
+    written: str
+    """The image, as the file names it."""
+    example: Example
+    """Without its image. Its name is the place to report, if there is no such image."""
+    fault: str | None = None
+    """Why its labels cannot be used."""
+
+
+Pairs = list[tuple[Entry, str | Unpaired]]
+
+
+def joined(rows: Iterable[Entry]) -> list[Entry]:
+    """For a file with a row for each box: one entry for each image and split."""
+    whole: dict[object, Entry] = {}
+    for row in rows:
+        boxes, split = row.example.boxes, row.example.split
+        first = whole.setdefault(len(whole) if boxes is None else (row.written, split), row).example
+        if boxes and first.boxes is not None and first is not row.example:
+            first.boxes += boxes
+    return list(whole.values())
+
+
+def pair(tree: Tree, entries: Sequence[Entry]) -> Pairs:
+    """Each entry with its image."""
+    mentions = [Mention(written, str(one.origin), one.split) for written, one, _ in entries]
+    paired = pairing.pair(mentions, tree.images)
+    return [(entry, paired[mention]) for entry, mention in zip(entries, mentions, strict=True)]
+
+
+def explained(pairs: Pairs) -> set[str]:
+    return {f for e, name in pairs if isinstance(name, str) for f in (name, str(e.example.origin))}
+
+
+def examples(tree: Tree, pairs: Pairs) -> tuple[list[Example], list[Finding]]:
+    """The examples, and findings for the entries and images that gave none."""
+    by_image, missing = defaultdict(list), dict[object, Finding]()
+    for entry, name in pairs:
+        example = entry.example
+        if isinstance(name, str):
+            example.split = example.split or split_of_folder(name)
+            by_image[name].append(entry)
+        elif not tree.is_left_out(entry.written):
+            where = "" if example.name.startswith(f"{example.origin}:") else f"{example.origin}: "
+            finding = rejects.rejected(example.name, "label without image", where + name.reason)
+            missing.setdefault((entry.written, example.origin, example.split), finding)
+    items = list[Example | Finding](missing.values())
+    for name, same in by_image.items():
+        items += of_image(name, references.whole(tree.images[name]), same)
+    for name in sorted(tree.images.keys() - by_image.keys()) if by_image else ():
+        items.append(rejects.ignored(name, "image not in the labels", "No label mentions it."))
+    found = [item for item in items if isinstance(item, Finding)]
+    return [item for item in items if isinstance(item, Example)], found
+
+
+def of_image(name: str, image: Reference, same: Sequence[Entry]) -> Iterable[Example | Finding]:
+    """What all the entries of one image come to. With a fault in one, its labels are incomplete."""
+    for entry in same:
+        if entry.fault:
+            return [rejects.rejected(name, "unreadable label", entry.fault)]
+        entry.example.name, entry.example.image = name, image
+    return merged([entry.example for entry in same]) if len(same) > 1 else [same[0].example]

@@ -1,0 +1,66 @@
+"""One example from the labels that several files give the same image."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from shardline.beam_jobs.sources.discovery.splits import TRAINVAL
+from shardline.beam_jobs.sources.interface import Example
+from shardline.fileformats import rejects
+from shardline.fileformats.rejects import Finding
+from shardline.tasks.objects.box import Box
+from shardline.text import class_key
+
+# Corners that differ by less than this share of a box's size, or by a pixel, differ by rounding.
+_ROUNDING = 0.02
+
+
+def merged(same: list[Example]) -> Iterator[Example | Finding]:
+    """One image once for each split that it is in, with the boxes of all its files."""
+
+    def vagueness(example: Example) -> int:
+        return {None: 2, TRAINVAL: 1}.get(example.split, 0)
+
+    # A split's own file says where an image goes, rather than `all.json` or `trainval.csv`.
+    clearest = [one for one in same if vagueness(one) == min(map(vagueness, same))]
+    name, files = same[0].name, " and ".join(dict.fromkeys(str(one.origin) for one in same))
+    by_split = {one.split: one for one in reversed(clearest)}.values()
+    drawn = [one for one in same if one.boxes]
+    sizes = {one.declared for one in drawn if one.declared and all(one.declared)}
+    if len(labels := {class_key(one.label) for one in clearest if one.label is not None}) > 1:
+        reason = f"{files} gives it {len(labels)} different classes. Keep one."
+        yield rejects.rejected(name, "conflicting labels", reason)
+    elif any(one.boxes is None for one in same):
+        if labels and len(by_split) < len(clearest):
+            yield rejects.repaired(name, "listed twice", f"{files} has it twice.")
+        yield from clearest if any(one.boxes for one in clearest) else by_split
+    elif len(sizes) > 1 or len({one.relative for one in drawn}) > 1:
+        reason = f"{files} give its boxes for different sizes or in different units. Keep one."
+        yield rejects.rejected(name, "conflicting labels", reason)
+    else:
+        first = (drawn or same)[0]
+        boxes: list[Box] = []
+        for one in drawn:
+            boxes += _not_among(one.boxes or (), boxes, pixel=0 if first.relative else 1)
+        if any(len(one.boxes or ()) < len(boxes) for one in clearest):
+            yield rejects.repaired(name, "labelled twice", f"Took the boxes of {files}.")
+        for one in by_split:
+            declared = one.declared or first.declared
+            yield dataclasses.replace(one, boxes=boxes, relative=first.relative, declared=declared)
+
+
+def _not_among(boxes: Sequence[Box], known: Sequence[Box], pixel: float) -> list[Box]:
+    """The boxes that repeat none of those known."""
+
+    if not known or boxes == known:
+        return [] if known else list(boxes)
+    corners = np.array([box.corners for box in known])
+    labels = np.array([class_key(box.label) for box in known])
+
+    def is_new(box: Box) -> bool:
+        slack = max(pixel, _ROUNDING * min(abs(box.xmax - box.xmin), abs(box.ymax - box.ymin)))
+        close = np.abs(corners - box.corners).max(axis=1) <= slack
+        return class_key(box.label) not in labels[close]
+
+    return list(filter(is_new, boxes))

@@ -1,0 +1,125 @@
+"""A folder for each class, with or without train, val and test folders above or below them."""
+
+import posixpath
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+
+from shardline.beam_jobs.indexing import references
+from shardline.beam_jobs.sources.discovery.splits import split_named, split_of_folder
+from shardline.beam_jobs.sources.discovery.tree import Tree
+from shardline.beam_jobs.sources.interface import Example, Layout, Listing, already_read
+from shardline.errors import InputError
+from shardline.fileformats import rejects
+
+NEEDS = "a folder of images"
+# Folders that name a kind of file, not a class.
+_NOT_CLASSES = {"images", "jpegimages", "masks", "labels", "annotations"}
+_NO_MATCH = "`class_from` finds no class in its path."
+
+
+@dataclass(frozen=True)
+class ClassFolders(Layout[dict[str, tuple[str | None, str | None]]]):
+    """Its content is the class and the split of each file."""
+
+    class_depths: list[int]
+    """How many folders lie above those that name the classes."""
+
+
+def detect(tree: Tree) -> ClassFolders | None:
+    rule = tree.data.class_from
+    if tree.single or not tree.own_images or not (rule or tree.format_is_given or fits(tree)):
+        return None
+    meanings = _meanings(tree)
+    depths = {folder.split("/").index(label) for folder, (label, _) in meanings.items()}
+    meanings = meanings or {"": (posixpath.basename(tree.root), None)}
+    if not rule:
+        _check_level(tree, meanings)
+    said = {}
+    for name in tree.files:
+        label, split = meanings.get(posixpath.dirname(name)) or (None, split_of_folder(name))
+        said[name] = _class_by_rule(rule, name) if rule else label, split
+    if not (files := [name for name in tree.own_images if said[name][0]]) and rule:
+        raise InputError(
+            f"`class_from` is '{rule}', which finds no class in any path, such as "
+            f"{min(tree.own_images)}. Put the class in a group, as in '([a-z]+)_'."
+        )
+    return ClassFolders(files, said, [] if rule else sorted(depths))
+
+
+def list_examples(tree: Tree, layout: ClassFolders) -> Listing:
+    examples, found = [], []
+    for name, (label, split) in layout.content.items():
+        if label and name in tree.own_images:
+            examples.append(Example(name, references.whole(tree.files[name]), label, split=split))
+        elif name in tree.own_images:
+            reason = _NO_MATCH if tree.data.class_from else "It is in no class folder."
+            found.append(rejects.ignored(name, "outside the classes", reason))
+        elif label:
+            found.append(rejects.ignored(name, "not an image", "It is not an image."))
+    return Listing(already_read(examples), findings=found)
+
+
+def fits(tree: Tree) -> bool:
+    """Whether the images lie in two or more folders that could be classes."""
+    classes = set() if tree.single else {label.lower() for label, _ in _meanings(tree).values()}
+    only_splits = all(split_named(label.rstrip("_-0123456789")) for label in classes)
+    return len(classes) > 1 and not classes & _NOT_CLASSES and not only_splits
+
+
+def _meanings(tree: Tree) -> dict[str, tuple[str, str | None]]:
+    """The class and split of each folder of images.
+
+    The class is the first folder, splits aside, at which the images' paths part ways.
+    """
+    paths = {
+        tuple(filter(None, f.split("/"))) for f in {n.rpartition("/")[0] for n in tree.own_images}
+    }
+    children = defaultdict(set)
+    for path in paths:
+        for depth, part in enumerate(path):
+            children[path[:depth]].add(part)
+
+    def split_at(path: tuple[str, ...], depth: int) -> str | None:
+        # Beside `bus` and `car`, `train` is a class.
+        siblings = [split_named(name) for name in children[path[:depth]]]
+        is_level = all(siblings) or len(set(filter(None, siblings))) > 1
+        return split_named(path[depth]) if is_level else None
+
+    splits, rest = {}, {}
+    for path in paths:
+        said = [split_at(path, depth) for depth in range(len(path))]
+        splits[path] = next(filter(None, said), None)
+        rest[path] = [part for part, split in zip(path, said, strict=True) if not split]
+    if len(set(filter(None, splits.values()))) > 1:
+        rest = {path: parts for path, parts in rest.items() if splits[path]}
+    while True:
+        rest = {path: parts for path, parts in rest.items() if parts}
+        if len({parts[0] for parts in rest.values()}) > 1 or all(
+            len(p) == 1 for p in rest.values()
+        ):
+            return {"/".join(path): (parts[0], splits[path]) for path, parts in rest.items()}
+        rest = {path: parts[1:] for path, parts in rest.items()}
+
+
+def _class_by_rule(rule: str, name: str) -> str | None:
+    if rule == "folder":
+        return posixpath.basename(posixpath.dirname(name))
+    match = re.search(rule, name)
+    return match and match[min(1, match.re.groups)]
+
+
+def _check_level(tree: Tree, meanings: dict[str, tuple[str, str | None]]) -> None:
+    """Refuses to guess where many numbered folders hold the same few, as in patient7/benign."""
+    pairs = {(label, posixpath.basename(folder)) for folder, (label, _) in meanings.items()}
+    outer, inner = ({pair[side] for pair in pairs} for side in (0, 1))
+    stems = {re.sub(r"\d+", "#", label) for label in outer}
+    if len(stems) > 1 or not 1 < len(inner) < len(outer) or tree.split.identity == "folder":
+        return
+    if not any(split_named(name) or name.lower() in _NOT_CLASSES for name in inner):
+        raise InputError(
+            f"{tree.source}: are the classes {', '.join(sorted(inner)[:3])}, or "
+            f"{', '.join(sorted(outer)[:3])} and so on? For the first give --class-from folder, "
+            "and --identity '([^/]+)/[^/]+/[^/]+$' if the folders above are people. For the "
+            "second give that expression to --class-from."
+        )

@@ -1,0 +1,186 @@
+"""The files of a source, listed once and shared by every format that looks at them."""
+
+import fnmatch
+import functools
+import gzip
+import posixpath
+import shutil
+import zlib
+
+from shardline import dataset
+from shardline.beam_jobs.sources.discovery.names import stem, suffix
+from shardline.beam_jobs.sources.discovery.pairing import IMAGE_FOLDERS
+from shardline.beam_jobs.sources.discovery.splits import split_named
+from shardline.beam_jobs.sources.interface import LabelError
+from shardline.beam_jobs.sources.parsing import read_text
+from shardline.config.spec import Data, Split
+from shardline.errors import InputError
+from shardline.fileformats import rejects
+from shardline.fileformats.rejects import Finding
+from shardline.imaging import images
+from shardline.runtime import hashing, storage
+from shardline.runtime.storage import File
+from shardline.text import fold
+
+_CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__", "@eadir", "$recycle.bin"}
+_NEVER_IMAGES = {
+    ".txt", ".xml", ".json", ".jsonl", ".csv", ".tsv", ".yaml", ".yml", ".md", ".py", ".gz", ".zip",
+    ".parquet", ".npy", ".toml",
+}  # fmt: skip
+
+
+class Tree:
+    """A source folder, or a source file with the images around it. Names are relative paths."""
+
+    def __init__(self, data: Data, split: Split, work: str) -> None:
+        self.data, self.split, self.work = data, split, work
+        self.source = storage.absolute(data.source)
+        self.single = storage.stat(self.source)
+        self.root = posixpath.dirname(self.source) if self.single else self.source
+        self.findings: list[Finding] = []
+        # A format that the user names is read without first sampling the files.
+        self.format_is_given = data.format != "auto"
+
+    @functools.cached_property
+    def files(self) -> dict[str, File]:
+        """The files that may hold labels: all, or the one that is the source."""
+        if self.single:
+            return {posixpath.basename(self.source): self.single}
+        return self.around
+
+    @functools.cached_property
+    def around(self) -> dict[str, File]:
+        """Every file in the source's folder."""
+        return self._list(self.root)
+
+    @functools.cached_property
+    def own_images(self) -> dict[str, File]:
+        return _only_images(self.around)
+
+    @functools.cached_property
+    def images(self) -> dict[str, File]:
+        """The images that labels can refer to: in the source's folder, else in one beside it."""
+        if self.data.images:
+            if not storage.names(folder := storage.absolute(self.data.images)):
+                raise InputError(f"{folder}: no such folder of images. Check `images`.")
+            return _only_images(self._list(folder))
+        if self.own_images:
+            return self.own_images
+        parent, found = posixpath.dirname(self.root), dict[str, File]()
+        for name in storage.names(parent):
+            if (name.lower() in IMAGE_FOLDERS or split_named(name)) and (
+                (folder := f"{parent}/{name}") != self.root
+            ):
+                found |= _only_images(self._list(folder))
+        return found
+
+    def with_suffix(self, *suffixes: str) -> list[str]:
+        return [name for name in self.files if name.lower().endswith(suffixes)]
+
+    def file(self, name: str) -> File:
+        return self.files.get(name) or self.around[name]
+
+    def text(self, name: str) -> str:
+        """A file that the whole build depends on."""
+        try:
+            return read_text(self.file(name))
+        except LabelError as error:
+            raise InputError(f"{name}: {error}") from None
+
+    def _is_excluded(self, name: str) -> bool:
+        """Whether a pattern of `exclude` matches the path, a folder on it or the file's name."""
+        if not self.data.exclude:
+            return False
+        patterns = (
+            fold(p.replace("\\", "/").removeprefix("./").rstrip("/")) for p in self.data.exclude
+        )
+        path = f"/{fold(name)}/"
+        return any(f"/{p}/" in path or fnmatch.fnmatchcase(path, f"*/{p}/*") for p in patterns)
+
+    def has_image(self, written: str) -> bool:
+        return fold(posixpath.basename(written.replace("\\", "/"))) in self._stems
+
+    def is_left_out(self, written: str) -> bool:
+        """Whether a label's image was excluded, and so is not missing."""
+        base = posixpath.basename(written.strip().replace("\\", "/"))
+        return bool({stem(base), fold(base)} & self._excluded_stems)
+
+    def sniff(self, name: str, length: int) -> bytes:
+        """The start of a text file to search for ASCII in, whether it is UTF-8, -16 or -32."""
+        return self.head(name, length).replace(b"\0", b"")
+
+    def unpacked(self, name: str) -> File:
+        """The file itself or, if it is gzipped, an unpacked copy in the work folder."""
+        file = self.file(name)
+        if storage.read(file.path, 0, 3) != b"\x1f\x8b\x08":
+            return file
+        path = f"{self.work}/unpacked/{hashing.of_text(*file):x}"
+        if not storage.stat(path):
+            try:
+                with storage.reader(file.path) as packed, storage.create(path) as target:
+                    shutil.copyfileobj(gzip.GzipFile(fileobj=packed), target, 1 << 20)
+            except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+                raise InputError(f"{name}: damaged gzip data ({error}). Fetch it again.") from None
+        copy = storage.stat(path)
+        assert copy
+        return copy._replace(stamp=file.stamp)
+
+    def head(self, name: str, length: int) -> bytes:
+        """The first bytes of a file, unzipped if need be."""
+        start = storage.read(self.file(name).path, 0, max(length, 4096))
+        if start[:3] != b"\x1f\x8b\x08":
+            return start[:length]
+        try:
+            return zlib.decompressobj(31).decompress(start, length)
+        except zlib.error:
+            return b""
+
+    @functools.cached_property
+    def _stems(self) -> set[str]:
+        return set(map(stem, self.images))
+
+    @functools.cached_property
+    def _excluded_stems(self) -> set[str]:
+        return {stem(f.file) for f in self.findings if f.fault == "excluded"}
+
+    def _list(self, folder: str) -> dict[str, File]:
+        def enter(path: str) -> bool:
+            return not posixpath.basename(path).startswith(".") and not dataset.versions(path)
+
+        inner, kept = len(folder.rstrip("/")) + 1, {}
+        prefix = "" if folder == self.root else posixpath.relpath(folder, self.root) + "/"
+        for file in storage.walk(folder, enter):
+            name = prefix + file.path[inner:]
+            if finding := self._unusable(name, file):
+                self.findings.append(finding)
+            else:
+                kept[name] = file
+        return kept
+
+    def _unusable(self, name: str, file: File) -> Finding | None:
+        readable = name if name.isascii() else name.encode(errors="replace").decode()
+        hidden = "/." in f"/{name.replace('../', '')}"
+        if hidden or not _CLUTTER.isdisjoint(name.lower().split("/")):
+            return rejects.ignored(readable, rejects.CLUTTER, "A hidden or system file.")
+        if self._is_excluded(name):
+            return rejects.ignored(readable, "excluded", "It matches a pattern of `exclude`.")
+        if readable == name and file.stamp != -1:
+            return None
+        report = rejects.rejected if suffix(name) in images.EXTENSIONS else rejects.ignored
+        if readable != name:
+            return report(readable, "bad file name", "Its name is not valid Unicode. Rename it.")
+        return report(name, "broken link", "The link leads nowhere. Mend or remove it.")
+
+
+def _only_images(files: dict[str, File]) -> dict[str, File]:
+    return {name: file for name, file in files.items() if _is_image(name, file)}
+
+
+def _is_image(name: str, file: File) -> bool:
+    if (ending := suffix(name)) in images.EXTENSIONS or ending in _NEVER_IMAGES:
+        return ending in images.EXTENSIONS
+    try:
+        with images.opened(storage.read(file.path, 0, 1 << 18)):
+            return True
+    except (images.ImageError, PermissionError):
+        return False

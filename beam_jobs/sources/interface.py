@@ -1,0 +1,134 @@
+"""The interface of a source. It only lists examples; all checking happens once, downstream."""
+
+import dataclasses
+import functools
+import math
+import pickle
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar, cast
+
+import numpy as np
+import pyarrow as pa
+from pydantic_core import to_jsonable_python
+
+from shardline.beam_jobs.indexing.references import Reference, Spool
+from shardline.errors import InputError
+from shardline.fileformats.rejects import Finding
+from shardline.tasks.objects.box import Box
+
+if TYPE_CHECKING:
+    from shardline.beam_jobs.sources.discovery.tree import Tree
+
+Many = TypeVar("Many", bound=Sequence[Any] | np.ndarray)
+Content = TypeVar("Content")
+
+
+class LabelError(InputError):
+    """One example's label cannot be used. It rejects the example, not the build."""
+
+
+@dataclass(slots=True)
+class Example:
+    name: str
+    """The image's path relative to the source, or its place in a file of many."""
+    image: Reference = Reference("", 0, 0, 0)  # noqa: RUF009
+    label: str | None = None
+    boxes: list[Box] | None = None
+    relative: bool = False
+    """Whether the boxes run from 0 to 1, rather than in pixels."""
+    declared: tuple[float, float] | None = None
+    """The width and height that the labels claim for the image."""
+    origin: str | None = None
+    """The file that holds the labels, for messages."""
+    split: str | None = None
+    identity: str | None = None
+    anonymous: bool = False
+    """Whether the name is only a position, which says nothing about the example."""
+    columns: Mapping[str, Any] | None = None
+    """Further values, which `identity` and `time` can name."""
+    metadata: str | None = None
+    """JSON to keep in the record."""
+
+
+# A source whose rows need no Python object each (dots, table rows) yields them as a table with
+# columns of `listing.SCHEMA`.
+Item: TypeAlias = Example | Finding | pa.Table
+Reader = Callable[[Spool], Iterable[Item]]
+
+
+@dataclass
+class Listing:
+    """What a source holds, cut into pieces that workers read in parallel."""
+
+    readers: Sequence[Reader]
+    """Picklable, and holding all that their output depends on."""
+    classes: Sequence[str] = ()
+    """Classes in the order that the source declares, if it does."""
+    findings: list[Finding] = field(default_factory=list)
+    notes: Sequence[str] = ()
+    raw: bool = False
+    """Whether `auto` encoding means raw."""
+    render: Callable[[np.ndarray], np.ndarray] | None = None
+    """For generated examples: their `start` numbers to their pixels [N,H,W,C]."""
+    lasting: bool = False
+    """Whether the readers' rows are worth keeping for the next build. They must spool nothing."""
+
+    @functools.cached_property
+    def pickled(self) -> list[bytes]:
+        return [pickle.dumps(reader) for reader in self.readers]
+
+
+@dataclass(frozen=True)
+class Layout(Generic[Content]):
+    """One way to read a source. A format adds a field for each of its guesses, in a subclass."""
+
+    files: Collection[str]
+    """The label files and images that this reading explains."""
+    content: Content
+    """What detection has read or paired already, so that listing need not do it again."""
+    format: str = field(default="", kw_only=True)
+    """Set by `sources.read`, from the name that the format is registered under."""
+
+    def guesses(self) -> dict[str, Any]:
+        """The subclass's fields, as JSON values."""
+        added = dataclasses.fields(self)[len(dataclasses.fields(Layout)) :]
+        return {one.name: to_jsonable_python(getattr(self, one.name)) for one in added}
+
+
+class Contents(NamedTuple):
+    """What the rest of a build knows of its source."""
+
+    layout: Layout[Any]
+    listing: Listing
+
+
+class Source(Protocol):
+    """A format. It is a module with these three names, registered in `sources/__init__.py`."""
+
+    NEEDS: str
+    """What the format looks for, to end the sentence "It is not voc, which needs ..."."""
+
+    def detect(self, tree: "Tree") -> Layout[Any] | None:
+        """Makes every guess. None if the source is of another format.
+
+        Raises `InputError` if the source is of this format, but damaged or ambiguous.
+        """
+
+    def list_examples(self, tree: "Tree", layout: Any) -> Listing:
+        """The examples of the layout that `detect` gave. It guesses nothing."""
+
+
+def chunks(items: Many, most: int = 1000) -> Iterator[Many]:
+    """Enough pieces to busy every core, none with more than `most` items."""
+    size = min(most, max(16, math.ceil(len(items) / 16)))
+    return (cast(Many, items[start : start + size]) for start in range(0, len(items), size))
+
+
+def already_read(items: Sequence[Item]) -> list[Reader]:
+    """Readers for a source whose labels come in one piece that had to be read whole."""
+    return [functools.partial(_replay, chunk) for chunk in chunks(items, 10_000)]
+
+
+def _replay(items: Sequence[Item], spool: Spool) -> Sequence[Item]:
+    return items

@@ -1,0 +1,1 @@
+"""Formats that pack many images into one binary file."""

@@ -1,0 +1,136 @@
+"""The examples in one file of `tf.train.Example` records."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+from google.protobuf.message import DecodeError
+
+from shardline.beam_jobs.indexing import references
+from shardline.beam_jobs.indexing.references import Reference, Spool
+from shardline.beam_jobs.sources.interface import Example, Item, LabelError
+from shardline.beam_jobs.sources.parsing import label_text, number
+from shardline.fileformats import record_keys, records, rejects, tfrecord
+from shardline.fileformats.record_keys import ENCODED, FEATURE, RAW
+from shardline.runtime import storage
+from shardline.runtime.storage import File
+from shardline.tasks import objects
+from shardline.tasks.classification import IMAGE_LABEL, IMAGE_LABEL_TEXT, ROW_LABEL
+from shardline.tasks.objects.box import Box
+
+Parsed = dict[str, list[Any]]
+
+# Our own key, and then those of other writers.
+_IMAGE_KEYS = (ENCODED, RAW, "image", "image_raw", "img", "image_bytes", "encoded")
+_LABEL_KEYS = (IMAGE_LABEL.name, "label", "class", "target", "label_id")
+_NAME_KEYS = (record_keys.FILENAME.name, "filename", "file_name", "image_name")
+
+
+class RecordFile(NamedTuple):
+    name: str
+    file: File
+    split: str | None
+    classes: dict[int, str]
+    identified: bool = True
+
+    def read(self, spool: Spool) -> Iterator[Item]:
+        rows = []
+        with storage.sequential(self.file.path) as stream:
+            for i, (offset, record) in enumerate(tfrecord.read(stream, self.name)):
+                try:
+                    found = records.parse(record)
+                    if any(key.startswith(FEATURE) for key in found):
+                        rows.append(found)
+                        continue
+                    yield _example(self, f"{self.name}#{i}", found, offset, record)
+                except (LabelError, DecodeError) as error:
+                    yield rejects.rejected(f"{self.name}#{i}", "unreadable record", str(error))
+        if rows:
+            yield _table_rows(self, rows)
+
+
+def _table_rows(shard: RecordFile, rows: list[Parsed]) -> Item:
+    listed = {
+        "name": [f"{shard.name}#{i}" for i in range(len(rows))],
+        "label_name": [_class(shard, _first(row, [ROW_LABEL.name])) for row in rows],
+        "split": [shard.split] * len(rows),
+        "anonymous": [True] * len(rows),
+        "identity": [_first(row, [record_keys.ROW_IDENTITY.name]) for row in rows],
+    }
+    for key in (key for key in sorted(rows[0]) if key.startswith(FEATURE)):
+        cells = [_first(row, [key]) for row in rows]
+        listed[key] = pa.array(cells, pa.string() if isinstance(cells[0], str) else pa.float32())
+    return pa.table(listed)
+
+
+def _first(found: Parsed, keys: Sequence[str]) -> Any:
+    value = next((found[key][0] for key in keys if found.get(key)), None)
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def _class(shard: RecordFile, value: Any) -> str:
+    return shard.classes.get(value, label_text(value))
+
+
+def _example(shard: RecordFile, place: str, found: Parsed, offset: int, record: bytes) -> Example:
+    name = _first(found, _NAME_KEYS)
+    example = Example(
+        name or place,
+        _image(shard, found, offset, record),
+        relative=True,
+        origin=place,
+        split=shard.split,
+        identity=_first(found, [record_keys.IMAGE_IDENTITY.name]) if shard.identified else None,
+        anonymous=not name,
+        columns={k: _first(found, [k]) for k in found if k not in _IMAGE_KEYS},
+        metadata=_first(found, [record_keys.METADATA.name]) or None,
+    )
+    label = _first(found, [IMAGE_LABEL_TEXT.name]) or _class(shard, _first(found, _LABEL_KEYS))
+    if objects.CORNER_KEYS[1].name in found or "objects/bbox" in found:
+        example.boxes = _boxes(shard, found)
+    elif label:
+        example.label = label
+    else:
+        raise LabelError(
+            f"it has no label or boxes under a known key, only: {', '.join(sorted(found))}."
+        )
+    return example
+
+
+def _image(shard: RecordFile, found: Parsed, offset: int, record: bytes) -> Reference:
+    content = next((found[key][0] for key in _IMAGE_KEYS if found.get(key)), None)
+    if not isinstance(content, bytes):
+        raise LabelError(
+            f"it has no image bytes under a known key, only: {', '.join(sorted(found))}."
+        )
+    shape = None
+    sides = [_first(found, [f"image/{side}", side]) for side in ("height", "width")]
+    if ENCODED not in found and all(isinstance(side, int) and side > 0 for side in sides):
+        channels = len(content) / math.prod(sides)
+        shape = (*sides, int(channels)) if channels in (1, 3) else None
+    start = offset + tfrecord.HEADER + record.find(content)
+    return references.part(shard.file, start, len(content), shape)
+
+
+def _boxes(shard: RecordFile, found: Parsed) -> list[Box]:
+    if "objects/bbox" in found:
+        ymin, xmin, ymax, xmax = (found["objects/bbox"][i::4] for i in range(4))
+        labels, crowd = found.get("objects/label", []), found.get("objects/is_crowd")
+    else:
+        ymin, xmin, ymax, xmax = (found.get(key.name, []) for key in objects.CORNER_KEYS)
+        labels = found.get(objects.CLASS_TEXT_KEY.name) or found.get(objects.CLASS_KEY.name, [])
+        crowd = found.get(objects.CROWD_KEY.name)
+    names = [
+        v.decode(errors="replace") if isinstance(v, bytes) else _class(shard, v) for v in labels
+    ]
+    columns = (names, ymin, xmin, ymax, xmax, crowd or [0] * len(names))
+    if len({len(column) for column in columns}) > 1:
+        raise LabelError("its lists of corners and classes differ in length. Write it again.")
+    boxes = []
+    for name, *corners, flag in zip(*columns, strict=True):
+        top, left, bottom, right = (number(corner, "a corner") for corner in corners)
+        boxes.append(
+            Box(label=name, ymin=top, xmin=left, ymax=bottom, xmax=right, crowd=bool(flag))
+        )
+    return boxes

@@ -1,0 +1,1 @@
+"""Examples that come from the user's own code."""

@@ -1,0 +1,140 @@
+"""An item that the user's code gives, as an example."""
+
+import json
+import os
+import posixpath
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from shardline.beam_jobs.indexing import references
+from shardline.beam_jobs.indexing.references import Reference, Spool
+from shardline.beam_jobs.sources.discovery.splits import split_in_cell
+from shardline.beam_jobs.sources.interface import Example, Item, LabelError
+from shardline.beam_jobs.sources.parsing import label_text, number
+from shardline.fileformats import rejects
+from shardline.imaging import images
+from shardline.runtime import storage
+from shardline.tasks.objects.box import Box
+
+_CLASS_KEYS = ("label", "class", "category")
+_PIXEL_KEYS = ("xmin", "ymin", "xmax", "ymax")
+
+
+def as_example(reference: str, i: int, item: Any, classes: list[str], spool: Spool) -> Item:
+    place = f"{posixpath.basename(reference)}#{i}"
+    try:
+        fields = _fields(item)
+        image, name = fields.pop("image"), fields.pop("name", None)
+        if isinstance(image, str | os.PathLike):
+            folder = posixpath.dirname(reference)
+            # Names stay the same when the folder moves.
+            name = name or os.fspath(image).removeprefix(f"{folder}/")
+            image = os.path.join(folder, image)
+        example = Example(
+            str(name or place), _image(image, spool), origin=place, anonymous=not name
+        )
+        _take_labels(example, fields, classes)
+        example.identity = label_text(fields.pop("identity", None)) or None
+        example.split = split_in_cell(fields.pop("split", None))
+        example.columns = fields
+        example.metadata = json.dumps(fields, default=_plain, sort_keys=True) if fields else None
+        return example
+    except (LabelError, images.ImageError) as error:
+        return rejects.rejected(place, "unreadable item", str(error))
+    except (TypeError, ValueError, RecursionError) as error:
+        return rejects.rejected(place, "unreadable item", f"its labels cannot be read: {error}.")
+
+
+def _fields(item: Any) -> dict[str, Any]:
+    """An item as one flat dict, whether its labels stand beside the image or under `label`."""
+    if isinstance(item, tuple | list) and len(item) == 2:
+        item = {"image": item[0], "label": item[1]}
+    if not isinstance(item, Mapping) or "image" not in item:
+        raise LabelError('it is neither an (image, label) pair nor a dict with "image".')
+    fields = dict(item)
+    label = fields.get("label")
+    if isinstance(label, Mapping):
+        del fields["label"]
+        fields |= {"objects": [label]} if set(_PIXEL_KEYS) <= set(label) else label
+    elif isinstance(label, list | tuple) and all(isinstance(one, Mapping) for one in label):
+        fields["objects"] = fields.pop("label")
+    return fields
+
+
+def _take_labels(example: Example, fields: dict[str, Any], classes: list[str]) -> None:
+    if "objects" in fields:
+        example.boxes = [_object(one, classes) for one in fields.pop("objects")]
+    elif "boxes" in fields:
+        corners = np.asarray(fields.pop("boxes"), float).reshape(-1, 4)
+        labels = fields.pop("classes", None)
+        labels = fields.pop("labels", ()) if labels is None else labels
+        if len(labels) != len(corners):
+            raise LabelError('"boxes" needs "classes" of the same length beside it.')
+        if not (corners < 2).all():
+            raise LabelError(
+                '"boxes" are ymin, xmin, ymax, xmax from 0 to 1. For pixels, give "objects": a '
+                "list of dicts with label, xmin, ymin, xmax and ymax."
+            )
+        example.relative = True
+        example.boxes = [
+            Box(label=_class(label, classes), ymin=ymin, xmin=xmin, ymax=ymax, xmax=xmax)
+            for label, (ymin, xmin, ymax, xmax) in zip(labels, corners.tolist(), strict=True)
+        ]
+    else:
+        key = next((key for key in _CLASS_KEYS if key in fields), "")
+        example.label = _class(fields.pop(key, None), classes)
+
+
+def _object(fields: Mapping[str, Any], classes: list[str]) -> Box:
+    label = _class(next((fields[key] for key in _CLASS_KEYS if key in fields), None), classes)
+    xmin, ymin, xmax, ymax = (number(fields.get(key), f'"{key}"') for key in _PIXEL_KEYS)
+    crowd = bool(fields.get("crowd"))
+    return Box(label=label, ymin=ymin, xmin=xmin, ymax=ymax, xmax=xmax, crowd=crowd)
+
+
+def _class(value: Any, classes: Sequence[str]) -> str:
+    if value is None or np.size(value) != 1 or isinstance(value, Mapping):
+        raise LabelError(f'its class is {value!r:.60}. Give one name or number as "label".')
+    value = np.asarray(value).item()
+    if classes and isinstance(value, int) and 0 <= value < len(classes):
+        return classes[value]
+    return label_text(value.decode() if isinstance(value, bytes) else value)
+
+
+def _image(image: Any, spool: Spool) -> Reference:
+    if isinstance(image, str):
+        if file := storage.stat(image):
+            return references.whole(file)
+        raise LabelError(f"there is no image {image}. Paths are relative to the Python file.")
+    if isinstance(image, bytes | bytearray):
+        return spool.add(bytes(image))
+    if not isinstance(image, Image.Image):
+        image = Image.fromarray(_pixels(np.asarray(image)))
+    try:
+        return spool.add(np.atleast_3d(np.asarray(images.normalised(image.copy()))))
+    except OSError as error:
+        raise LabelError(f"its image cannot be decoded ({error}).") from None
+
+
+def _pixels(array: np.ndarray) -> np.ndarray:
+    """An array as 8-bit [H,W] or [H,W,C]. Floats run from 0 to 1."""
+    array = array[..., 0] if array.ndim == 3 and array.shape[2] == 1 else array
+    shaped = array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (3, 4))
+    if not shaped or not array.size or array.dtype.kind not in "buif":
+        raise LabelError(
+            f"its image is {array.dtype} of shape {array.shape}. Give numbers of shape [H,W] or "
+            "[H,W,C] with 1, 3 or 4 channels, a Pillow image, a file's bytes or a path."
+        )
+    if array.dtype == np.uint8:
+        return array
+    white = 1 if array.dtype.kind in "bf" else 65535 if array.dtype == np.uint16 else 255
+    if not (array.min() >= 0 and array.max() <= white):
+        raise LabelError(f"its {array.dtype} pixels lie outside 0 to {white}. Convert to uint8.")
+    return np.rint(array * (255 / white)).astype(np.uint8)
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)

@@ -1,0 +1,149 @@
+"""Which columns of a table hold its images, classes and boxes."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from shardline.beam_jobs.sources import class_folders
+from shardline.beam_jobs.sources.discovery.names import plain, suffix
+from shardline.beam_jobs.sources.discovery.tree import Tree
+from shardline.beam_jobs.sources.parsing import label_text
+from shardline.beam_jobs.sources.tables import columns
+from shardline.beam_jobs.sources.tables.table_file import TableFile
+from shardline.errors import InputError
+from shardline.imaging import images
+from shardline.runtime import storage
+
+CORNERS = ("ymin", "xmin", "ymax", "xmax")
+_BOX_FORMS = (
+    CORNERS,
+    *(
+        (*point, *size)
+        for point in (("x_centre", "y_centre"), ("xmin", "ymin"), ("x", "y"))
+        for size in (("box_width", "box_height"), ("width", "height"))
+    ),
+)
+# Without a header: keras-retinanet's order, or an image and its class.
+_HEADERLESS = {6: ("image", "xmin", "ymin", "xmax", "ymax", "label"), 2: ("image", "label")}
+_BASE64_IMAGE = re.compile(r"(data:image/\w+;base64,)?(/9j/|iVBORw0|R0lGOD|UklGR)")
+
+
+@dataclass(frozen=True)
+class ImageColumns:
+    roles: dict[str, str]
+    images: str
+    """`files`, `base64` or `bytes`."""
+    box_form: tuple[str, ...]
+    """The four roles that give a box, if there are such columns."""
+    box_list: str | None
+    class_flags: list[str]
+    """The columns of 0 and 1 that give the class, if no one column does."""
+    decimal_marks: dict[str, str | None]
+    relative: bool
+    notes: list[str]
+    """The guesses that the user is told of."""
+
+
+def guess(tree: Tree, table: TableFile) -> ImageColumns:
+    roles, notes = _roles_of(tree, table), []
+    form, box_list = _box_form(roles), _box_list(table)
+    if not form and (missing := sorted(set(CORNERS) - roles.keys())) and len(missing) < 4:
+        raise InputError(
+            f"{table.name} has no column for {missing[0]}. Name it: --columns {missing[0]}=NAME."
+        )
+    flags = []
+    if "label" not in roles and (form or box_list):
+        if plain(box_list or "") != "objects":
+            _check_no_class_column(tree, table, {*roles.values(), box_list})
+            notes.append(f'{table.name} has no column of classes, so every box is an "object".')
+    elif "label" not in roles and not (flags := _one_hot_classes(tree, table, roles)):
+        raise InputError(
+            f"{table.name} has no column of classes or boxes among {', '.join(table.columns)}. "
+            "Name it: --columns label=NAME."
+        )
+    if box_list and not form:
+        notes.append(f'{table.name}: took "{box_list}" as x, y, width, height, as COCO has it.')
+    measures = [roles[role] for role in (*form, "width", "height") if role in roles]
+    marks = columns.decimal_marks(tree, table, measures)
+    given = (columns.amounts(table, roles[role], marks[roles[role]]).values for role in form)
+    relative = 0 < max((np.nanmax(values, initial=0) for values in given), default=0) < 1.5
+    is_base64 = any(_BASE64_IMAGE.match(str(cell)) for cell in table.head(roles["image"], 20))
+    held = "bytes" if table.embedded else "base64" if is_base64 else "files"
+    return ImageColumns(roles, held, form, box_list, flags, marks, bool(relative), notes)
+
+
+def _check_no_class_column(tree: Tree, table: TableFile, used: set[str | None]) -> None:
+    used |= {*columns.split_columns(tree, table).values()}
+    used |= {columns.require(table, name) for name in tree.data.table.ignore_columns}
+    for column in (column for column in table.columns if column not in used):
+        raise InputError(
+            f'{table.name}: does "{column}" hold the classes? If so, give --columns '
+            f"label={column}; if not, --ignore-columns {column}."
+        )
+
+
+def image_column(tree: Tree, table: TableFile) -> str | None:
+    if table.embedded or "image" in tree.data.table.columns:
+        return table.embedded or columns.roles(tree, table)["image"]
+    roles = columns.roles(tree, table)
+    for column in sorted(table.columns, key=lambda column: column != roles.get("image")):
+        cells = [cell for cell in table.head(column, 20) if isinstance(cell, str)]
+        if any(suffix(cell) in images.EXTENSIONS or _BASE64_IMAGE.match(cell) for cell in cells):
+            return column
+    # Names without extensions count only if there are such images.
+    usual = [roles[role] for role in ("image", "id") if role in roles]
+    for column in (*usual, *filter(columns.is_named_like_an_id, table.columns)):
+        expected = column == roles.get("image") or (column in usual and not tree.single)
+        if expected or _may_have_images(tree):
+            found = [tree.has_image(label_text(cell)) for cell in table.head(column, 20)]
+            if sum(found) > (0 if expected else len(found) / 2):
+                return column
+    return None
+
+
+def _may_have_images(tree: Tree) -> bool:
+    """A lone table can lie in a home folder, which must not be searched for every build."""
+    names = (name.lower() for name in storage.names(tree.root))
+    near = any(re.fullmatch(r"[^.]*(images?|imgs?|photos)|train", name) for name in names)
+    return not tree.single or bool(tree.data.images) or near
+
+
+def _one_hot_classes(tree: Tree, table: TableFile, roles: dict[str, str]) -> list[str]:
+    """The columns of 0 and 1, if there is one for each class and most rows have a single 1."""
+    used = {*roles.values(), *columns.split_columns(tree, table).values()}
+    marks = {c: list(map(_mark, table.head(c, 200))) for c in table.columns}
+    flags = [c for c in table.columns if c not in used and set(marks[c]) <= {"0", "1"}]
+    single = [row.count("1") == 1 for row in zip(*(marks[c] for c in flags), strict=True)]
+    return flags if len(flags) > 1 and sum(single) > len(single) / 2 else []
+
+
+def _mark(cell: object) -> str:
+    return re.sub(r"[.,]000$", "", label_text(cell))
+
+
+def is_labelled(tree: Tree, table: TableFile) -> bool:
+    if not image_column(tree, table):
+        return False
+    roles = _roles_of(tree, table)
+    said = "label" in roles or _box_form(roles) or _box_list(table)
+    # Class folders with a table of yes-or-no attributes beside them stay class folders.
+    return bool(said or (_one_hot_classes(tree, table, roles) and not class_folders.fits(tree)))
+
+
+def _roles_of(tree: Tree, table: TableFile) -> dict[str, str]:
+    roles = columns.roles(tree, table) | {"image": image_column(tree, table) or ""}
+    if roles["image"] == "column_1" and (order := _HEADERLESS.get(len(table.columns))):
+        return dict(zip(order, table.columns, strict=True)) | roles
+    if "label" not in roles and len(table.columns) == 2 and tree.single:
+        roles["label"] = next(column for column in table.columns if column != roles["image"])
+    return roles
+
+
+def _box_form(roles: dict[str, str]) -> tuple[str, ...]:
+    return next((form for form in _BOX_FORMS if set(form) <= set(roles)), ())
+
+
+def _box_list(table: TableFile) -> str | None:
+    """A column that holds whole boxes, as COCO's [x, y, width, height]."""
+    return next((column for column in table.columns if plain(column) in ("bbox", "objects")), None)

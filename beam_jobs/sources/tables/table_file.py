@@ -1,0 +1,115 @@
+"""Table files as columns: CSV and TSV as people save them, JSON Lines and Parquet."""
+
+import csv
+import io
+import json
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from shardline.beam_jobs.sources.discovery.names import plain, suffix
+from shardline.beam_jobs.sources.discovery.tree import Tree
+from shardline.beam_jobs.sources.tables import cells, delimited, dialect
+from shardline.beam_jobs.sources.tables.cells import Column
+from shardline.beam_jobs.sources.tables.dialect import Dialect
+from shardline.errors import InputError
+from shardline.fileformats import rejects
+from shardline.fileformats.rejects import Finding
+from shardline.runtime import storage
+
+TEXT = (".csv", ".tsv", ".txt", ".data", ".dat")
+JSON_LINES = (".jsonl", ".ndjson")
+PARQUET = (".parquet", ".pq")
+MAX_COLUMNS = 20_000
+
+
+@dataclass
+class TableFile:
+    name: str
+    columns: dict[str, Column]
+    lines: list[int]
+    """Each row's line in the file, or its number from 1."""
+    findings: list[Finding] = field(default_factory=list)
+    embedded: str | None = None
+    """A Parquet column of image bytes. It is not read here; `columns` has None for it."""
+    dialect: Dialect | None = None
+
+    def head(self, column: str, rows: int) -> list[Any]:
+        return cells.values(self.columns[column][:rows])
+
+
+class Tables(NamedTuple):
+    used: list[TableFile]
+    findings: list[Finding]
+    """The lines of those tables that are no rows, and the tables that are not used."""
+
+
+def read(tree: Tree, name: str, known: Collection[str], header: bool | None = None) -> TableFile:
+    """A table. A first row that has one of the `known` plain names is a header."""
+    if suffix(name) in PARQUET:
+        return _read_parquet(name, tree.files[name].path)
+    if suffix(name) in JSON_LINES:
+        return _read_json_lines(name, tree.text(name))
+    content = tree.text(name).encode().replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    try:
+        form = dialect.detect(name, content, known, header)
+        _check_width(name, max(form.width, len(form.header or ())))
+        columns, lines, found = delimited.read(name, content, form)
+    except (csv.Error, pa.ArrowException) as error:
+        raise InputError(
+            f"{name}: not a table that can be read ({error}). Check its quotes."
+        ) from None
+    table = TableFile(name, {}, lines, found, dialect=form)
+    for i, column in enumerate(columns):
+        title = form.header[i] if form.header else f"column_{i + 1}"
+        if title and plain(title) in known and plain(title) in map(plain, table.columns):
+            raise InputError(f'{name} has two columns named "{title}". Rename one.')
+        if (form.header and title) or pc.any(pc.not_equal(column, "")).as_py():
+            taken = not title or title in table.columns
+            table.columns[f"{title or 'unnamed'}_{i + 1}" if taken else title] = column
+    return table
+
+
+def _read_parquet(name: str, path: str) -> TableFile:
+    def holds_bytes(kind: pa.DataType) -> bool:
+        if pa.types.is_struct(kind):
+            return kind.get_field_index("bytes") >= 0
+        return pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
+
+    try:
+        with storage.arrow_reader(path) as stream:
+            file = pq.ParquetFile(stream)
+            embedded = next((f.name for f in file.schema_arrow if holds_bytes(f.type)), None)
+            columns = file.read([n for n in file.schema_arrow.names if n != embedded]).to_pydict()
+            count = file.metadata.num_rows
+    except pa.ArrowException as error:
+        raise InputError(f"{name}: not a Parquet file that can be read ({error}).") from None
+    if embedded:
+        columns[embedded] = [None] * count
+    return TableFile(name, columns, list(range(1, count + 1)), embedded=embedded)
+
+
+def _read_json_lines(name: str, text: str) -> TableFile:
+    rows, table = [], TableFile(name, {}, [])
+    for number, line in enumerate(io.StringIO(text, newline=None), 1):
+        if not line.strip():
+            continue
+        try:
+            rows.append({**json.loads(line)})
+            table.lines.append(number)
+        except (ValueError, TypeError, RecursionError):
+            reason = "The line is not a JSON object. Fix or remove it."
+            table.findings.append(rejects.rejected(f"{name}:{number}", "unreadable row", reason))
+    keys = dict.fromkeys(key for row in rows for key in row)
+    _check_width(name, len(keys))
+    table.columns = {key: [row.get(key) for row in rows] for key in keys}
+    return table
+
+
+def _check_width(name: str, width: int) -> None:
+    if width > MAX_COLUMNS:
+        raise InputError(f"{name} has more than {MAX_COLUMNS:,} columns. Keep fewer.")
