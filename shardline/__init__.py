@@ -7,7 +7,7 @@ need TensorFlow, Beam or Prefect load them.
 import importlib
 from typing import Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _HOMES = {
     "Augment": "config.spec:Augment",

@@ -5,6 +5,8 @@ everywhere: the path holds its old content or all of the new.
 """
 
 import contextlib
+import datetime
+import errno
 import functools
 import os
 import posixpath
@@ -23,7 +25,8 @@ from shardline.errors import InputError
 MAX_DEPTH = 64
 RETRY_SECONDS = 60
 _SCHEMES = ("s3://", "gs://")
-_PERMANENT = ("ACCESS_DENIED", "INVALID_ACCESS_KEY", "SIGNATURE_DOES", "NO_SUCH_BUCKET", "PERMISSI")
+# With pauses that double from 25 ms, these take about as long as RETRY_SECONDS.
+_S3_ATTEMPTS = 11
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -58,11 +61,13 @@ def _bucket(root: str) -> Any:
     import pyarrow.fs
 
     if root.startswith("gs://"):
-        return pyarrow.fs.GcsFileSystem()
+        return pyarrow.fs.GcsFileSystem(retry_time_limit=datetime.timedelta(seconds=RETRY_SECONDS))
     endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
-    if endpoint:
-        return pyarrow.fs.S3FileSystem(endpoint_override=endpoint)
-    return pyarrow.fs.FileSystem.from_uri(root)[0]
+    return pyarrow.fs.S3FileSystem(
+        endpoint_override=endpoint,
+        region=None if endpoint else pyarrow.fs.resolve_s3_region(root.removeprefix("s3://")),
+        retry_strategy=pyarrow.fs.AwsDefaultS3RetryStrategy(_S3_ATTEMPTS),
+    )
 
 
 def _remote(path: str) -> tuple[Any, str]:
@@ -70,32 +75,24 @@ def _remote(path: str) -> tuple[Any, str]:
     return _bucket(f"{scheme}://{key.split('/')[0]}"), key
 
 
-def _retried(call: Callable[P, T]) -> Callable[P, T]:
-    """Tries a call on a remote path again, with growing pauses, while the store is failing."""
+def _explained(call: Callable[P, T]) -> Callable[P, T]:
+    """Arrow's clients retry whatever may pass, so a failure that comes at once is a refusal."""
 
     @functools.wraps(call)
-    def retrying(*args: P.args, **kwargs: P.kwargs) -> T:
-        deadline, pause = time.monotonic() + RETRY_SECONDS, 0.25
-        while True:
-            try:
-                return call(*args, **kwargs)
-            except OSError as error:
-                if is_remote(str(args[0])) and any(word in str(error) for word in _PERMANENT):
-                    raise InputError(
-                        f"{args[0]}: the store refuses access, or has no such bucket. Check the "
-                        "bucket's name and your credentials."
-                    ) from None
-                if (
-                    not is_remote(str(args[0]))
-                    or error.errno
-                    or isinstance(error, FileNotFoundError)
-                    or time.monotonic() > deadline
-                ):
-                    raise
-            time.sleep(pause)
-            pause = min(2 * pause, 8)
+    def explaining(*args: P.args, **kwargs: P.kwargs) -> T:
+        start = time.monotonic()
+        try:
+            return call(*args, **kwargs)
+        except OSError as error:
+            is_refusal = is_remote(str(args[0])) and time.monotonic() - start < RETRY_SECONDS / 4
+            if not is_refusal or error.errno not in (None, errno.EACCES, errno.EPERM):
+                raise
+            raise InputError(
+                f"{args[0]}: the store refuses. Check the bucket's name and your credentials. It "
+                f"says: {error}"
+            ) from None
 
-    return retrying
+    return explaining
 
 
 def _local_file(path: str, status: os.stat_result) -> File:
@@ -103,7 +100,7 @@ def _local_file(path: str, status: os.stat_result) -> File:
     return File(path, status.st_size, status.st_mtime_ns // 2 + status.st_ctime_ns // 2)
 
 
-@_retried
+@_explained
 def stat(path: str) -> File | None:
     """The file at `path`, or None if there is none (a folder is none)."""
     if is_remote(path):
@@ -113,7 +110,7 @@ def stat(path: str) -> File | None:
     return _local_file(path, os.stat(path)) if os.path.isfile(path) else None
 
 
-@_retried
+@_explained
 def _remote_listing(folder: str, recursive: bool) -> list[Any]:
     import pyarrow.fs
 
@@ -158,7 +155,7 @@ def _walk_local(
             yield from _walk_local(entry.path, (*ancestors, real), enter)
 
 
-@_retried
+@_explained
 def read(path: str, start: int = 0, length: int | None = None) -> bytes:
     """The file's bytes, or `length` of them from `start`."""
     with reader(path) as stream:
@@ -246,7 +243,7 @@ def start_flush(stream: IO[bytes]) -> None:
         os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-@_retried
+@_explained
 def _upload(path: str, staged: IO[bytes]) -> None:
     system, key = _remote(path)
     staged.seek(0)
@@ -275,7 +272,7 @@ def copy(source: str, target: str) -> None:
             stream.write(block)
 
 
-@_retried
+@_explained
 def share(source: str, target: str) -> None:
     """Gives an immutable file a second name: a hard link on a disk, a copy inside a store."""
     if is_remote(source):
@@ -290,7 +287,7 @@ def share(source: str, target: str) -> None:
         copy(source, target)
 
 
-@_retried
+@_explained
 def remove(path: str) -> None:
     """Deletes a file, or a folder with all in it, if it exists."""
     with contextlib.suppress(FileNotFoundError):
