@@ -1,6 +1,6 @@
 """A Prefect flow that does nothing, on the embedded server."""
 
-from shardline.flows.orchestration import quiet  # noqa: F401  # isort: skip
+from shardline.flows.orchestration import prefect_setup  # noqa: F401  # isort: skip
 
 from prefect import flow
 

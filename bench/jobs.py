@@ -15,7 +15,7 @@ from bench import inputs, writers
 from bench.measure import Contender, ours, race, run, script
 from shardline.dataset import summary
 from shardline.fileformats import record_keys, records, tfrecord
-from shardline.flows import child
+from shardline.model.subprocess import ENVIRONMENT
 
 Results = dict[str, list[dict[str, Any]]]
 NAMES = {
@@ -188,7 +188,7 @@ def training(work: Path) -> Results:
     both = {
         name: [
             "env",
-            *(f"{k}={v}" for k, v in child.ENVIRONMENT.items()),
+            *(f"{k}={v}" for k, v in ENVIRONMENT.items()),
             *script("convergence", name, dataset),
         ]
         for name in ("heatmap", "tutorial")

@@ -74,9 +74,9 @@ def train(
     dataset: Path | Dataset, out: Path, *, spec: Path | Spec | None = None, **settings: Any
 ) -> str:
     """Trains a model into the folder `out`, and returns that folder."""
-    from shardline.flows import steps
+    from shardline.model import api as models
 
-    steps.train(_path(dataset), _path(out), make_spec(spec, TRAIN, settings))
+    models.train(_path(dataset), _path(out), make_spec(spec, TRAIN, settings))
     return _path(out)
 
 
@@ -84,10 +84,10 @@ def evaluate(
     model: Path, dataset: Path | Dataset | None = None, *, out: Path | None = None, **settings: Any
 ) -> dict[str, Any]:
     """A model's metrics, by default on the `test` split of its own dataset."""
-    from shardline.flows import steps
+    from shardline.model import api as models
 
     spec = make_spec(None, EVALUATE, settings)
-    return steps.evaluate(
+    return models.evaluate(
         _path(model), _path(dataset) if dataset else None, spec, _path(out) if out else None
     )
 
@@ -96,10 +96,10 @@ def predict(
     model: Path, inputs: Path | Sequence[Path], *, draw: Path | None = None
 ) -> list[dict[str, Any]]:
     """A prediction for each image (files or folders) or table row."""
-    from shardline.flows import steps
+    from shardline.flows import predictions
 
     paths = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
-    return steps.predict(_path(model), list(map(_path, paths)), _path(draw) if draw else None)
+    return predictions.predict(_path(model), list(map(_path, paths)), _path(draw) if draw else None)
 
 
 def export(
@@ -110,13 +110,12 @@ def export(
     int8: bool = False,
 ) -> dict[str, Any]:
     """Writes a SavedModel and a LiteRT file. Returns the size, latency and score of each."""
-    from shardline.flows import steps
+    from shardline.model import api as models
 
-    return steps.export(
+    return models.export(
         _path(model),
         _path(dataset) if dataset else None,
         _path(out) if out else None,
-        Spec(),
         int8=int8,
     )
 
@@ -145,7 +144,7 @@ def prepare_run(
 ) -> tuple[Spec, str]:
     """A run's spec and folder, after every check that needs no server."""
     from shardline.beam_jobs import build as job
-    from shardline.flows.runs import Runs
+    from shardline.model.registry.runs import Runs
 
     spec = make_spec(source, RUN, settings)
     folder = run_folder(source, spec, out)
@@ -159,8 +158,8 @@ def run(
 ) -> dict[str, Any]:
     """The whole pipeline as a Prefect flow. Returns the run's outcome, folder and metrics."""
     spec, folder = prepare_run(source, out, settings)
-    from shardline.flows.orchestration import quiet
+    from shardline.flows.orchestration import prefect_setup
     from shardline.flows.pipeline import pipeline
 
-    quiet.start_embedded_server()
+    prefect_setup.start_embedded_server()
     return pipeline(spec, folder) | {"out": folder}

@@ -6,7 +6,8 @@ from typing import Any
 
 from shardline.errors import CheckError, InputError, plural
 from shardline.fileformats import coco
-from shardline.flows import runs, steps
+from shardline.model import api as models
+from shardline.model.registry import runs
 from shardline.model.serving import card as cards
 from shardline.model.serving.card import Design
 from shardline.reports import pages
@@ -16,6 +17,23 @@ from shardline.tasks.objects import CORNERS
 _BY_SUFFIX = {"csv": "csv", "json": "coco"}
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _OBJECT_COLUMNS = ("class", "score", "x", "y", *_CORNERS)
+
+
+def predict(model: str, inputs: Sequence[str], draw: str | None = None) -> list[dict[str, Any]]:
+    """A prediction for each image or table row."""
+    file = cards.model_file(runs.find_model(model))
+    if not inputs:
+        raise InputError("There is nothing to predict. Give images, folders or tables as inputs.")
+    if not (columns := cards.read_card(file).design.columns):
+        return models.predict_images(file, inputs, draw)
+    if draw:
+        raise InputError("This model takes table rows, so there is nothing to draw.")
+    from shardline.beam_jobs.sources.tables import feature_rows
+
+    read = (feature_rows.rows_to_predict(path, columns) for path in inputs)
+    names, values = zip(*read, strict=True)
+    joined = {column: [cell for part in values for cell in part[column]] for column in columns}
+    return models.predict_rows(file, [name for part in names for name in part], joined)
 
 
 def predict_to_file(
@@ -35,7 +53,7 @@ def predict_to_file(
         raise InputError("COCO is for located objects. Choose jsonl or csv.")
     for source in inputs if out else ():
         ownership.check_outside(storage.absolute(out or ""), storage.absolute(source))
-    results = steps.predict(model, inputs, draw)
+    results = predict(model, inputs, draw)
     if not results:
         raise InputError(f"{inputs[0]} has no rows to predict. Check the file.")
     good = [result for result in results if "error" not in result]

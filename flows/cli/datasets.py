@@ -25,9 +25,7 @@ def _scratch_file(name: str) -> str:
 @click.argument("out")
 def build(source: str, out: str, **options: Any) -> None:
     """Make a dataset, or its next version, from a path, `dots`, file.py:name or SPEC.toml."""
-    from shardline.dataset import summary
-
-    display.dataset(summary.describe(api.build(source, out, **given(options))))
+    display.dataset(api.build(source, out, **given(options)))
 
 
 @click.command(cls=Command)
@@ -50,7 +48,9 @@ def inspect(path: str, sheet: str | None, as_json: bool) -> None:
         "statistics": summary.statistics(version),
         "sheet": sheet,
     }
-    say_json(described) if as_json else display.inspection(described)
+    say_json(described) if as_json else display.inspection(version, described)
+    if sheet and not as_json:
+        say(f"\nPictures: {sheet}")
 
 
 @with_settings(["runner"])

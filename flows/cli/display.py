@@ -1,93 +1,74 @@
 """Each command's result as text."""
 
+import math
 from typing import Any
 
+from shardline import tasks
+from shardline.dataset import Dataset
 from shardline.errors import plural
 from shardline.flows.cli.terminal import say, table
+from shardline.model.registry.runs import side_by_side
 from shardline.reports.pages import figure
-from shardline.tasks import METRICS
 
 Result = dict[str, Any]
+_MOST_NAMES, _MOST_ROWS = 20, 100
 
 
-def dataset(described: Result) -> None:
-    classes, objects = described["classes"], described["task"] == "objects"
-    say(described["path"])
-    say(
-        f"{described['task']}, read as {described['source_format']}; "
-        f"{plural(len(classes), 'class')}: {_some(classes)}"
-    )
-    if features := list(described["columns"]):
-        say(f"{plural(len(features), 'feature')}: {_some(features)}")
-    table(
-        ["split", "examples", "identities", *["objects"] * objects, "shards", "MB"],
-        (
-            [
-                name,
-                s["examples"],
-                s["identities"],
-                *[s["objects"]] * objects,
-                len(s["files"]),
-                -(-s["bytes"] // 10**6),
-            ]
-            for name, s in described["splits"].items()
-        ),
-    )
-    for note in described["notes"]:
+def dataset(version: Dataset) -> None:
+    manifest = version.manifest
+    classes = _some(manifest.present_classes, "class")
+    say(f"{version.path}\n{manifest.task}, read as {manifest.source_format}; {classes}")
+    if manifest.columns:
+        say(_some(list(manifest.columns), "feature"))
+    counts = ["examples", "identities"]
+    if any(info.objects for info in manifest.splits.values()):
+        counts.append("objects")
+    rows = []
+    for name, info in manifest.splits.items():
+        megabytes = math.ceil(sum(shard.bytes for shard in info.shards) / 10**6)
+        rows.append([name, *(getattr(info, n) for n in counts), len(info.shards), megabytes])
+    table(["split", *counts, "shards", "MB"], rows)
+    for note in manifest.notes:
         say(note)
-    if described["rejected"] or described["repaired"]:
-        say(f"Details: {described['path']}/rejects.csv")
+    if manifest.rejected or manifest.repaired:
+        say(f"Details: {version.path}/rejects.csv")
 
 
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:20]) + ", ..." * (len(names) > 20)
+def _some(names: list[str], noun: str) -> str:
+    shown = names if len(names) <= _MOST_NAMES else [*names[:_MOST_NAMES], "..."]
+    return f"{plural(len(names), noun)}: {', '.join(shown)}"
 
 
-def inspection(described: Result) -> None:
-    dataset(described)
+def _by_split(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} in {split}" for split, count in counts.items())
+
+
+def inspection(version: Dataset, described: Result) -> None:
+    dataset(version)
     say()
-    splits = described["splits"]
-    table(
-        ["class", *splits],
-        (
-            [name, *(s["classes"][name] for s in splits.values())]
-            for name in described["classes"][:100]
-        ),
-    )
+    splits, classes = described["splits"], version.manifest.present_classes[:_MOST_ROWS]
+    table(["class", *splits], ([n, *(s["classes"][n] for s in splits.values())] for n in classes))
     say()
-    amounts = described["statistics"].items()
-    table(
-        ["", "min", "median", "max"],
-        ([name, *(f"{v:g}" for v in values.values())] for name, values in list(amounts)[:100]),
-    )
-    if described["sheet"]:
-        say(f"\nPictures: {described['sheet']}")
+    rows = [[n, *(f"{v:g}" for v in own.values())] for n, own in described["statistics"].items()]
+    table(["", "min", "median", "max"], rows[:_MOST_ROWS])
 
 
 def audit(result: Result) -> None:
     splits = result["splits"].items()
-    table(
-        ["split", "examples", "leaked", "missing classes"],
-        ([n, s["examples"], s["leaked"], ", ".join(s["missing_classes"])] for n, s in splits),
-    )
+    rows = ([n, s["examples"], s["leaked"], ", ".join(s["missing_classes"])] for n, s in splits)
+    table(["split", "examples", "leaked", "missing classes"], rows)
     for kind in ("shared_identities", "exact_duplicates", "near_duplicates", "conflicting_labels"):
         say(f"{kind.replace('_', ' ').capitalize()}: {len(result[kind]):,}")
         for found in result[kind][:6]:
             if isinstance(found, dict):
-                say(
-                    f"  {found['identity']}: "
-                    f"{', '.join(f'{n:,} in {split}' for split, n in found['examples'].items())}"
-                )
+                say(f"  {found['identity']}: {_by_split(found['examples'])}")
             else:
                 say(f"  {found[0]['name']} and {found[1]['name']}")
     for note in result["notes"]:
         say(note)
-    held_out = sum(split["examples"] for name, split in list(splits)[1:])
     if leaked := result["leaked_examples"]:
-        say(
-            f"{leaked:,} of {held_out:,} held-out examples share an identity or a copy with an "
-            "earlier split."
-        )
+        share = f"{leaked:,} of {sum(split['examples'] for _, split in list(splits)[1:]):,}"
+        say(f"{share} held-out examples share an identity or a copy with an earlier split.")
     else:
         say("No leak found.")
     say(f"Pairs side by side: {result['page']}")
@@ -100,8 +81,9 @@ def metrics(result: Result) -> None:
         return " to ".join(map(figure, result.get("intervals", {}).get(name, ())))
 
     last = "spread" if "spread" in result else "95% interval" if result["intervals"] else ""
-    rows = ([name, result[name], margin(name)] for name in METRICS if result.get(name) is not None)
-    table([f"{result['split']}, {plural(result['examples'], 'example')}", "", last], rows)
+    corner = f"{result['split']}, {plural(result['examples'], 'example')}"
+    header, rows = side_by_side(corner, {"": result})
+    table([*header, last], ([name, value, margin(name)] for name, value in rows))
     for note in result["notes"]:
         say(note)
 
@@ -109,16 +91,14 @@ def metrics(result: Result) -> None:
 def run(result: Result) -> None:
     say()
     metrics(result["metrics"])
-    folder = result["out"] if result["is_current"] else result["folder"]
     if val := result["val"]:
-        sides = {"new": val, "current": result["current_val"]}
-        shown = {title: figures for title, figures in sides.items() if figures}
-        rows = ([n, *(f.get(n) for f in shown.values())] for n in METRICS if val.get(n) is not None)
         say()
-        table([f"val, {plural(val['examples'], 'example')}", *shown], rows)
+        corner = f"val, {plural(val['examples'], 'example')}"
+        table(*side_by_side(corner, {"new": val, "current": result["current_val"]}))
     say(f"\n{_verdict(result)}")
     if result["is_current"] != (result["outcome"] == "promoted"):
         say(f"After a rollback it is {'' if result['is_current'] else 'not '}the current model.")
+    folder = result["out"] if result["is_current"] else result["folder"]
     say(f"\nModel:  {folder}/model\nReport: {folder}/report.html")
 
 
@@ -128,45 +108,28 @@ def _verdict(run: Result) -> str:
 
 
 def difference(result: Result) -> None:
-    say(
-        f"{result['old']} to {result['new']}: {result['shards_reused']} of "
-        f"{result['shards']} shards reused"
-    )
+    say("{old} to {new}: {shards_reused} of {shards} shards reused".format_map(result))
     for kind, change in result["changes"].items():
-        splits = ", ".join(f"{count:,} in {split}" for split, count in change["splits"].items())
-        say(
-            f"{kind}: {change['examples']:,}"
-            + f" ({splits}), such as {', '.join(change['some'][:3])}" * bool(splits)
-        )
+        line = f"{kind}: {change['examples']:,}"
+        if change["splits"]:
+            line += f" ({_by_split(change['splits'])}), such as {', '.join(change['some'][:3])}"
+        say(line)
     for former, name in result["renamed_classes"].items():
         say(f"The class {former} is now called {name}.")
     say()
-    table(
-        ["share of class", "before", "after"],
-        ([name, *map(float, shares)] for name, shares in result["classes"].items()),
-    )
+    shares = ([name, *map(float, both)] for name, both in result["classes"].items())
+    table(["share of class", "before", "after"], shares)
     say()
-    shifts = (
-        [name, *map(float, values), result["drift"][name]]
-        for name, values in result["medians"].items()
-    )
-    table(
-        ["median", "before", "after", "drift"],
-        [*shifts, ["classes", None, None, result["drift"]["classes"]]],
-    )
+    drift = result["drift"]
+    shifts = [[name, *map(float, both), drift[name]] for name, both in result["medians"].items()]
+    shifts.append(["classes", None, None, drift["classes"]])
+    table(["median", "before", "after", "drift"], shifts)
 
 
 def exports(results: Result) -> None:
-    names = [
-        n
-        for n in ("position_color_accuracy", "mean_error_px", "f1", "ap50", "accuracy", "auc")
-        if results["keras"].get(n) is not None
-    ]
-    rows = (
-        [kind, r["bytes"] // 1000, f"{r['latency_ms']:.2f}", *(r[n] for n in names), r["path"]]
-        for kind, r in results.items()
-    )
-    table(["format", "kB", "ms", *names, "path"], rows)
+    table(*side_by_side("", results, also=["bytes", "latency_ms"]))
+    for kind, result in results.items():
+        say(f"{kind}: {result['path']}")
 
 
 def diagnosis(result: Result) -> None:
@@ -176,10 +139,8 @@ def diagnosis(result: Result) -> None:
         "loader": f"the loader alone (cache: {result['cache']})",
         "loader_first_epoch": "the loader alone, first epoch",
     }
-    rows = (
-        [titles[kind], f"{ms:.1f}", round(1000 * result["batch_size"] / ms)]
-        for kind, ms in result["step_ms"].items()
-    )
+    size, times = result["batch_size"], result["step_ms"].items()
+    rows = ([titles[kind], f"{ms:.1f}", round(1000 * size / ms)] for kind, ms in times)
     table(["", "ms a step", "examples/s"], rows)
     other = "compute" if result["bottleneck"] == "input" else "input"
     say(
@@ -189,43 +150,24 @@ def diagnosis(result: Result) -> None:
 
 
 def runs(listed: list[Result]) -> None:
-    names = [
-        n
-        for n in ("position_color_accuracy", "f1", "ap50", "accuracy", "auc")
-        if any(r["metrics"].get(n) is not None for r in listed)
-    ]
-    rows = (
-        [
-            "*" * r["is_current"],
-            r["name"],
-            r["time"],
-            r["version"],
-            r["outcome"],
-            *map(r["metrics"].get, names),
-        ]
-        for r in listed
-    )
+    headlines = dict.fromkeys(name for task in tasks.ALL for name in task.headlines)
+    names = [n for n in headlines if any(run["metrics"].get(n) is not None for run in listed)]
+    rows = []
+    for run in listed:
+        facts = (run[key] for key in ("name", "time", "version", "outcome"))
+        rows.append(["*" if run["is_current"] else "", *facts, *map(run["metrics"].get, names)])
     table(["", "run", "time", "dataset", "outcome", *names], rows)
-    say()
-    for one in listed:
-        say(_verdict(one))
+    say("\n" + "\n".join(map(_verdict, listed)))
 
 
 def comparison(listed: list[Result]) -> None:
-    rows: list[list[Any]] = [
-        [key, *(run[key] for run in listed)] for key in ("time", "version", "outcome")
-    ]
+    rows = [[key, *(run[key] for run in listed)] for key in ("time", "version", "outcome")]
     for name in dict.fromkeys(name for run in listed for name in run["settings"]):
         rows.append([name, *(str(run["settings"].get(name, "default")) for run in listed)])
     for part in ("val", "metrics"):
-        for name in (n for n in METRICS if any(run[part].get(n) is not None for run in listed)):
-            rows.append(
-                [
-                    f"{listed[0][part].get('split', 'val')} {name}",
-                    *(figure(run[part].get(name)) for run in listed),
-                ]
-            )
+        for name in tasks.METRICS:
+            values = [run[part].get(name) for run in listed]
+            if any(value is not None for value in values):
+                rows.append([f"{listed[0][part].get('split', 'val')} {name}", *map(figure, values)])
     table(["", *(run["name"] for run in listed)], rows)
-    say()
-    for one in listed:
-        say(_verdict(one))
+    say("\n" + "\n".join(map(_verdict, listed)))

@@ -7,12 +7,12 @@ import click
 
 from shardline import __version__
 from shardline.errors import CheckError, InputError, ShardlineError
-from shardline.flows.cli import datasets, models, pipelines, terminal
+from shardline.flows.cli import datasets, models, runs, terminal
 from shardline.flows.cli.terminal import say
 
 
 @click.group(
-    commands=[*pipelines.COMMANDS, *datasets.COMMANDS, *models.COMMANDS],
+    commands=[*runs.COMMANDS, *datasets.COMMANDS, *models.COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="shardline")

@@ -31,10 +31,10 @@ def train(dataset: str, out: str, spec: str | None, **options: Any) -> None:
 @spec_file
 def sweep(dataset: str, out: str, vary: list[str], spec: str | None, **options: Any) -> None:
     """Train every combination of the varied settings, and rank them on val."""
-    from shardline.flows import steps
+    from shardline.model.registry.sweep import sweep
 
     values = {name.replace("-", "_"): text.split(",") for name, text in pairs(vary, "vary").items()}
-    results = steps.sweep(dataset, out, make_spec(spec, api.TRAIN, given(options)), values)
+    results = sweep(dataset, out, make_spec(spec, api.TRAIN, given(options)), values)
     rows = ([*result["settings"].values(), result["val"], result["model"]] for result in results)
     terminal.table([*values, f"val {results[0]['metric']}", "model"], rows)
 
@@ -103,9 +103,9 @@ def export(model: str, dataset: str | None, out: str | None, int8: bool, as_json
 @as_json
 def diagnose(dataset: str, spec: str | None, as_json: bool, **options: Any) -> None:
     """Say whether input or compute limits a training, and what to change."""
-    from shardline.flows import steps
+    from shardline.model import api as models
 
-    result = steps.diagnose(dataset, make_spec(spec, ["train"], given(options)))
+    result = models.diagnose(dataset, make_spec(spec, ["train"], given(options)))
     say_json(result) if as_json else display.diagnosis(result)
 
 
@@ -113,9 +113,9 @@ def diagnose(dataset: str, spec: str | None, as_json: bool, **options: Any) -> N
 @click.argument("model")
 def mend(model: str) -> None:
     """Stop a model saved by 0.2.0, or all in a run folder, from running in training mode."""
-    from shardline.flows import child
+    from shardline.model import api as models
 
-    for file, changed in child.call("serving.mending:mend_all", model).items():
+    for file, changed in models.mend(model).items():
         say(f"{file}: {'mended' if changed else 'needs no mending'}")
 
 

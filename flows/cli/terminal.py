@@ -12,12 +12,12 @@ from typing import Any
 from shardline.progress import Throttle, log
 from shardline.reports.pages import figure
 
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
 
 def printable(text: str) -> str:
     """Text without the control characters with which a file's name could drive the terminal."""
-    return re.sub(
-        r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", text.encode(errors="replace").decode()
-    )
+    return _CONTROLS.sub("\ufffd", text.encode(errors="replace").decode())
 
 
 def say(text: str = "", *, error: bool = False) -> None:
@@ -30,21 +30,18 @@ def say_json(content: Any) -> None:
 
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """Text to the left and numbers to the right. It never wraps or cuts, so it can be piped."""
-    rows = list(rows)
-    lines = [
-        list(header),
-        *([cell if isinstance(cell, str) else figure(cell) for cell in row] for row in rows),
-    ]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    is_text = [
-        all(isinstance(cell, str) for cell in column) for column in zip(*rows, strict=True)
-    ] or [True] * len(header)
-    for line in lines:
-        cells = (
-            c.ljust(w) if text else c.rjust(w)
-            for c, w, text in zip(line, widths, is_text, strict=True)
-        )
-        say("  ".join(cells).rstrip())
+    from rich.console import Console
+    from rich.table import Table
+
+    rows, grid = list(rows), Table(box=None, pad_edge=False)
+    for number, title in enumerate(header):
+        is_text = all(isinstance(row[number], str) for row in rows)
+        grid.add_column(printable(title), justify="left" if is_text else "right")
+    for row in rows:
+        grid.add_row(*(printable(cell) if isinstance(cell, str) else figure(cell) for cell in row))
+    console = Console(width=sys.maxsize, markup=False, emoji=False, highlight=False)
+    for line in console.render_lines(grid, pad=False):
+        say("".join(segment.text for segment in line).rstrip())
 
 
 class _Lines(logging.Handler):
@@ -60,16 +57,13 @@ class _Bars(logging.Handler):
 
         super().__init__()
         self._console = console.Console(stderr=True, markup=False, highlight=False, emoji=False)
+        rest_of_line = progress.Column(ratio=1, no_wrap=True)
         self._bar = progress.Progress(
             progress.TextColumn("{task.description}", markup=False),
             progress.BarColumn(20),
             progress.TaskProgressColumn(),
             progress.TimeElapsedColumn(),
-            progress.TextColumn(
-                "{task.fields[detail]}",
-                markup=False,
-                table_column=progress.Column(ratio=1, no_wrap=True),
-            ),
+            progress.TextColumn("{task.fields[detail]}", markup=False, table_column=rest_of_line),
             console=self._console,
             transient=True,
             expand=True,
@@ -108,10 +102,8 @@ def showing_progress() -> Iterator[None]:
     log.setLevel(logging.INFO)
     log.propagate = False
     # Beam logs through the root logger, which prints to the terminal if it has no handler.
-    verbose = os.environ.get("SHARDLINE_VERBOSE")
-    logging.getLogger().addHandler(
-        root := logging.StreamHandler() if verbose else logging.NullHandler()
-    )
+    root = logging.StreamHandler() if os.environ.get("SHARDLINE_VERBOSE") else logging.NullHandler()
+    logging.getLogger().addHandler(root)
     logging.captureWarnings(True)
     try:
         yield

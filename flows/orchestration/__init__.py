@@ -1,1 +1,1 @@
-"""What the flows need of Prefect: tasks, artifacts, deployments and a server."""
+"""What the flows need of Prefect: steps, artifacts, deployments and a server."""

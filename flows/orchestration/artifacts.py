@@ -2,7 +2,6 @@
 
 import csv
 import io
-import itertools
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -12,11 +11,10 @@ from prefect.artifacts import create_markdown_artifact
 
 from shardline.dataset import Dataset, summary
 from shardline.dataset.manifest import REJECTS
-from shardline.flows.runs import Run
 from shardline.imaging import drawing
+from shardline.model.registry.runs import Run, side_by_side
 from shardline.reports import pages
 from shardline.runtime import storage
-from shardline.tasks import METRICS
 
 _MOST_ROWS = 100
 
@@ -33,7 +31,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def _picture(image: Image.Image) -> str:
-    # A palette makes a sheet of photos a third of the size, and the server limits a request's.
+    # The server limits the size of a request, and a palette shrinks photos to a third.
     return f"![]({drawing.data_uri(image.convert('RGB').quantize(256))})"
 
 
@@ -42,7 +40,7 @@ def _publish(key: str, description: str, *paragraphs: str) -> None:
 
 
 def of_dataset(dataset: Dataset, problems: list[str]) -> None:
-    """The card, the rejects, and the audit of leaks that `problems` are the result of."""
+    """The splits and pictures, the rejects, and the leak audit, which found `problems`."""
     manifest, sheet = dataset.manifest, summary.picture_sheet(dataset)
     splits = (
         [name, i.examples, i.identities, i.objects, len(i.shards)]
@@ -52,33 +50,25 @@ def of_dataset(dataset: Dataset, problems: list[str]) -> None:
         "dataset",
         f"Version {manifest.version}: splits and pictures",
         f"{text(dataset.path)}: {manifest.task}, with the classes "
-        f"{text(', '.join(manifest.classes[:50]))}.",
+        f"{text(', '.join(manifest.present_classes[:50]))}.",
         table(["Split", "Examples", "Identities", "Objects", "Shards"], splits),
         *map(text, manifest.notes),
         _picture(sheet) if sheet else "",
     )
     header, *rows = csv.reader(io.StringIO(storage.read(f"{dataset.path}/{REJECTS}").decode()))
     rows.sort(key=lambda row: row[1], reverse=True)
-    listed = (
-        table(header, itertools.islice(rows, _MOST_ROWS))
-        if rows
-        else "Nothing was left out or repaired."
-    )
-    more = f"{REJECTS} has {len(rows) - _MOST_ROWS:,} more." * (len(rows) > _MOST_ROWS)
-    _publish(
-        "rejects", f"{manifest.rejected:,} rejected, {manifest.repaired:,} repaired", listed, more
-    )
-    kept = f"{manifest.leaked_examples:,} leaked examples, kept as the source has them."
-    verdict = (
-        "Problems found."
-        if problems
-        else kept
-        if manifest.leaked_examples
-        else "No identity is in two splits."
-    )
-    scope = (
-        "identities and copies" if manifest.identified else "copies only, as no identity is given"
-    )
+    listed = table(header, rows[:_MOST_ROWS]) if rows else "Nothing was left out or repaired."
+    if len(rows) > _MOST_ROWS:
+        listed += f"\n\n{REJECTS} has {len(rows) - _MOST_ROWS:,} more."
+    _publish("rejects", f"{manifest.rejected:,} rejected, {manifest.repaired:,} repaired", listed)
+
+    verdict, scope = "No identity is in two splits.", "identities and copies"
+    if problems:
+        verdict = "Problems found."
+    elif manifest.leaked_examples:
+        verdict = f"{manifest.leaked_examples:,} leaked examples, kept as the source has them."
+    if not manifest.identified:
+        scope = "copies only, as no identity is given"
     _publish("leak-audit", verdict, verdict, *map(text, problems), f"Checked: {scope}.")
 
 
@@ -93,12 +83,8 @@ def of_evaluation(folder: str) -> None:
 
 
 def of_metrics(description: str, columns: dict[str, Any], *paragraphs: str) -> None:
-    columns = {title: figures for title, figures in columns.items() if figures}
-    names = [
-        n for n in ("examples", *METRICS) if any(f.get(n) is not None for f in columns.values())
-    ]
-    rows = ([name, *(figures.get(name) for figures in columns.values())] for name in names)
-    _publish("metrics", description, *map(text, paragraphs), table(["Metric", *columns], rows))
+    shown = table(*side_by_side("Metric", columns, also=["examples"]))
+    _publish("metrics", description, *map(text, paragraphs), shown)
 
 
 def of_decision(run: Run, previous: Run | None, source: str, folder: str) -> None:
@@ -115,8 +101,5 @@ def of_decision(run: Run, previous: Run | None, source: str, folder: str) -> Non
 
 def of_sweep(results: list[dict[str, Any]]) -> None:
     rows = ([rank, r["settings"], r["val"], r["model"]] for rank, r in enumerate(results, 1))
-    _publish(
-        "sweep",
-        "Settings ranked on val",
-        table(["Rank", "Settings", results[0]["metric"], "Model"], rows),
-    )
+    header = ["Rank", "Settings", results[0]["metric"], "Model"]
+    _publish("sweep", "Settings ranked on val", table(header, rows))

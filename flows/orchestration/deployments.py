@@ -1,6 +1,6 @@
 """Serving the flows from this machine, and registering them on a work pool."""
 
-from shardline.flows.orchestration import quiet  # noqa: F401  # isort: skip
+from shardline.flows.orchestration import prefect_setup  # noqa: F401  # isort: skip
 
 import contextlib
 import os

@@ -363,7 +363,8 @@ def test_cancelling_while_building_and_training_leaves_no_process_and_the_next_r
             child
             for child in children
             if any(
-                "LokyProcess" in word or word.endswith("flows.child") for word in child.cmdline()
+                "LokyProcess" in word or word.endswith("model.subprocess")
+                for word in child.cmdline()
             )
         ]
         assert busy
@@ -386,20 +387,20 @@ def test_cancelling_while_building_and_training_leaves_no_process_and_the_next_r
 def test_the_single_flows_a_timeout_and_a_retry(site):
     script = """
 import os, psutil, pytest, shardline
-from shardline.flows import pipeline, steps
+from shardline.flows import pipeline, predictions
 from shardline.config.settings import make_spec
 
 spec, run = make_spec("nightly.toml", (), {}), "shardline-runs/nightly"
 ranked = pipeline.sweep(spec, "sweep", f"{run}/dataset", {"learning_rate": [1e-9, 2e-3]})
 assert [trial["settings"]["learning_rate"] for trial in ranked] == [2e-3, 1e-9], ranked
 
-real, calls = steps.predict, []
+real, calls = predictions.predict, []
 def flaky(*arguments):
     calls.append(1)
     if len(calls) == 1:
         raise ConnectionError("the store hiccuped")
     return real(*arguments)
-steps.predict = flaky
+predictions.predict = flaky
 pipeline.predict_batch(make_spec(spec, ["flow"], {"retry_seconds": 0}), "predicted.csv", f"{run}/model", ["photos/lying"])
 assert (len(calls), len(open("predicted.csv").readlines())) == (2, 121)
 

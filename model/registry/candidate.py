@@ -4,11 +4,12 @@ import json
 from typing import Any
 
 from shardline import dataset as datasets
+from shardline.config.settings import make_spec
 from shardline.config.spec import Spec
 from shardline.dataset import summary
-from shardline.flows import gate, steps
-from shardline.flows.runs import Run, Runs
-from shardline.model.serving import card as cards
+from shardline.model import api
+from shardline.model.registry import gate, model_folder
+from shardline.model.registry.runs import Run, Runs
 from shardline.model.training import training_key
 from shardline.progress import log
 from shardline.runtime import hashing, storage
@@ -20,7 +21,7 @@ _OUTPUTS = ("metrics.json", "report.html")
 class Candidate:
     def __init__(self, runs: Runs, dataset: str, spec: Spec) -> None:
         self._runs, self._dataset, self._spec = runs, datasets.open_dataset(dataset), spec
-        self._dataset.stored_splits(spec.evaluate.split)  # Better to hear of it before training.
+        self._dataset.stored_splits(spec.evaluate.split)  # Refuses a missing split before training.
         fine_tune = bool(spec.gate and spec.gate.fine_tune)
         # The current model stays out of the key, or each promotion would call for another training.
         key = hashing.of_text(training_key.training_key(self._dataset, spec), fine_tune)
@@ -29,25 +30,21 @@ class Candidate:
         self.model = f"{self.folder}/model"
         self._rival = name if (name := runs.current()) and name != self.name else None
         self._rival_model = self._rival and f"{runs.folder(self._rival)}/model"
+        self._gate = spec.gate.model_dump(mode="json", exclude={"notify"}) if spec.gate else None
 
     def is_trained(self) -> bool:
-        files = cards.files_in(self.model)
-        return len(files) == max(self._dataset.manifest.folds, 1) and all(
-            map(cards.is_whole, files)
-        )
+        return bool(model_folder.whole_models(self.model, self._dataset.manifest.folds))
 
-    def train(self) -> str:
+    def train(self) -> None:
         spec = self._spec
         if spec.gate and spec.gate.fine_tune and self._rival_model:
-            if steps.can_fine_tune(self._rival_model, self._dataset.path, spec):
-                train = spec.train.model_copy(update={"from_model": self._rival_model})
-                spec = spec.model_copy(update={"train": train})
+            if api.can_fine_tune(self._rival_model, self._dataset.path, spec):
+                spec = make_spec(spec, ["train"], {"from_model": self._rival_model})
             else:
                 log.info("The current model does not suit this data, so the new one starts afresh.")
         for stale in ("evaluated", "run.json"):
             storage.remove(f"{self.folder}/{stale}")
-        steps.train(self._dataset.path, self.model, spec)
-        return self.model
+        api.train(self._dataset.path, self.model, spec)
 
     def is_evaluated(self) -> bool:
         try:
@@ -56,7 +53,7 @@ class Candidate:
             return False
 
     def evaluate(self) -> None:
-        steps.evaluate(self.model, self._dataset.path, self._spec, self.folder)
+        api.evaluate(self.model, self._dataset.path, self._spec, self.folder)
         storage.write(f"{self.folder}/evaluated", self._evaluation_state())
 
     def metrics(self) -> dict[str, Any]:
@@ -75,21 +72,20 @@ class Candidate:
 
     def decide(self) -> Run:
         spec, rival = self._spec, self._rival and self._runs.read(self._rival)
-        profile, val, current_val = summary.profile(self._dataset), {}, None
-        drift = (
-            summary.drift(rival.profile, profile, self._dataset.manifest.renamed) if rival else {}
-        )
-        decision = gate.NO_GATE
+        manifest, profile = self._dataset.manifest, summary.profile(self._dataset)
+        drift = summary.drift(rival.profile, profile, manifest.renamed) if rival else {}
+        decision, val, current_val = gate.NO_GATE, {}, None
         if spec.gate:
-            evidence = steps.compare(self.model, self._rival_model, self._dataset.path, spec)
-            decision, pair = gate.decide(spec.gate, evidence, drift), evidence.current
+            evidence = api.compare(self.model, self._rival_model, self._dataset.path, spec)
+            decision = gate.decide(spec.gate, manifest.asked, evidence, drift)
+            pair = evidence.current
             val, current_val = (pair.new, pair.other) if pair else (evidence.val, None)
-        # Before the record: if this is cut short, the next run must not think it done.
+        # The record comes last, so that a run that is interrupted here decides again.
         if decision.outcome == "promoted":
             self._runs.make_current(self.name)
         return self._runs.record(
             self.name,
-            version=self._dataset.manifest.version,
+            version=manifest.version,
             settings=spec.train.model_dump(mode="json", exclude_defaults=True),
             gate=self._gate,
             val=val,
@@ -100,18 +96,9 @@ class Candidate:
             **decision._asdict(),
         )
 
-    @property
-    def _gate(self) -> dict[str, Any] | None:
-        return (
-            self._spec.gate.model_dump(mode="json", exclude={"notify"}) if self._spec.gate else None
-        )
-
     def _headline(self) -> dict[str, Any]:
-        return {
-            name: value
-            for name, value in self.metrics().items()
-            if name in ("split", "examples", *METRICS)
-        }
+        wanted = ("split", "examples", *METRICS)
+        return {name: value for name, value in self.metrics().items() if name in wanted}
 
     def _evaluation_state(self) -> str:
         checksums = (datasets.checksum(f"{self.folder}/{name}") for name in _OUTPUTS)

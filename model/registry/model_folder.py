@@ -36,6 +36,12 @@ def claim(out: str, folds: int) -> Iterator[None]:
         yield
 
 
+def whole_models(out: str, folds: int) -> list[str]:
+    """The model's file, or one for each fold; none if any is missing or damaged."""
+    files = cards.files_in(out)
+    return files if len(files) == max(folds, 1) and all(map(cards.is_whole, files)) else []
+
+
 def is_chief() -> bool:
     """Whether this process writes. The other workers of a TF_CONFIG cluster share its folder."""
     try:

@@ -1,25 +1,29 @@
-"""Running a TensorFlow step in a child process.
+"""Running TensorFlow in a child process.
 
-That frees the GPU afterwards, lets each step set up its own devices, keeps TensorFlow's noise out
-of the terminal, and makes the step something that can be killed.
+That frees the GPU afterwards, lets each call set up its own devices, keeps TensorFlow's noise out
+of the terminal, and makes the work something that can be killed.
 """
 
 import gc
-import importlib
 import logging
 import os
 import platform
+import signal
 import subprocess
 import sys
 import tempfile
 import traceback
+from collections.abc import Callable
 from multiprocessing.connection import Connection, Pipe
-from typing import Any
+from typing import TypeVar
+
+import cloudpickle
 
 from shardline.errors import ShardlineError
 from shardline.progress import log
 from shardline.runtime import workers
 
+T = TypeVar("T")
 ENVIRONMENT = workers.KEEP_MEMORY | {
     "TF_CPP_MIN_LOG_LEVEL": "2",
     "TF_FORCE_GPU_ALLOW_GROWTH": "true",
@@ -30,17 +34,18 @@ if platform.machine() == "x86_64":
     ENVIRONMENT["TF_ENABLE_ONEDNN_OPTS"] = "1"
 
 
-def call(target: str, *arguments: Any, singly: bool = False) -> Any:
-    """The result of `module:function` of `shardline.model`, whose log records arrive here.
+def call(work: Callable[[], T], *, one_at_a_time: bool = False) -> T:
+    """The result of `work` in a child process, whose log records arrive here.
 
-    `singly` is for work on one image at a time, which oneDNN can make a hundred times slower.
+    `one_at_a_time` is for batches of one image, which oneDNN can make a hundred times slower.
     """
     ours, theirs = Pipe()
     command = [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), str(os.getpid())]
-    with tempfile.TemporaryFile() as noise, ours:
-        output = 2 if os.environ.get("SHARDLINE_VERBOSE") else noise
+    with tempfile.TemporaryFile() as printed, ours:
+        output = 2 if os.environ.get("SHARDLINE_VERBOSE") else printed
         environment = ENVIRONMENT | os.environ | {"KERAS_BACKEND": "tensorflow"}
-        environment |= {"TF_ENABLE_ONEDNN_OPTS": "0"} if singly else {}
+        if one_at_a_time:
+            environment["TF_ENABLE_ONEDNN_OPTS"] = "0"
         with theirs:
             process = subprocess.Popen(
                 command,
@@ -51,19 +56,17 @@ def call(target: str, *arguments: Any, singly: bool = False) -> Any:
                 pass_fds=[theirs.fileno()],
             )
         try:
-            ours.send((target, arguments))
+            ours.send_bytes(cloudpickle.dumps(work))
             while isinstance(message := ours.recv(), logging.LogRecord):
                 if log.isEnabledFor(message.levelno):
                     log.handle(message)
         except (EOFError, ConnectionError):
             status = process.wait()
-            noise.seek(0)
-            last = noise.read().decode(errors="replace").strip().splitlines()[-1:]
-            cause = (
-                "was killed, perhaps for lack of memory"
-                if status == -9
-                else f"ended with status {status}: {''.join(last)}"
-            )
+            printed.seek(0)
+            last = printed.read().decode(errors="replace").strip().splitlines()[-1:]
+            cause = f"ended with status {status}: {''.join(last)}"
+            if status == -signal.SIGKILL:
+                cause = "was killed, perhaps for lack of memory"
             raise ChildProcessError(
                 f"The TensorFlow process {cause}. Run the same command again to resume."
             ) from None
@@ -90,19 +93,17 @@ def _serve(parent: Connection) -> None:
     log.addHandler(_ToParent(parent))
     log.setLevel(logging.INFO)
     log.propagate = False
-    target, arguments = parent.recv()
-    module, function = target.split(":")
+    pickled = parent.recv_bytes()
     try:
         with workers.no_collection():
-            work = getattr(importlib.import_module(f"shardline.model.{module}"), function)
+            import keras  # noqa: F401
+
             gc.freeze()  # TensorFlow's modules are a million objects that will never be garbage.
-        parent.send((work(*arguments), None))
+        parent.send((cloudpickle.loads(pickled)(), None))
     except (ShardlineError, OSError) as error:
         parent.send((None, error))
     except Exception:
-        parent.send(
-            (None, RuntimeError(f"The TensorFlow process failed:\n{traceback.format_exc()}"))
-        )
+        parent.send((None, RuntimeError(f"TensorFlow failed:\n{traceback.format_exc()}")))
 
 
 if __name__ == "__main__":

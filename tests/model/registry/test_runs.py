@@ -1,6 +1,5 @@
 """The weekly loop and a model's folder, without Prefect and with TensorFlow in this process."""
 
-import importlib
 import json
 import os
 import shutil
@@ -10,16 +9,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 from support import ROOT, build, cli, put
 
 import shardline
 from shardline.config.settings import make_spec
 from shardline.config.spec import Gate, Spec, Train
 from shardline.errors import CheckError, InputError
-from shardline.flows import child, predictions
-from shardline.flows.candidate import Candidate
+from shardline.flows import predictions
 from shardline.flows.cli import display
-from shardline.flows.runs import Runs
+from shardline.model import subprocess
+from shardline.model.registry.candidate import Candidate
+from shardline.model.registry.runs import Runs
 from shardline.model.serving import card as cards
 from shardline.model.serving import saving
 from shardline.model.training import training_key
@@ -30,12 +31,8 @@ STORED = ROOT / "tests/stored/1"
 
 @pytest.fixture(scope="module", autouse=True)
 def in_process():
-    def call(target, *arguments, **_):
-        module, function = target.split(":")
-        return getattr(importlib.import_module(f"shardline.model.{module}"), function)(*arguments)
-
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(child, "call", call)
+        patch.setattr(subprocess, "call", lambda work, **_: work())
         yield
 
 
@@ -123,6 +120,28 @@ def test_a_current_model_that_cannot_be_scored_is_no_rival(copy, tmp_path, obsta
     decided = run(copy, dataset, Gate(fine_tune=True))
     assert decided.outcome == "promoted"
     assert obstacle in decided.reason
+
+
+def test_a_renamed_class_is_no_drift_and_the_current_model_keeps_its_score(tmp_path, capsys):
+    for i in range(200):
+        pixels = np.random.default_rng(i).integers(0, 120, (16, 16), np.uint8)
+        pixels[6:10] = 255
+        image = Image.fromarray(pixels.T if i % 2 else pixels)
+        put(tmp_path / f"photos/{('lying', 'standing')[i % 2]}/{i}.png", image)
+    out, gate = tmp_path / "run", Gate(metric="accuracy", max_drift=0.01)
+    first = run(out, build(tmp_path / "photos", out / "dataset"), gate)
+    assert (first.outcome, first.val["accuracy"]) == ("promoted", 1)
+
+    (tmp_path / "photos/lying").rename(tmp_path / "photos/wide")
+    renamed = build(tmp_path / "photos", out / "dataset")
+    assert renamed.manifest.renamed == {"lying": "wide"}
+    second = run(out, renamed, gate, learning_rate=1e-9)
+    assert (second.outcome, second.drift["classes"]) == ("kept", 0)
+    assert second.current_val == first.val
+    display.dataset(renamed)
+    assert "2 classes: standing, wide\n" in capsys.readouterr().out.replace(
+        "wide, standing", "standing, wide"
+    )
 
 
 def test_fine_tuning_starts_from_the_current_model(copy):
@@ -235,7 +254,7 @@ def test_trainings_wait_for_each_other_but_workers_do_not(
         release.wait()
         return []
 
-    monkeypatch.setattr(child, "call", train)
+    monkeypatch.setattr(subprocess, "call", train)
     threads, entered = [], []
     for index, seconds in ((0, 30), (second_worker, 30 if together else 1)):
         config = {"cluster": {"worker": ["a:1", "b:1"]}, "task": {"type": "worker", "index": index}}

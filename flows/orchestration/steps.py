@@ -1,59 +1,66 @@
-"""Running one of our functions as a Prefect task, with retries, live logs and lineage."""
+"""A step is one of our functions run as a Prefect task, with retries, live logs and lineage."""
 
 import contextlib
 import contextvars
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, ParamSpec
 from urllib.parse import quote
 
 from prefect import get_run_logger, task
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 from prefect.assets import Asset, AssetProperties, materialize
 from prefect.cache_policies import NO_CACHE
-from prefect.states import Completed
+from prefect.states import Completed, State
 
-from shardline.config.spec import Flow
+from shardline.config.spec import Spec
 from shardline.errors import SourceChangedError
 from shardline.progress import Throttle, log
 
+P = ParamSpec("P")
 
-def run_step(
-    name: str,
-    function: Callable[[], Any],
-    settings: Flow,
+
+def step(
+    function: Callable[P, Any],
+    spec: Spec,
     *,
-    skipped: Callable[[Any], bool] = lambda result: False,
+    after: State | None = None,
     reads: Sequence[Asset] = (),
     makes: Asset | None = None,
-    after: Sequence[Any] = (),
-) -> Any:
-    """Calls `function` as a task and returns its state. It shows as Skipped if its result says so.
+) -> Callable[P, Any]:
+    """`function` as a task of the same name. A call returns its state, or raises its error.
 
     Tasks are called, never submitted: a submitted one would not see a cancellation.
     """
-
-    def step() -> Any:
-        with _logs_to_prefect():
-            result = function()
-        return (
-            Completed(name="Skipped", data=result, message="Nothing it depends on has changed.")
-            if skipped(result)
-            else result
-        )
-
     options: dict[str, Any] = {
-        "name": name,
-        "retries": settings.retries,
-        "retry_delay_seconds": settings.retry_seconds,
+        "name": function.__name__,
+        "retries": spec.flow.retries,
+        "retry_delay_seconds": spec.flow.retry_seconds,
         "retry_condition_fn": _is_transient,
-        "timeout_seconds": settings.timeout_seconds,
+        "timeout_seconds": spec.flow.timeout_seconds,
         "cache_policy": NO_CACHE,
         "persist_result": False,
         "asset_deps": list(reads),
     }
-    declared = materialize(makes, **options)(step) if makes else task(step, **options)
-    return declared(return_state=True, wait_for=list(after))
+    as_task: Any = materialize(makes, **options) if makes else task(**options)
+
+    def call(*args: P.args, **kwargs: P.kwargs) -> State:
+        @as_task
+        def work() -> Any:
+            with _logs_to_prefect():
+                return function(*args, **kwargs)
+
+        state = work(return_state=True, wait_for=[after] if after else [])
+        state.result()
+        return state
+
+    return call
+
+
+def skipped(name: str, result: Any = None) -> State:
+    """What a step returns when its work is already done."""
+    log.info("Skipped %s: nothing it depends on has changed.", name)
+    return Completed(name="Skipped", data=result, message="Nothing it depends on has changed.")
 
 
 def run_stage(name: str, work: Callable[[], Any]) -> Any:
@@ -75,7 +82,7 @@ def _is_transient(task: Any, run: Any, state: Any) -> bool:
 
 
 class _ToPrefect(logging.Handler):
-    """Bound to one run's logger, because progress comes from threads that have no run context."""
+    """Keeps its run's logger, because progress comes from threads that Prefect cannot see."""
 
     def __init__(self) -> None:
         super().__init__(logging.INFO)

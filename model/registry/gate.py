@@ -6,11 +6,9 @@ from typing import Any, Literal, NamedTuple
 from shardline.config.spec import Gate
 from shardline.dataset.manifest import Frozen
 from shardline.errors import InputError, plural
-from shardline.tasks import METRICS
+from shardline.tasks import METRICS, Task
 
 Figures = Mapping[str, Any]
-
-_MAIN_METRICS = ("f1", "auc", "accuracy")
 
 
 class Pair(Frozen):
@@ -64,18 +62,19 @@ class Decision(NamedTuple):
 NO_GATE = Decision("promoted", "There is no gate.")
 
 
-def metric_of(gate: Gate | None, figures: Figures) -> str:
+def metric_of(gate: Gate | None, task: Task, figures: Figures) -> str:
+    """The metric that the gate names, else the first of the task's headlines that is given."""
     named = gate.metric if gate else None
-    return named or next(name for name in _MAIN_METRICS if figures.get(name) is not None)
+    return named or next(name for name in task.headlines if figures.get(name) is not None)
 
 
-def decide(gate: Gate, evidence: Evidence, drift: Mapping[str, float]) -> Decision:
-    metric = metric_of(gate, evidence.val)
+def decide(gate: Gate, task: Task, evidence: Evidence, drift: Mapping[str, float]) -> Decision:
+    metric = metric_of(gate, task, evidence.val)
     if faults := _faults(gate, metric, evidence.val, drift):
         return Decision("failed", " ".join(faults))
     if pair := evidence.current:
-        # A model that still has a third class has no auc to set against its successor's.
-        shared = next(filter(pair.has, (metric, *_MAIN_METRICS)))
+        # The current model may lack the metric, as a model of three classes lacks auc.
+        shared = next(filter(pair.has, (metric, *task.headlines)))
         standing = pair.describe(shared, "the current model")
         if pair.gain(shared) <= gate.margin:
             margin = f" by more than {gate.margin:g}" if gate.margin else ""
@@ -86,10 +85,9 @@ def decide(gate: Gate, evidence: Evidence, drift: Mapping[str, float]) -> Decisi
     else:
         standing = "It is the first model to pass the gate."
     # Nothing can beat a perfect guess, such as the count where each image has one object.
-    if any(
-        g.other[metric] == (0 if METRICS[metric].lower_is_better else 1) for g in evidence.guesses
-    ):
-        metric = metric_of(None, evidence.val)
+    perfect = 0 if METRICS[metric].lower_is_better else 1
+    if any(guess.other[metric] == perfect for guess in evidence.guesses):
+        metric = metric_of(None, task, evidence.val)
     hardest = min(evidence.guesses, key=lambda g: (g.is_clear_win(metric), g.gain(metric)))
     against_guessing = hardest.describe(metric, "guessing")
     if not hardest.is_clear_win(metric):

@@ -4,9 +4,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from shardline import tasks
 from shardline.config.spec import Gate
-from shardline.flows import gate
 from shardline.model.evaluation import comparison, guessing, outcome
+from shardline.model.registry import gate
 
 NEW = {"examples": 50, "f1": 0.8, "mean_error_px": 2, "count_error": 0.1}
 
@@ -41,7 +42,8 @@ def test_the_rules(settings, current, guess, expected):
     evidence = gate.Evidence(
         guesses=[POOR_GUESS, guess or POOR_GUESS], current=current and pair(current)
     )
-    assert gate.decide(Gate(**settings), evidence, {"classes": 0.1}).outcome == expected
+    decision = gate.decide(Gate(**settings), tasks.named("objects"), evidence, {"classes": 0.1})
+    assert decision.outcome == expected
 
 
 def people(count, each=1):

@@ -1,10 +1,10 @@
-"""The folder of a pipeline: its runs, and which of them is current.
+"""The folder that `shardline run` writes: its runs, and which of them is current.
 
     DIR/dataset/
     DIR/runs/0001-<key>/     model/, metrics.json, report.html, errors.csv, run.json
     DIR/current              a link to one run; model, metrics.json and report.html lead through it
 
-A store has no links, so there the three are copies and `current` is a file with the run's name.
+A bucket has no links, so there the three are copies and `current` is a file with the run's name.
 Copying or zipping a folder can turn links into copies or lose them, so DIR/runs/current.txt has the
 name too, and the next run or rollback puts the links back.
 """
@@ -15,7 +15,7 @@ import filecmp
 import os
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from pydantic import ValidationError
@@ -26,6 +26,7 @@ from shardline.errors import InputError, suggest
 from shardline.model.serving import card as cards
 from shardline.progress import log
 from shardline.runtime import ownership, storage
+from shardline.tasks import METRICS
 
 _RESULTS = ("model", "metrics.json", "report.html")
 _LINKS = {result: f"current/{result}" for result in _RESULTS}
@@ -90,11 +91,8 @@ class Runs:
             return None
 
     def record(self, name: str, **fields: Any) -> Run:
-        run = Run(
-            name=name,
-            time=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
-            **fields,
-        )
+        now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+        run = Run(name=name, time=now, **fields)
         storage.write(f"{self.folder(name)}/run.json", run.model_dump_json(indent=1))
         return run
 
@@ -108,9 +106,8 @@ class Runs:
         for run in runs:
             if wanted == run.name or wanted.lstrip("0") == run.name.partition("-")[0].lstrip("0"):
                 return run
-        raise InputError(
-            f'{self.root} has no run "{wanted}". {suggest(wanted, [r.name for r in runs])}'
-        )
+        hint = suggest(wanted, [run.name for run in runs])
+        raise InputError(f'{self.root} has no run "{wanted}". {hint}')
 
     def current(self) -> str | None:
         pointer = f"{self.root}/current"
@@ -122,7 +119,7 @@ class Runs:
             name = os.path.basename(storage.read(note, 0, 256).decode(errors="replace"))
             if name in self._names():
                 return name
-        # Release 0.2.0 left no note, but each run's report is its own.
+        # Release 0.2.0 wrote no current.txt, so look for the run whose report was copied.
         runs = self.finished()
         for run in runs:
             if _is_copy(f"{self.root}/report.html", f"{self.folder(run.name)}/report.html"):
@@ -151,13 +148,10 @@ class Runs:
         """Makes the named run current; by default, the promoted one before the current one."""
         with self.exclusively():
             current = self.current() or ""
-            earlier = [
-                run for run in self.finished() if run.outcome == "promoted" and run.name < current
-            ]
+            earlier = [r for r in self.finished() if r.outcome == "promoted" and r.name < current]
             if not wanted and not earlier:
                 raise InputError(
-                    f"{self.root} has no earlier promoted run. Name one; `shardline "
-                    "runs` lists them."
+                    f"{self.root} has no earlier promoted run. Name one from `shardline runs`."
                 )
             run = self.find(wanted) if wanted else earlier[-1]
             if not all(map(cards.is_whole, cards.model_files(self.folder(run.name)))):
@@ -166,9 +160,9 @@ class Runs:
         return run
 
     def _clear(self, path: str, target: str) -> None:
-        """Removes what copying made of a link.
+        """Removes the file or folder that stands where a link was before the folder was copied.
 
-        Files added to it since go where the link would have put them. One that differs is kept.
+        Files added to it are moved to the link's target. If any differs, it is set aside instead.
         """
         if os.path.islink(path) or not os.path.exists(path):
             return
@@ -185,9 +179,17 @@ class Runs:
         log.warning("%s differs from the current run's, so it was moved into %s.", path, aside)
 
     def _names(self) -> list[str]:
-        return sorted(
-            filter(_NAME.fullmatch, storage.names(f"{self.root}/runs")), key=lambda n: (len(n), n)
-        )
+        names = filter(_NAME.fullmatch, storage.names(f"{self.root}/runs"))
+        return sorted(names, key=lambda name: (len(name), name))
+
+
+def side_by_side(
+    corner: str, columns: dict[str, Any], also: Sequence[str] = ()
+) -> tuple[list[str], list[list[Any]]]:
+    """A header, and a row for each metric (and each name in `also`) that some column gives."""
+    columns = {title: figures for title, figures in columns.items() if figures}
+    rows = ([name, *(one.get(name) for one in columns.values())] for name in (*also, *METRICS))
+    return [corner, *columns], [row for row in rows if any(cell is not None for cell in row[1:])]
 
 
 def find_model(path: str) -> str:

@@ -5,12 +5,13 @@ from typing import Any
 import click
 
 from shardline.config.settings import make_spec
+from shardline.dataset import open_dataset
 from shardline.errors import InputError
 from shardline.flows import api
 from shardline.flows.cli import display
 from shardline.flows.cli.options import Command, as_json, given, with_settings
 from shardline.flows.cli.terminal import say, say_json
-from shardline.flows.orchestration import quiet
+from shardline.flows.orchestration import prefect_setup
 
 run_folder = click.option(
     "--out", metavar="DIR", help="The run's folder.  [default: shardline-runs/NAME]"
@@ -23,12 +24,9 @@ run_folder = click.option(
 @run_folder
 def run(source: str | None, out: str | None, **options: Any) -> None:
     """Build, train and evaluate, as a Prefect flow. With no argument, on generated dots."""
-    from shardline import dataset
-    from shardline.dataset import summary
-
-    quiet.silence_console()
+    prefect_setup.silence_console()
     result = api.run(source, out, **given(options))
-    display.dataset(summary.describe(dataset.open_dataset(result["dataset"])))
+    display.dataset(open_dataset(result["dataset"]))
     display.run(result)
 
 
@@ -38,7 +36,7 @@ def run(source: str | None, out: str | None, **options: Any) -> None:
 @as_json
 def runs(folder: str, names: list[str], as_json: bool) -> None:
     """List a pipeline's runs, or compare those named. A star marks the current one."""
-    from shardline.flows.runs import Runs
+    from shardline.model.registry.runs import Runs
 
     history = Runs(folder)
     if not (finished := history.finished()):
@@ -56,7 +54,7 @@ def runs(folder: str, names: list[str], as_json: bool) -> None:
 @click.argument("name", required=False, metavar="[RUN]")
 def rollback(folder: str, name: str | None) -> None:
     """Make an earlier run's model current; by default, the one promoted before."""
-    from shardline.flows.runs import Runs
+    from shardline.model.registry.runs import Runs
 
     say(f"Run {Runs(folder).roll_back(name).name} is now current.")
 

@@ -1,0 +1,142 @@
+"""Training, scoring and using models, from a process that does not import TensorFlow.
+
+Each function checks its arguments here, and has its `work` done in a child process.
+"""
+
+import posixpath
+from collections.abc import Sequence
+from typing import Any
+
+from shardline.config.spec import Spec
+from shardline.dataset import open_dataset
+from shardline.errors import InputError
+from shardline.model import subprocess
+from shardline.model.registry import gate, model_folder, runs
+from shardline.model.serving import card as cards
+from shardline.model.serving import locations
+from shardline.model.training.training_key import training_key
+from shardline.runtime import ownership, storage
+
+Result = dict[str, Any]
+
+
+def train(dataset: str, out: str, spec: Spec) -> None:
+    """Trains a model into `out`, or one for each fold."""
+    version, out = open_dataset(dataset), storage.absolute(out)
+    ownership.check_outside(out, posixpath.dirname(version.path), "dataset")
+    if (spec.train.tensorboard or spec.train.profile) and storage.stat(f"{out}/logs"):
+        raise InputError(f"{out}/logs is a file, and the logs need a folder there. Move it.")
+
+    def work() -> list[str]:
+        from shardline.model.training import loop
+
+        return loop.train(version.path, out, spec)
+
+    with model_folder.claim(out, version.manifest.folds):
+        files = subprocess.call(work, one_at_a_time=_one_example_a_replica(spec))
+        if model_folder.is_chief():
+            for stale in set(cards.files_in(out)) - set(files):
+                storage.remove(stale)
+
+
+def is_trained(dataset: str, out: str, spec: Spec) -> bool:
+    """Whether `out` holds, whole, the very models that `train` would make."""
+    version = open_dataset(dataset)
+    files = model_folder.whole_models(storage.absolute(out), version.manifest.folds)
+    return {cards.read_card(file).key for file in files} == {training_key(version, spec)}
+
+
+def evaluate(model: str, dataset: str | None, spec: Spec, out: str | None) -> Result:
+    """The metrics. The report and the table of errors go to `out`, by default beside the model."""
+    model, version = runs.find_model(model), open_dataset(dataset) if dataset else None
+    out = storage.absolute(out) if out else locations.report_folder(model, version, spec.evaluate)
+
+    def work() -> Result:
+        from shardline.model.evaluation import evaluator
+
+        return evaluator.evaluate(model, version.path if version else None, spec, out)
+
+    return subprocess.call(work) | {"report": f"{out}/report.html"}
+
+
+def compare(model: str, current: str | None, dataset: str, spec: Spec) -> gate.Evidence:
+    def work() -> Result:
+        from shardline.model.evaluation import comparison
+
+        return comparison.compare(model, current, dataset, spec)
+
+    return gate.Evidence(**subprocess.call(work))
+
+
+def can_fine_tune(model: str, dataset: str, spec: Spec) -> bool:
+    def work() -> bool:
+        from shardline.model.evaluation import comparison
+
+        return comparison.can_fine_tune(model, dataset, spec)
+
+    return subprocess.call(work)
+
+
+def predict_images(file: str, inputs: Sequence[str], draw: str | None) -> list[Result]:
+    """A prediction for each image. With `draw`, each is also drawn into that folder."""
+    if draw:
+        draw = storage.absolute(draw)
+        for source in inputs:
+            ownership.check_outside(draw, storage.absolute(source))
+
+    def work() -> list[Result]:
+        from shardline.model.serving import prediction
+
+        return prediction.predict_images(file, inputs, draw)
+
+    return subprocess.call(work)
+
+
+def predict_rows(file: str, names: Sequence[str], columns: dict[str, list[Any]]) -> list[Result]:
+    def work() -> list[Result]:
+        from shardline.model.serving import prediction
+
+        return prediction.predict_rows(file, names, columns)
+
+    return subprocess.call(work)
+
+
+def export(model: str, dataset: str | None, out: str | None, *, int8: bool) -> Result:
+    file = cards.model_file(runs.find_model(model))
+    folder = out or f"{posixpath.dirname(file)}/export"
+    present = storage.names(folder)
+    is_ours = "export.json" in present or locations.UNFINISHED_EXPORT in present
+    if not is_ours and any(not name.startswith(".") for name in present):
+        raise InputError(f"{folder} holds other files. Choose a new or empty folder.")
+    version = dataset and open_dataset(dataset).path
+
+    def work() -> Result:
+        from shardline.model.serving import export
+
+        return export.export(file, version, folder, Spec(), int8)
+
+    return subprocess.call(work, one_at_a_time=True)
+
+
+def diagnose(dataset: str, spec: Spec) -> Result:
+    version = open_dataset(dataset).path
+
+    def work() -> Result:
+        from shardline.model.training import diagnosis
+
+        return diagnosis.diagnose(version, spec)
+
+    return subprocess.call(work, one_at_a_time=_one_example_a_replica(spec))
+
+
+def mend(model: str) -> dict[str, bool]:
+    def work() -> dict[str, bool]:
+        from shardline.model.serving import mending
+
+        return mending.mend_all(model)
+
+    return subprocess.call(work)
+
+
+def _one_example_a_replica(spec: Spec) -> bool:
+    return spec.train.batch_size == (spec.train.replicas or 1)
