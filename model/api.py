@@ -16,8 +16,32 @@ from shardline.model.serving import card as cards
 from shardline.model.serving import locations
 from shardline.model.training.training_key import training_key
 from shardline.runtime import ownership, storage
+from shardline.tasks import METRICS
 
 Result = dict[str, Any]
+
+
+class TrainedModel(str):
+    """The folder of a trained model. It is a `str`, so it works wherever a path does."""
+
+    @property
+    def files(self) -> list[str]:
+        """The `.keras` file, or one for each fold."""
+        return cards.model_files(self)
+
+    @property
+    def card(self) -> cards.Card:
+        """The model's classes, settings and history."""
+        return cards.read_card(cards.model_file(self))
+
+
+class Metrics(Result):
+    """What metrics.json holds, and the path of the `report`."""
+
+    @property
+    def scores(self) -> dict[str, float]:
+        """Only the metrics that the data gives, without their intervals and other details."""
+        return {name: self[name] for name in METRICS if self.get(name) is not None}
 
 
 def train(dataset: str, out: str, spec: Spec) -> None:

@@ -5,37 +5,59 @@ need TensorFlow, Beam or Prefect load them.
 """
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING
 
 __version__ = "0.3.0"
 
-_HOMES = {
+_COMMANDS = "audit build diff evaluate export inspect predict run train verify"
+_HOMES = {name: f"flows.api:{name}" for name in _COMMANDS.split()} | {
     "Augment": "config.spec:Augment",
     "CentreMetric": "model.tasks.objects.centres:CentreMetric",
     "Dataset": "dataset:Dataset",
     "ShardlineError": "errors:ShardlineError",
     "Spec": "config.spec:Spec",
-    "audit": "flows.api:audit",
     "batches": "loader.arrays:Batches",
-    "build": "flows.api:build",
-    "evaluate": "flows.api:evaluate",
     "example": "loader.arrays:example",
-    "export": "flows.api:export",
     "load": "loader.pipeline:load",
     "mix": "loader.mixing:mix",
     "open": "dataset:open_dataset",
-    "predict": "flows.api:predict",
-    "run": "flows.api:run",
-    "train": "flows.api:train",
-    "verify": "flows.api:verify",
 }
 
+if TYPE_CHECKING:  # Type checkers see the same names as plain imports, and so refuse any other.
+    from shardline.config.spec import Augment, Spec
+    from shardline.dataset import Dataset
+    from shardline.dataset import open_dataset as open
+    from shardline.errors import ShardlineError
+    from shardline.flows.api import (
+        audit,
+        build,
+        diff,
+        evaluate,
+        export,
+        inspect,
+        predict,
+        run,
+        train,
+        verify,
+    )
+    from shardline.loader.arrays import Batches as batches
+    from shardline.loader.arrays import example
+    from shardline.loader.mixing import mix
+    from shardline.loader.pipeline import load
+    from shardline.model.tasks.objects.centres import CentreMetric
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'shardline' has no attribute {name!r}")
-    module, attribute = _HOMES[name].split(":")
-    return getattr(importlib.import_module(f"shardline.{module}"), attribute)
+    __all__ = [
+        "Augment", "CentreMetric", "Dataset", "ShardlineError", "Spec", "audit", "batches", "build",
+        "diff", "evaluate", "example", "export", "inspect", "load", "mix", "open", "predict", "run",
+        "train", "verify",
+    ]  # fmt: skip
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'shardline' has no attribute {name!r}")
+        module, attribute = _HOMES[name].split(":")
+        return getattr(importlib.import_module(f"shardline.{module}"), attribute)
 
 
 def __dir__() -> list[str]:

@@ -8,13 +8,13 @@ def main() -> None:
     interrupted = False
 
     def interrupt(*_: object) -> None:
-        # As an exception, a request to stop unwinds through everything that ends a child or a job.
+        # Raising runs every `finally`, and those end the child processes and cancel the jobs.
         nonlocal interrupted
         interrupted = True
         raise KeyboardInterrupt
 
     def unraisable(report: "sys.UnraisableHookArgs") -> None:
-        # Python drops an exception that meets a finalizer, so the request is made again.
+        # Python ignores an exception raised inside `__del__`, so interrupt again in a moment.
         if isinstance(report.exc_value, KeyboardInterrupt):
             signal.signal(signal.SIGALRM, interrupt)
             signal.setitimer(signal.ITIMER_REAL, 0.01)

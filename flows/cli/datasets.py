@@ -7,11 +7,14 @@ from typing import Any
 
 import click
 
+from shardline.dataset import open_dataset
+from shardline.dataset.convert import convert as write_out
 from shardline.errors import plural
 from shardline.flows import api
 from shardline.flows.cli import display
-from shardline.flows.cli.options import Command, as_json, given, with_settings
+from shardline.flows.cli.options import as_json, command
 from shardline.flows.cli.terminal import say, say_json
+from shardline.runtime import storage
 
 
 def _scratch_file(name: str) -> str:
@@ -19,114 +22,85 @@ def _scratch_file(name: str) -> str:
     return os.path.join(tempfile.mkdtemp(prefix="shardline-"), name)
 
 
-@with_settings(api.BUILD)
-@click.command(cls=Command)
+@command(api.BUILD)
 @click.argument("source")
 @click.argument("out")
-def build(source: str, out: str, **options: Any) -> None:
+def build(source: str, out: str, **settings: Any) -> None:
     """Make a dataset, or its next version, from a path, `dots`, file.py:name or SPEC.toml."""
-    display.dataset(api.build(source, out, **given(options)))
+    display.dataset(api.build(source, out, **settings))
 
 
-@click.command(cls=Command)
+@command()
 @click.argument("path", metavar="DATASET")
 @click.option("--sheet", metavar="FILE.png", help="Where to put the picture sheet.")
 @as_json
 def inspect(path: str, sheet: str | None, as_json: bool) -> None:
     """Show a dataset's counts, classes and statistics, and draw a picture sheet."""
-    from shardline import dataset
-    from shardline.dataset import summary
-    from shardline.imaging import images
-    from shardline.runtime import storage
-
-    version = dataset.open_dataset(path)
-    picture = summary.picture_sheet(version) if sheet or not as_json else None
-    sheet = (storage.absolute(sheet) if sheet else _scratch_file("sheet.png")) if picture else None
+    version = open_dataset(path)
+    picture = version._repr_png_() if sheet or not as_json else None
+    sheet = storage.absolute(sheet or _scratch_file("sheet.png")) if picture else None
     if picture and sheet:
-        storage.write(sheet, images.encode(picture, "png"))
-    described = summary.describe(version) | {
-        "statistics": summary.statistics(version),
-        "sheet": sheet,
-    }
+        storage.write(sheet, picture)
+    described = api.inspect(version) | {"sheet": sheet}
     say_json(described) if as_json else display.inspection(version, described)
     if sheet and not as_json:
         say(f"\nPictures: {sheet}")
 
 
-@with_settings(["runner"])
-@click.command(cls=Command)
+@command(["runner"])
 @click.argument("path", metavar="DATASET")
 @click.option("--repair", is_flag=True, help="Rewrite damaged shards from the source.")
-def verify(path: str, repair: bool, **options: Any) -> None:
+def verify(path: str, repair: bool, **settings: Any) -> None:
     """Check every checksum and count, and that no identity is in two splits."""
-    from shardline import dataset
-
-    version = dataset.open_dataset(path)
-    for name in api.verify(version, repair=repair, **given(options)):
+    version = open_dataset(path)
+    for name in api.verify(version, repair=repair, **settings):
         say(f"Rewrote {name}.")
-    leaked = version.manifest.leaked_examples
-    leaks = (
-        f"{plural(leaked, 'example')} leak, as in the source's split"
-        if leaked
-        else "no identity is in two splits"
-    )
+    leaks = "no identity is in two splits"
+    if leaked := version.manifest.leaked_examples:
+        leaks = f"{plural(leaked, 'example')} leak, as in the source's split"
     say(f"{version.path} is whole: {plural(len(version.shards()), 'shard')}, and {leaks}.")
 
 
-@with_settings(api.AUDIT)
-@click.command(cls=Command)
+@command(api.AUDIT)
 @click.argument("source", metavar="SOURCE|DATASET")
 @click.option("--page", metavar="FILE.html", help="Where to put the page of pairs.")
 @as_json
-def audit(source: str, page: str | None, as_json: bool, **options: Any) -> None:
+def audit(source: str, page: str | None, as_json: bool, **settings: Any) -> None:
     """Report the leaks and label faults of an existing split. Exits 1 on a leak."""
-    result = api.audit(source, page=page or _scratch_file("audit.html"), **given(options))
+    result = api.audit(source, page=page or _scratch_file("audit.html"), **settings)
     say_json(result) if as_json else display.audit(result)
     sys.exit(1 if result["leaked_examples"] else 0)
 
 
-@click.command(cls=Command)
+@command()
 @click.argument("path", metavar="DATASET")
 @click.argument("out")
 @click.option("--to", "kind", type=click.Choice(["csv", "coco", "yolo"]), required=True)
 def convert(path: str, out: str, kind: str) -> None:
     """Write a dataset's images and split back out, for training elsewhere."""
-    from shardline import dataset
-    from shardline.dataset import convert as job
-
-    job.convert(dataset.open_dataset(path), out, kind)
+    write_out(open_dataset(path), out, kind)
     say(out)
 
 
-@click.command(cls=Command)
+@command()
 @click.argument("old", metavar="DATASET|OLD")
 @click.argument("new", required=False)
 @as_json
 def diff(old: str, new: str | None, as_json: bool) -> None:
     """Show what changed between two versions; by default, a dataset's newest two."""
-    from shardline import dataset
-    from shardline.dataset import summary
-
-    after = dataset.open_dataset(new or old)
-    result = summary.difference(
-        dataset.open_dataset(old) if new else dataset.previous(after), after
-    )
+    result = api.diff(old, new)
     say_json(result) if as_json else display.difference(result)
 
 
-@click.command(cls=Command)
+@command()
 @click.argument("path", metavar="DATASET")
-@click.option(
-    "--keep", type=click.IntRange(1), required=True, help="How many of the newest versions to keep."
-)
+@click.option("--keep", type=click.IntRange(1), required=True, help="Keep this many, the newest.")
 def prune(path: str, keep: int) -> None:
     """Drop old versions. Their identities keep their splits."""
     from shardline.beam_jobs.versions import prune as job
 
-    say(
-        "\n".join(f"Removed {version}." for version in job.prune(path, keep))
-        or "Nothing to remove."
-    )
+    removed = [f"Removed {version}." for version in job.prune(path, keep)]
+    say("\n".join(removed) or "Nothing to remove.")
 
 
 COMMANDS = (build, inspect, verify, audit, convert, diff, prune)

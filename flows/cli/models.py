@@ -5,42 +5,39 @@ from typing import Any
 import click
 
 from shardline.config.settings import make_spec
-from shardline.flows import api
+from shardline.flows import api, predictions
 from shardline.flows.cli import display, terminal
-from shardline.flows.cli.options import Command, as_json, given, pairs, with_settings
+from shardline.flows.cli.options import as_json, command, pairs
 from shardline.flows.cli.terminal import say, say_json
+from shardline.model import api as models
+from shardline.model.registry import sweep as sweeps
 
 spec_file = click.option("--spec", metavar="FILE", help="A TOML file of settings.")
 
 
-@with_settings(api.TRAIN)
-@click.command(cls=Command)
+@command(api.TRAIN)
 @click.argument("dataset")
 @click.argument("out")
 @spec_file
-def train(dataset: str, out: str, spec: str | None, **options: Any) -> None:
+def train(dataset: str, out: str, spec: str | None, **settings: Any) -> None:
     """Train a model, or one for each fold. The same command resumes an interrupted training."""
-    say(api.train(dataset, out, spec=spec, **given(options)))
+    say(api.train(dataset, out, spec=spec, **settings))
 
 
-@with_settings(api.TRAIN)
-@click.command(cls=Command)
+@command(api.TRAIN)
 @click.argument("dataset")
 @click.argument("out")
 @click.option("--vary", multiple=True, required=True, metavar="SETTING=A,B", help="Values to try.")
 @spec_file
-def sweep(dataset: str, out: str, vary: list[str], spec: str | None, **options: Any) -> None:
+def sweep(dataset: str, out: str, vary: list[str], spec: str | None, **settings: Any) -> None:
     """Train every combination of the varied settings, and rank them on val."""
-    from shardline.model.registry.sweep import sweep
-
     values = {name.replace("-", "_"): text.split(",") for name, text in pairs(vary, "vary").items()}
-    results = sweep(dataset, out, make_spec(spec, api.TRAIN, given(options)), values)
+    results = sweeps.sweep(dataset, out, make_spec(spec, api.TRAIN, settings), values)
     rows = ([*result["settings"].values(), result["val"], result["model"]] for result in results)
     terminal.table([*values, f"val {results[0]['metric']}", "model"], rows)
 
 
-@with_settings(api.EVALUATE)
-@click.command(cls=Command)
+@command(api.EVALUATE)
 @click.argument("model")
 @click.argument("dataset", required=False)
 @click.option(
@@ -51,10 +48,10 @@ def sweep(dataset: str, out: str, vary: list[str], spec: str | None, **options: 
 )
 @as_json
 def evaluate(
-    model: str, dataset: str | None, out: str | None, as_json: bool, **options: Any
+    model: str, dataset: str | None, out: str | None, as_json: bool, **settings: Any
 ) -> None:
     """Score a model, leaving out whatever it was trained or tuned on."""
-    result = api.evaluate(model, dataset, out=out, **given(options))
+    result = api.evaluate(model, dataset, out=out, **settings)
     if as_json:
         say_json(result)
     else:
@@ -62,7 +59,7 @@ def evaluate(
         say(f"Report: {result['report']}")
 
 
-@click.command(cls=Command)
+@command()
 @click.argument("model")
 @click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
 @click.option("--out", metavar="FILE", help="Write here instead of to standard output.")
@@ -72,19 +69,15 @@ def evaluate(
     type=click.Choice(["jsonl", "csv", "coco"]),
     help="[default: by --out's ending, else jsonl]",
 )
-@click.option(
-    "--draw", metavar="DIR", help="Also write each image with its prediction drawn on it."
-)
+@click.option("--draw", metavar="DIR", help="Also write each image with its prediction on it.")
 def predict(
     model: str, inputs: list[str], out: str | None, kind: str | None, draw: str | None
 ) -> None:
     """Predict for image files, folders or tables, in the original pixels."""
-    from shardline.flows import predictions
-
     predictions.predict_to_file(model, inputs, out, kind, draw)
 
 
-@click.command(cls=Command)
+@command()
 @click.argument("model")
 @click.argument("dataset", required=False)
 @click.option("--out", metavar="DIR", help="Where the files go.  [default: MODEL/export]")
@@ -96,25 +89,20 @@ def export(model: str, dataset: str | None, out: str | None, int8: bool, as_json
     say_json(results) if as_json else display.exports(results)
 
 
-@with_settings(["train"])
-@click.command(cls=Command)
+@command(["train"])
 @click.argument("dataset")
 @spec_file
 @as_json
-def diagnose(dataset: str, spec: str | None, as_json: bool, **options: Any) -> None:
+def diagnose(dataset: str, spec: str | None, as_json: bool, **settings: Any) -> None:
     """Say whether input or compute limits a training, and what to change."""
-    from shardline.model import api as models
-
-    result = models.diagnose(dataset, make_spec(spec, ["train"], given(options)))
+    result = models.diagnose(dataset, make_spec(spec, ["train"], settings))
     say_json(result) if as_json else display.diagnosis(result)
 
 
-@click.command(cls=Command)
+@command()
 @click.argument("model")
 def mend(model: str) -> None:
     """Stop a model saved by 0.2.0, or all in a run folder, from running in training mode."""
-    from shardline.model import api as models
-
     for file, changed in models.mend(model).items():
         say(f"{file}: {'mended' if changed else 'needs no mending'}")
 

@@ -1,5 +1,6 @@
 """Command-line options, made from the spec's settings."""
 
+import functools
 import re
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, get_args, get_origin
@@ -30,22 +31,20 @@ class Command(click.Command):
                 formatter.write_dl(records)
 
 
-def with_settings(scopes: Sequence[str]) -> Callable[[Any], Any]:
-    """Adds an option for each setting in `scopes`. One that is not given arrives as None."""
+def command(scopes: Sequence[str] = ()) -> Callable[[Callable[..., None]], click.Command]:
+    """A command with an option for each setting in `scopes`. It gets only those that are given."""
+    named = settings.by_keyword(scopes)
 
-    def decorate(command: Any) -> Any:
-        taken = {"source"}
-        for setting in settings.within(scopes):
-            if setting.keyword not in taken:
-                taken.add(setting.keyword)
-                command.params.append(_option(setting))
-        return command
+    def declare(function: Callable[..., None]) -> click.Command:
+        @functools.wraps(function)
+        def call(**values: Any) -> None:
+            function(**{n: v for n, v in values.items() if v is not None or n not in named})
 
-    return decorate
+        declared = click.command(cls=Command)(call)
+        declared.params += map(_option, named.values())
+        return declared
 
-
-def given(options: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}
+    return declare
 
 
 def pairs(texts: Sequence[str], flag: str) -> dict[str, str]:
@@ -73,10 +72,8 @@ def _option(setting: Setting) -> click.Option:
     field, flag = setting.field, setting.flag
     optional = type(None) in get_args(field.annotation) and flag != "split"
     kind = get_args(field.annotation)[0] if optional else field.annotation
-    names, options = (
-        [f"--{flag}", setting.keyword],
-        dict[str, Any](default=None, help=field.description),
-    )
+    names = [f"--{flag}", setting.keyword]
+    options: dict[str, Any] = {"default": None, "help": field.description}
     if kind is bool:
         names[0] += f"/--no-{flag}"
     elif get_origin(kind) is list:

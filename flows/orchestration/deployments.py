@@ -82,7 +82,7 @@ def _deployments(spec: Spec, out: str, name: str, schedule: Any, **options: Any)
 def serve(spec: Spec, out: str, name: str, schedule: Any, port: int) -> None:
     """Runs the deployments until interrupted, on a server of its own if none is configured."""
     if callable(signal.getsignal(signal.SIGINT)):
-        # Only under Python's own handler does asyncio wind its tasks down at Ctrl-C.
+        # asyncio stops cleanly at Ctrl-C only if Python's default handler is in place.
         signal.signal(signal.SIGINT, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt), _server(port):
         log.info("Serving %s. The Prefect UI is at %s", name, get_current_settings().ui_url)
@@ -147,21 +147,15 @@ def _server(port: int) -> Iterator[None]:
     address = f"http://127.0.0.1:{port}/api"
     home = get_current_settings().home
     home.mkdir(parents=True, exist_ok=True)
+    module = "shardline.flows.orchestration.server"
     with open(output := home / "shardline-server.log", "w") as stream:
         server = subprocess.Popen(
-            [
-                sys.executable,
-                "-P",
-                "-m",
-                "shardline.flows.orchestration.server",
-                str(port),
-                str(os.getpid()),
-            ],
+            [sys.executable, "-P", "-m", module, str(port), str(os.getpid())],
             env=os.environ | {"PREFECT_API_URL": address},
             stdin=subprocess.DEVNULL,
             stdout=stream,
             stderr=stream,
-            # Ctrl-C must reach it last: the runs that it stops still have to report that.
+            # Out of the reach of Ctrl-C, because the interrupted runs still report to it.
             start_new_session=True,
         )
     try:
@@ -173,7 +167,7 @@ def _server(port: int) -> Iterator[None]:
         with temporary_settings({"api.url": address, "ui_url": address.removesuffix("/api")}):
             yield
     finally:
-        server.send_signal(signal.SIGTERM)
+        server.terminate()
         try:
             server.wait(20)
         except subprocess.TimeoutExpired:

@@ -1,4 +1,4 @@
-"""Prefect's defaults for us. This must be imported before Prefect is."""
+"""Shardline's settings for Prefect. Import this before Prefect, which reads them once."""
 
 import os
 import signal

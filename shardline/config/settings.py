@@ -57,6 +57,15 @@ def within(scopes: Sequence[str]) -> list[Setting]:
     ]
 
 
+def by_keyword(scopes: Sequence[str]) -> dict[str, Setting]:
+    """The first setting of each name in `scopes`, except the source, which is an argument."""
+    found: dict[str, Setting] = {}
+    for setting in within(scopes):
+        if setting.keyword != "source":
+            found.setdefault(setting.keyword, setting)
+    return found
+
+
 def is_spec_file(argument: object) -> bool:
     return str(argument).lower().endswith(".toml")
 
@@ -140,5 +149,5 @@ def _explain(fault: Any) -> str:
         return f"{name} is not a setting. {suggest(place[-1], siblings)}"
     reason = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
     if isinstance(fault["input"], dict):
-        return f"{name or 'The spec'}: {reason}{'.' * (reason[-1] != '?')}"
+        return f"{name or 'The spec'}: {reason}{'' if reason.endswith('?') else '.'}"
     return f"{name} is {fault['input']!r}: {reason}."

@@ -23,7 +23,7 @@ from shardline.dataset.manifest import (
     Manifest,
     Shard,
 )
-from shardline.errors import CheckError, InputError, suggest
+from shardline.errors import CheckError, InputError, plural, suggest
 from shardline.fileformats import record_keys, records, rejects, tfrecord
 from shardline.runtime import hashing, storage
 
@@ -39,6 +39,32 @@ class Dataset:
 
     path: str
     manifest: Manifest
+
+    def __len__(self) -> int:
+        """The number of examples in all splits."""
+        return sum(info.examples for info in self.manifest.splits.values())
+
+    def __bool__(self) -> bool:
+        """True even without examples, so that `if dataset` only tells a dataset from None."""
+        return True
+
+    def __repr__(self) -> str:
+        splits = ", ".join(f"{n} {info.examples:,}" for n, info in self.manifest.splits.items())
+        classes = plural(len(self.manifest.present_classes), "class")
+        return f"<Dataset {self.manifest.version}: {self.manifest.task}, {classes}; {splits}>"
+
+    def _repr_png_(self) -> bytes | None:
+        """The picture sheet, which a notebook shows. Table rows have none."""
+        from shardline.dataset import summary
+        from shardline.imaging import images
+
+        sheet = summary.picture_sheet(self)
+        return images.encode(sheet, "png") if sheet else None
+
+    @property
+    def classes(self) -> list[str]:
+        """The class names by number. A class keeps its number even if it has no example left."""
+        return list(self.manifest.classes)
 
     @functools.cached_property
     def index(self) -> pa.Table:
