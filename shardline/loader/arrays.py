@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Unpack
 
 import pyarrow.compute as pc
 import tensorflow as tf
 
+from shardline.config import keywords
 from shardline.dataset import Dataset, open_dataset
 from shardline.errors import InputError
 from shardline.loader import parsing, shards
@@ -18,7 +19,10 @@ class Batches:
     """What `load` gives, with the same arguments, as NumPy arrays. Each iteration is an epoch."""
 
     def __init__(
-        self, path: str | os.PathLike[str] | Dataset, split: str = "train", **options: Any
+        self,
+        path: str | os.PathLike[str] | Dataset,
+        split: str = "train",
+        **options: Unpack[keywords.Load],
     ) -> None:
         with tf.device("CPU"):
             self._loader = Loader(open_dataset(path), split, Options.of(options))

@@ -5,11 +5,12 @@ import itertools
 import math
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 import tensorflow as tf
 
+from shardline.config import keywords
 from shardline.dataset import Dataset, open_dataset, recognition
 from shardline.dataset.manifest import Manifest
 from shardline.errors import InputError, plural
@@ -19,7 +20,10 @@ from shardline.loader.pipeline import Loader, as_pairs
 
 
 def mix(
-    weights: Mapping[str | os.PathLike[str], float], *, steps: int | None = None, **options: Any
+    weights: Mapping[str | os.PathLike[str], float],
+    *,
+    steps: int | None = None,
+    **options: Unpack[keywords.Load],
 ) -> tf.data.Dataset:
     """Training batches in which each example comes from a dataset chosen by weight.
 

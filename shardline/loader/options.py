@@ -1,6 +1,6 @@
 """The keywords of `load`, checked."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,7 +31,7 @@ class Options:
     fold: int = 0
 
     @classmethod
-    def of(cls, keywords: dict[str, Any]) -> "Options":
+    def of(cls, keywords: Mapping[str, Any]) -> "Options":
         for name in keywords.keys() - cls.__dataclass_fields__.keys():
             raise InputError(
                 f'"{name}" is not an option. {suggest(name, cls.__dataclass_fields__)}'

@@ -4,12 +4,13 @@ import itertools
 import math
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import tensorflow as tf
 
 from shardline import __version__
+from shardline.config import keywords
 from shardline.config.spec import Augment
 from shardline.dataset import Dataset, open_dataset
 from shardline.errors import InputError
@@ -28,7 +29,7 @@ _plain_python = tf.autograph.experimental.do_not_convert
 
 
 def load(
-    path: str | os.PathLike[str] | Dataset, split: str = "train", **options: Any
+    path: str | os.PathLike[str] | Dataset, split: str = "train", **options: Unpack[keywords.Load]
 ) -> tf.data.Dataset:
     """A split as batches of `(inputs, labels)`, with known cardinality. Each iteration is an epoch.
 
