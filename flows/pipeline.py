@@ -8,10 +8,10 @@ import json
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any
 
-from prefect import flow, get_client
+from prefect import State, flow, get_client
 from prefect.blocks.core import Block
 from prefect.concurrency.sync import concurrency
-from prefect.states import Failed, State
+from prefect.states import Failed
 from pydantic import Field
 
 from shardline.beam_jobs import build as build_job
@@ -69,9 +69,7 @@ def pipeline(spec: Spec, out: Out) -> dict[str, Any]:
         step(promote, spec, after=scored, reads=[model], makes=current)(candidate, runs, spec)
         run = runs.find(candidate.name)
     if run.outcome == "failed":
-        raise CheckError(
-            f"Run {run.name} did not pass the gate, so it is not promoted. {run.reason}"
-        )
+        raise CheckError(f"Run {run.name} failed the gate, so it is not promoted. {run.reason}")
     return {
         **run.model_dump(include={"name", "outcome", "reason", "val", "current_val"}),
         "is_current": runs.current() == run.name,

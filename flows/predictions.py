@@ -14,6 +14,7 @@ from shardline.reports import pages
 from shardline.runtime import ownership, storage
 from shardline.tasks.objects import CORNERS
 
+FORMATS = ("jsonl", "csv", "coco")
 _BY_SUFFIX = {"csv": "csv", "json": "coco"}
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _OBJECT_COLUMNS = ("class", "score", "x", "y", *_CORNERS)

@@ -12,6 +12,7 @@ from shardline.flows.cli.terminal import say, say_json
 from shardline.model import api as models
 from shardline.model.registry import sweep as sweeps
 
+_FORMATS = click.Choice(predictions.FORMATS)
 spec_file = click.option("--spec", metavar="FILE", help="A TOML file of settings.")
 
 
@@ -40,12 +41,7 @@ def sweep(dataset: str, out: str, vary: list[str], spec: str | None, **settings:
 @command(api.EVALUATE)
 @click.argument("model")
 @click.argument("dataset", required=False)
-@click.option(
-    "--out",
-    metavar="DIR",
-    help="Where the report goes.  [default: MODEL/evaluation, with a suffix for another split or "
-    "dataset]",
-)
+@click.option("--out", metavar="DIR", help="For the report.  [default: MODEL/evaluation[-SUFFIX]]")
 @as_json
 def evaluate(
     model: str, dataset: str | None, out: str | None, as_json: bool, **settings: Any
@@ -63,12 +59,7 @@ def evaluate(
 @click.argument("model")
 @click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
 @click.option("--out", metavar="FILE", help="Write here instead of to standard output.")
-@click.option(
-    "--format",
-    "kind",
-    type=click.Choice(["jsonl", "csv", "coco"]),
-    help="[default: by --out's ending, else jsonl]",
-)
+@click.option("--format", "kind", type=_FORMATS, help="[default: by --out's ending, else jsonl]")
 @click.option("--draw", metavar="DIR", help="Also write each image with its prediction on it.")
 def predict(
     model: str, inputs: list[str], out: str | None, kind: str | None, draw: str | None

@@ -14,18 +14,21 @@ from shardline.errors import InputError
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-class _Option(click.Option):
-    section = "Options"
-
-
 class Command(click.Command):
     """Lists options under the spec's sections."""
+
+    def __init__(self, *args: Any, named: dict[str, Setting], **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.named = named
+        self.params += map(_option, named.values())
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[tuple[str, str]]] = {"Options": []}
         for parameter in self.get_params(ctx):
             if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
-                sections.setdefault(getattr(parameter, "section", "Options"), []).append(record)
+                setting = self.named.get(parameter.name or "")
+                title = f"[{'.'.join(setting.place[:-1])}]" if setting else "Options"
+                sections.setdefault(title, []).append(record)
         for title, records in sections.items():
             with formatter.section(title):
                 formatter.write_dl(records)
@@ -40,9 +43,7 @@ def command(scopes: Sequence[str] = ()) -> Callable[[Callable[..., None]], click
         def call(**values: Any) -> None:
             function(**{n: v for n, v in values.items() if v is not None or n not in named})
 
-        declared = click.command(cls=Command)(call)
-        declared.params += map(_option, named.values())
-        return declared
+        return click.command(cls=Command, named=named)(call)
 
     return declare
 
@@ -84,6 +85,4 @@ def _option(setting: Setting) -> click.Option:
         options["metavar"] = "|".join(get_args(kind))
     else:
         options["metavar"] = {int: "N", float: "X"}.get(kind, "TEXT")  # type: ignore[arg-type]
-    option = _Option(names, **options)
-    option.section = f"[{'.'.join(setting.place[:-1])}]"
-    return option
+    return click.Option(names, **options)

@@ -53,11 +53,11 @@ class _Bars(logging.Handler):
     """A live bar for the job in progress; a finished one stays as a line."""
 
     def __init__(self) -> None:
-        from rich import console, progress
+        from rich import console, progress, table
 
         super().__init__()
         self._console = console.Console(stderr=True, markup=False, highlight=False, emoji=False)
-        rest_of_line = progress.Column(ratio=1, no_wrap=True)
+        rest_of_line = table.Column(ratio=1, no_wrap=True)
         self._bar = progress.Progress(
             progress.TextColumn("{task.description}", markup=False),
             progress.BarColumn(20),

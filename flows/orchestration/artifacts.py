@@ -74,12 +74,10 @@ def of_dataset(dataset: Dataset, problems: list[str]) -> None:
 
 def of_evaluation(folder: str) -> None:
     """The pictures that an evaluation left in `folder`, or in its first fold."""
-    for key, description, name in (
-        ("training-curves", "Training curves", "curves.png"),
-        ("worst-predictions", "Worst predictions", "worst.png"),
-    ):
+    for name, title in {"curves.png": "Training curves", "worst.png": "Worst predictions"}.items():
         for path in filter(storage.stat, (f"{folder}/{name}", f"{folder}/fold0/{name}")):
-            _publish(key, description, _picture(Image.open(io.BytesIO(storage.read(path)))))
+            image = Image.open(io.BytesIO(storage.read(path)))
+            _publish(title.lower().replace(" ", "-"), title, _picture(image))
 
 
 def of_metrics(description: str, columns: dict[str, Any], *paragraphs: str) -> None:

@@ -94,18 +94,16 @@ def deploy(
     spec: Spec, out: str, name: str, schedule: Any, pool: str, job_variables: dict[str, Any]
 ) -> list[str]:
     """Registers the deployments on a work pool, and returns their names."""
-    if not get_current_settings().api.url:
+    if not _has_server():
         raise InputError(
             "No Prefect server is configured. Set PREFECT_API_URL, or use `shardline serve`."
         )
-    _check_answers()
     with prefect.get_client(sync_client=True) as client:
         try:
             kind = client.read_work_pool(pool).type
         except ObjectNotFound:
-            raise InputError(
-                f'The server has no work pool "{pool}". Make it with `prefect work-pool create`.'
-            ) from None
+            remedy = "Make it with `prefect work-pool create`."
+            raise InputError(f'The server has no work pool "{pool}". {remedy}') from None
     if kind != "process" and not storage.is_remote(out) and "volumes" not in job_variables:
         raise InputError(
             f"Results in {out} would vanish with the {kind} container. Give --out at s3:// or "
@@ -122,28 +120,25 @@ def deploy(
     return [f"{deployment.flow_name}/{name}" for deployment in deployments]
 
 
-def _check_answers() -> None:
+def _has_server() -> bool:
+    """Whether a Prefect server is configured. One that does not answer is an error."""
+    if not get_current_settings().api.url:
+        return False
     with prefect.get_client(sync_client=True) as client:
         if client.api_healthcheck():
-            raise InputError(
-                "The Prefect server that PREFECT_API_URL names does not answer. Start it, "
-                "or unset that."
-            )
+            raise InputError("PREFECT_API_URL does not answer. Start its server, or unset it.")
+    return True
 
 
 @contextlib.contextmanager
 def _server(port: int) -> Iterator[None]:
     """Prefect's own server on loopback, with its history in Prefect's home folder."""
-    if get_current_settings().api.url:
-        _check_answers()
+    if _has_server():
         yield
         return
     with socket.socket() as probe:
         if not probe.connect_ex(("127.0.0.1", port)):
-            raise InputError(
-                f"Port {port} is in use. Choose another with --port, or set PREFECT_API_URL to "
-                "use that server."
-            )
+            raise InputError(f"Port {port} is in use. Give another --port, or set PREFECT_API_URL.")
     address = f"http://127.0.0.1:{port}/api"
     home = get_current_settings().home
     home.mkdir(parents=True, exist_ok=True)

@@ -101,6 +101,7 @@ class Candidate:
         return {name: value for name, value in self.metrics().items() if name in wanted}
 
     def _evaluation_state(self) -> str:
+        """The settings and the outputs' checksums: if any changes, the model is scored again."""
         checksums = (datasets.checksum(f"{self.folder}/{name}") for name in _OUTPUTS)
         settings = self._spec.evaluate
         settings = settings.model_copy(update={"max_distance": settings.training_distance})

@@ -99,9 +99,7 @@ def _faults(gate: Gate, metric: str, val: Figures, drift: Mapping[str, float]) -
     for name in (metric, *gate.floors):
         if val.get(name) is None:
             known = ", ".join(m for m in METRICS if val.get(m) is not None)
-            raise InputError(
-                f"The gate names {name}, which this data does not give. It gives: {known}."
-            )
+            raise InputError(f"The gate names {name}, but this data only gives: {known}.")
     faults = [
         f"{name} on val is {val[name]:.4g}, past its limit of {floor:g}."
         for name, floor in gate.floors.items()

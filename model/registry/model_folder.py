@@ -18,9 +18,7 @@ from shardline.runtime import ownership, storage
 def claim(out: str, folds: int) -> Iterator[None]:
     """Takes `out` for one training at a time, if that would replace nothing of the user's."""
     if storage.stat(out):
-        raise InputError(
-            f"{out} is a file. Name a folder; the model goes into it as {cards.MODEL_FILE}."
-        )
+        raise InputError(f"{out} is a file. Name a folder; {cards.MODEL_FILE} goes into it.")
     lock: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
     if is_chief() and not storage.is_remote(out):
         lock = ownership.locked(f"{out}/.train.lock", f"Another training is writing to {out}")

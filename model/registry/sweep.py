@@ -47,6 +47,7 @@ def sweep(
         val = run_trial(version.path, folder, its_spec)
         metric = gate.metric_of(spec.gate, version.manifest.asked, val)
         results.append({"settings": choice, "model": folder, "metric": metric, "val": val[metric]})
-    results.sort(key=lambda result: result["val"] or 0, reverse=not METRICS[metric].lower_is_better)
+    lower_is_better = METRICS[results[0]["metric"]].lower_is_better
+    results.sort(key=lambda result: result["val"] or 0, reverse=not lower_is_better)
     storage.write(f"{out}/sweep.json", json.dumps(results, indent=1))
     return results
