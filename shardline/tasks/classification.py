@@ -20,8 +20,8 @@ class Classification(Task):
     listed = pa.schema({"label_name": pa.string()})
     indexed = pa.schema({"label": pa.int32()})
     metrics: ClassVar = {
-        "accuracy": Metric("the share of examples that get the right class"),
-        "auc": Metric("how often an example of the second class outranks one of the first"),
+        "accuracy": Metric("the share of examples that get the right class", is_main=True),
+        "auc": Metric("how often the second class outranks the first", is_main=True),
     }
     headlines = ("auc", "accuracy")
     csv_header = ("label",)
@@ -49,3 +49,7 @@ class Classification(Task):
 
     def csv_rows(self, row: Row, classes: Sequence[str]) -> list[list[Any]]:
         return [[classes[row["label"]]]]
+
+    def prediction_cells(self, prediction: Row) -> list[dict[str, Any]]:
+        chances = {f"p({name})": chance for name, chance in prediction["probabilities"].items()}
+        return [{"class": prediction["class"], "score": prediction["score"], **chances}]

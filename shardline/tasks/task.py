@@ -19,11 +19,15 @@ from shardline.imaging.drawing import Mark
 Row = Mapping[str, Any]
 # A split's name, its rows with the `file` of each, and the classes, to text files by their names.
 Converter = Callable[[str, Sequence[Row], Sequence[str]], dict[str, str]]
+# What `predict` gives for each input, and the model's classes, to the text of one file.
+PredictionConverter = Callable[[Sequence[Row], Sequence[str]], str]
 
 
 class Metric(NamedTuple):
     meaning: str
     lower_is_better: bool = False
+    is_main: bool = False
+    """Whether it is among the few that a table of runs or of exports has room for."""
 
 
 class Labels(NamedTuple):
@@ -50,6 +54,8 @@ class Task(ABC):
     csv_header: ClassVar[Sequence[str]]
     converters: ClassVar[Mapping[str, Converter]] = {}
     """The formats besides CSV that `convert` can write."""
+    prediction_converters: ClassVar[Mapping[str, PredictionConverter]] = {}
+    """The formats besides JSON Lines and CSV that `predict` can write."""
 
     @abstractmethod
     def to_listed(self, labels: Sequence[Any]) -> dict[str, list[Any]]:
@@ -102,3 +108,7 @@ class Task(ABC):
     @abstractmethod
     def csv_rows(self, row: Row, classes: Sequence[str]) -> list[list[Any]]:
         """One example's lines under `csv_header`."""
+
+    @abstractmethod
+    def prediction_cells(self, prediction: Row) -> list[dict[str, Any]]:
+        """One input's lines in the CSV file of `predict`, each with every column by its name."""

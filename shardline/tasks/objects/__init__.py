@@ -75,19 +75,24 @@ class Objects(Task):
         }
     )
     metrics: ClassVar = {
-        "position_color_accuracy": Metric("lone objects found in their place, with their class"),
+        "position_color_accuracy": Metric(
+            "lone objects found in their place, with their class", is_main=True
+        ),
         "position_accuracy": Metric("lone objects found in their place"),
         "color_accuracy": Metric("lone objects that get the right class"),
-        "mean_error_px": Metric("how far off a lone object is found", lower_is_better=True),
+        "mean_error_px": Metric(
+            "how far off a lone object is found", lower_is_better=True, is_main=True
+        ),
         "precision": Metric("the share of predictions that are right"),
         "recall": Metric("the share of objects that are found"),
-        "f1": Metric("precision and recall in one figure"),
+        "f1": Metric("precision and recall in one figure", is_main=True),
         "count_error": Metric("how far off an image's count is", lower_is_better=True),
-        "ap50": Metric("average precision of boxes that overlap by half"),
+        "ap50": Metric("average precision of boxes that overlap by half", is_main=True),
         "ap": Metric("average precision of boxes, from loose to tight"),
     }
     headlines = ("f1",)
     csv_header = ("width", "height", "class", "xmin", "ymin", "xmax", "ymax", "is_crowd")
+    prediction_converters: ClassVar = {"coco": converters.predictions_as_coco}
     converters: ClassVar = {"coco": converters.as_coco, "yolo": converters.as_yolo}
 
     def to_listed(self, labels: Sequence[Sequence[Box] | None]) -> dict[str, list[Any]]:
@@ -154,3 +159,8 @@ class Objects(Task):
             for label, (ymin, xmin, ymax, xmax), crowd, _ in converters.in_pixels(row)
         ]
         return [[row["width"], row["height"], *one] for one in objects or [[""] * 6]]
+
+    def prediction_cells(self, prediction: Row) -> list[dict[str, Any]]:
+        """An image in which nothing was found has one line, with empty cells."""
+        columns = ("class", "score", "x", "y", "xmin", "ymin", "xmax", "ymax")
+        return prediction["objects"] or [dict.fromkeys(columns)]

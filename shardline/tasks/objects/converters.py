@@ -33,3 +33,14 @@ def as_yolo(split: str, rows: Sequence[Row], classes: Sequence[str]) -> dict[str
         return f"labels/{split}/{posixpath.splitext(posixpath.basename(row['file']))[0]}.txt"
 
     return {name(row): "".join(lines(row)) for row in rows}
+
+
+def predictions_as_coco(predictions: Sequence[Row], classes: Sequence[str]) -> str:
+    def annotation(found: Row) -> coco.Annotation:
+        corners = [found["ymin"], found["xmin"], found["ymax"], found["xmax"]]
+        return coco.Annotation(classes.index(found["class"]), corners, score=found["score"])
+
+    def image(one: Row) -> dict[str, object]:
+        return {"file_name": one["input"], "width": one["width"], "height": one["height"]}
+
+    return coco.as_json(((image(p), map(annotation, p["objects"])) for p in predictions), classes)
