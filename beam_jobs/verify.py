@@ -143,7 +143,9 @@ def _rewrite(version: Dataset, numbers: list[int], current: Spec) -> None:
     root = posixpath.dirname(version.path)
     with workspace.claim(root) as space, Executor(spec.runner, space.work) as executor:
         source = sources.read(spec.data, spec.split, space.work)
-        index = index_source(spec, source, space, executor, None, keep_repeats=True)
+        index = index_source(
+            spec, source, space, executor, None, keep_repeats=True, for_search=False
+        )
         wanted = version.read_parquet(INDEX, filters=[("shard", "in", numbers)])
         known = index.column("checksum") if index.examples else np.zeros(0, np.uint64)
         places = groups.look_up(known, wanted["checksum"].to_numpy())

@@ -22,8 +22,9 @@ from shardline.runtime import storage
 
 # What workers need besides Beam.
 WORKER_REQUIREMENTS = (
-    "cloudpickle>=3", "google-crc32c>=1.7", "numpy>=2", "pillow>=12", "protobuf>=6",
-    "pyarrow>=21", "pydantic>=2.12", "pyyaml>=6", "simplejpeg>=1.8", "xxhash>=3.5",
+    "cloudpickle>=3", "google-crc32c>=1.7", "numpy>=2", "opencv-python-headless>=4.10",
+    "pillow>=12", "protobuf>=6", "pyarrow>=21", "pydantic>=2.12", "pyyaml>=6", "simplejpeg>=1.8",
+    "xxhash>=3.5",
 )  # fmt: skip
 _NOT_FOR_WORKERS = ("shardline.flows", "shardline.loader", "shardline.model")
 _RUNNERS = {

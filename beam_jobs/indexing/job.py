@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardline import tasks
+from shardline.beam_jobs.copies import store
 from shardline.beam_jobs.execution import results
 from shardline.beam_jobs.execution.executor import Executor
 from shardline.beam_jobs.execution.work_units import Sequel, Step
@@ -34,15 +35,18 @@ def index_source(
     *,
     keep_repeats: bool = False,
     keep_unmatched: bool = False,
+    for_search: bool = True,
 ) -> Index:
     """The classes keep the numbers, and table rows the keys, that they have in `earlier`.
 
     With `keep_repeats`, a file that the source lists in two splits gives a row for each. With
-    `keep_unmatched`, an example in which the identity rule finds nothing is not rejected.
+    `keep_unmatched`, an example in which the identity rule finds nothing is not rejected. Without
+    `for_search`, no features are taken for the search for copies, whatever the spec says.
     """
     layout, source = contents
     rules = listing.Rules(spec.split.identity, spec.split.time, keep_unmatched)
-    listed, facts = _list_and_check(source, rules, workspace, executor)
+    features_in = workspace.features if for_search and spec.split.copies == "near" else None
+    listed, facts = _list_and_check(source, rules, features_in, workspace, executor)
     found = [*source.findings, *(f for path in listed for f in listing.findings_in(path))]
     listed = [path for path in listed if len(storage.read_table(path))]
     task = _task_of(listed, spec.data.source)
@@ -73,16 +77,23 @@ def index_source(
 
 
 def _list_and_check(
-    source: Listing, rules: listing.Rules, workspace: Workspace, executor: Executor
+    source: Listing,
+    rules: listing.Rules,
+    features: str | None,
+    workspace: Workspace,
+    executor: Executor,
 ) -> tuple[list[str], pa.Table]:
     """The files of listed rows, and the facts of their images, sorted by key.
 
     Only images that the last build did not know are decoded.
     """
     work, known = workspace.work, workspace.recall("images", probe.FACTS)
+    if features and len(known):
+        undescribed = ~known["for_search"].fill_null(True).to_numpy()
+        known = known.filter(~(undescribed | store.is_lost(features, known["features"])))
     storage.write_table(known_keys := f"{work}/known.arrow", known.select(["key"]), durable=False)
     step = Step("Listing examples", workspace.listed if source.lasting else f"{work}/listing")
-    plan_checks = functools.partial(probe.plan_checks, known_keys)
+    plan_checks = functools.partial(probe.plan_checks, known_keys, features)
     listed, checked = executor.run_with_sequel(
         step,
         [functools.partial(listing.list_piece, r, f"{work}/spool", rules) for r in source.pickled],
@@ -97,6 +108,7 @@ def _list_and_check(
         return listed, known
     facts = pa.concat_tables([wanted, *map(storage.read_table, checked)])
     workspace.remember("images", facts := facts.sort_by("key").combine_chunks())
+    store.keep_only(workspace.features, facts["features"])
     return listed, facts
 
 

@@ -9,14 +9,13 @@ import numpy as np
 import pyarrow as pa
 from PIL import ExifTags, Image, ImageOps
 
+from shardline.beam_jobs.copies import store
 from shardline.beam_jobs.indexing import references
 from shardline.beam_jobs.indexing.references import Reference
 from shardline.imaging import images
 from shardline.runtime import hashing, storage
 
-THUMB_SIDE = 16
-# Smaller images, such as digits, look too much alike for anything but exact matching.
-NEAR_COPY_SIDE = 48
+_CHECKED_SIDE = 48  # A JPEG is decoded at least this large, to tell whether it is blank.
 FACTS = pa.schema(
     {
         "key": pa.uint64(),
@@ -31,13 +30,18 @@ FACTS = pa.schema(
         "convert": pa.bool_(),  # whether TensorFlow would refuse or misread the bytes as they are
         "repair": pa.string(),
         "blank": pa.bool_(),
-        "thumb": pa.binary(),
+        # For the search for copies, if there is one. Large images have features; small ones a hash.
+        "for_search": pa.bool_(),
+        "features": store.COLUMN,
+        "symmetry": pa.uint64(),
     }
 )
 _BYTES_PER_UNIT, _FEWEST_PER_UNIT = 8 << 20, 16
 
 
-def plan_checks(known_keys: str, listed: pa.Table) -> Iterator[Callable[[], pa.Table]]:
+def plan_checks(
+    known_keys: str, features: str | None, listed: pa.Table
+) -> Iterator[Callable[[], pa.Table]]:
     """Units that check the listed images, but for those whose keys are in a sorted file."""
     wanted = listed.select(Reference._fields).filter(listed["key"].is_valid())
     keys, first = np.unique(wanted["key"].to_numpy(), return_index=True)
@@ -47,11 +51,15 @@ def plan_checks(known_keys: str, listed: pa.Table) -> Iterator[Callable[[], pa.T
         # Two units at least, as one piece may be all that the source has.
         units = max(2, wanted["length"].to_numpy()[rows].sum() // _BYTES_PER_UNIT)
         for part in np.array_split(rows, max(1, min(units, len(rows) // _FEWEST_PER_UNIT))):
-            yield functools.partial(probe_images, wanted.take(part))
+            yield functools.partial(probe_images, wanted.take(part), features)
 
 
-def probe_images(table: pa.Table) -> pa.Table:
-    """The facts of the images in a table of references."""
+def probe_images(table: pa.Table, features: str | None = None) -> pa.Table:
+    """The facts of the images in a table of references.
+
+    With the folder `features`, the same decoding serves the search for copies.
+    """
+    search = features is not None
     wanted = [Reference(**row) for row in table.to_pylist()]
     limit = images.MAX_FILE_BYTES
     spans = ((r.path, r.start, r.length if r.length <= limit else 0) for r in wanted)
@@ -62,21 +70,28 @@ def probe_images(table: pa.Table) -> pa.Table:
                 raise images.ImageError(f"cannot be read ({content.strerror}). Check the file.")
             if reference.length > limit:
                 raise images.ImageError(f"larger than {limit >> 20} MB. Shrink it.")
-            facts = _of_pixels(content, reference.shape) if reference.shape else _of_file(content)
+            shape = reference.shape
+            facts = _of_pixels(content, shape, search) if shape else _of_file(content, search)
             rows.append(facts | {"key": reference.key, "checksum": hashing.of_bytes(content)})
         except images.ImageError as error:
             rows.append({"key": reference.key, "error": str(error)})
+    if features:
+        large = [row for row in rows if "features" in row]
+        places = store.write(features, [row["features"] for row in large])
+        for row, place in zip(large, places, strict=True):
+            row["features"] = place
     return pa.Table.from_pylist(rows, FACTS)
 
 
-def _of_pixels(content: bytes, shape: tuple[int, ...]) -> dict[str, Any]:
+def _of_pixels(content: bytes, shape: tuple[int, ...], search: bool) -> dict[str, Any]:
     height, width, channels = shape
     if len(content) != height * width * channels:
         raise images.ImageError("its file was cut short while being read. Build again.")
-    return _looks(images.from_raw(content, (height, width, channels)), content) | {"kind": "raw"}
+    image = images.from_raw(content, (height, width, channels))
+    return _looks(image, content, image.size, search) | {"kind": "raw"}
 
 
-def _of_file(content: bytes) -> dict[str, Any]:
+def _of_file(content: bytes, search: bool) -> dict[str, Any]:
     with images.opened(content) as image:
         turn, mode, is_jpeg = images.orientation(image), image.mode, image.format in ("JPEG", "MPO")
         is_png = image.format == "PNG"
@@ -87,14 +102,14 @@ def _of_file(content: bytes) -> dict[str, Any]:
             "cut to its first frame": not is_jpeg and getattr(image, "is_animated", False),
         }
         plain_jpeg = is_jpeg and mode != "CMYK"
-        small = images.sound_jpeg(content, NEAR_COPY_SIDE) if plain_jpeg else None
+        small = _reduced(image, content, search) if plain_jpeg else None
         repairs["encoded afresh, as its file has a flaw"] = plain_jpeg and small is None
         if small is not None:
-            facts = _of_jpeg(image, Image.fromarray(small), content, turn)
+            facts = _of_jpeg(image, Image.fromarray(small), content, turn, search)
         else:
             upright = images.normalised(image, content)
             repairs["laid over white"] = _is_see_through(image)
-            facts = _looks(upright, upright.tobytes())
+            facts = _looks(upright, upright.tobytes(), upright.size, search)
     repair = ", ".join(text for text, needed in repairs.items() if needed)
     return facts | {
         "orientation": turn,
@@ -104,38 +119,59 @@ def _of_file(content: bytes) -> dict[str, Any]:
     }
 
 
-def _of_jpeg(image: Image.Image, small: Image.Image, content: bytes, turn: int) -> dict[str, Any]:
+def _reduced(image: Image.Image, content: bytes, search: bool) -> np.ndarray | None:
+    if not search:
+        return images.sound_jpeg(content, _CHECKED_SIDE)
+    from shardline.matching import features  # Here, as only the search needs OpenCV.
+
+    return images.sound_jpeg(content, features.decoded_side(*image.size), colour=image.mode != "L")
+
+
+def _of_jpeg(
+    image: Image.Image, small: Image.Image, content: bytes, turn: int, search: bool
+) -> dict[str, Any]:
     # The last row and column of a scaled JPEG stand for fewer pixels than the others.
-    eighths = min(8, 8 * max(small.size) // max(image.size))
-    box: Any = (
-        0,
-        0,
-        *(min(s * eighths / 8, n) for s, n in zip(image.size, small.size, strict=True)),
-    )
+    scale = min(8, 8 * max(small.size) // max(image.size)) / 8
+    extent: Any = min(image.width * scale, small.width), min(image.height * scale, small.height)
     if turn > 1:
+        small, extent = small.resize(small.size, box=(0, 0, *extent)), None
         small.getexif()[ExifTags.Base.Orientation] = turn
-        small, box = ImageOps.exif_transpose(small), None
+        small = ImageOps.exif_transpose(small)
     size = (image.height, image.width) if turn >= 5 else image.size
-    return _looks(small, content, box, size) | {"channels": 1 if image.mode == "L" else 3}
+    facts = _looks(small, content, size, search, extent)
+    return facts | {"channels": 1 if image.mode == "L" else 3}
 
 
 def _looks(
-    image: Image.Image, content: bytes, box: Any = None, size: tuple[int, int] | None = None
+    image: Image.Image,
+    content: bytes,
+    size: tuple[int, int],
+    search: bool,
+    extent: tuple[float, float] | None = None,
 ) -> dict[str, Any]:
-    width, height = size or image.size
-    grey = image if image.mode == "L" else image.convert("L")
-    blank = images.is_blank(grey)
-    thumb = None
-    if min(width, height) >= NEAR_COPY_SIDE and not blank:
-        thumb = grey.resize((THUMB_SIDE, THUMB_SIDE), Image.Resampling.BILINEAR, box).tobytes()
-    return {
-        "hash": images.content_hash(content, width, height),
-        "height": height,
-        "width": width,
+    """`size` is the upright width and height of which `image` may be a reduction."""
+    facts: dict[str, Any] = {
+        "hash": images.content_hash(content, *size),
+        "height": size[1],
+        "width": size[0],
         "channels": 1 if image.mode == "L" else 3,
-        "blank": blank,
-        "thumb": thumb,
+        "blank": images.is_blank(image),
+        "for_search": search,
     }
+    if search and not facts["blank"]:
+        facts |= _for_search(image, size, extent)
+    return facts
+
+
+def _for_search(
+    image: Image.Image, size: tuple[int, int], extent: tuple[float, float] | None
+) -> dict[str, Any]:
+    from shardline.matching import features, symmetries
+
+    if min(size) < features.SMALLEST_SIDE:
+        return {"symmetry": symmetries.canonical_hash(image)}
+    found = features.of_reduced(image, extent)
+    return {"features": (found.keypoints.tobytes(), found.picture)}
 
 
 def _is_sound_png(content: bytes) -> bool:

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardline.beam_jobs.copies import store
 from shardline.beam_jobs.indexing.classes import Classes
 from shardline.config.spec import Data
 from shardline.fileformats import record_keys, rejects
@@ -37,7 +38,9 @@ FOR_SPLITTING = pa.schema(
         "source_split": pa.int8(),
     }
 )
-FOR_SPLITTING_IMAGES = pa.schema({"time": pa.float64(), "thumb": pa.binary()})
+FOR_SPLITTING_IMAGES = pa.schema(
+    {"time": pa.float64(), "features": store.COLUMN, "symmetry": pa.uint64()}
+)
 FOR_WRITING = pa.schema({"bytes": pa.int32()})  # about how large the record will be
 FOR_WRITING_IMAGES = pa.schema(
     {

@@ -34,12 +34,18 @@ class Workspace:
         """Rows of label files, kept so that the next build need not read them again."""
         return f"{self.root}/{MARKER}/listed"
 
+    @property
+    def features(self) -> str:
+        """What the search for copies needs of each image, kept for the next build too."""
+        return f"{self.root}/{MARKER}/features"
+
     def recall(self, name: str, schema: pa.Schema) -> pa.Table:
         """What the last build remembered under `name`. Losing it costs time and nothing else."""
         try:
-            return storage.read_table(self._memory(name))
+            table = storage.read_table(self._memory(name))
         except (FileNotFoundError, pa.ArrowInvalid):
             return schema.empty_table()
+        return table if table.schema == schema else schema.empty_table()
 
     def remember(self, name: str, table: pa.Table) -> None:
         storage.write_table(self._memory(name), table)

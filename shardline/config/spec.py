@@ -163,7 +163,7 @@ class Split(Section):
         "Split by time, oldest in train: a column, or a regular expression on the relative path.",
     )
     copies: Literal["near", "exact"] = setting(
-        "near", "Join re-encoded and resized copies too, or only identical images."
+        "near", "Join edited copies, overlaps and near frames too, or only identical images."
     )
     resplit: bool = setting(False, "Assign everything afresh, whatever earlier versions did.")
 

@@ -97,14 +97,15 @@ def normalised(image: Image.Image, content: bytes = b"") -> Image.Image:
     return image if image.mode == mode else image.convert(mode)
 
 
-def sound_jpeg(content: bytes, at_least: int) -> np.ndarray | None:
-    """A JPEG in grey at down to 1/8 scale, if it has no flaw; that reads all its data cheaply.
+def sound_jpeg(content: bytes, at_least: int, *, colour: bool = False) -> np.ndarray | None:
+    """A JPEG's pixels at down to 1/8 scale, if it has no flaw; that reads all its data cheaply.
 
     Pillow passes over flaws, some of which TensorFlow refuses. Where pixels are lost, this raises.
     """
     try:
         sides = {"min_height": at_least, "min_width": at_least}
-        return simplejpeg.decode_jpeg(content, "GRAY", strict=True, **sides)[..., 0]
+        pixels = simplejpeg.decode_jpeg(content, "RGB" if colour else "GRAY", strict=True, **sides)
+        return pixels if colour else pixels[..., 0]
     except ValueError as error:
         if any(sign in str(error) for sign in _LOST_PIXELS):
             raise ImageError(f"part of the picture is lost ({error}). Replace it.") from None

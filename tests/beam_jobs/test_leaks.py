@@ -3,13 +3,11 @@
 import json
 import shutil
 
-import numpy as np
 import pytest
 from PIL import Image
 from support import build, class_folders, cli, encoded, photo, put, splits
 
 import shardline
-from shardline.beam_jobs.copies import perceptual_hash
 from shardline.beam_jobs.indexing import identity
 from shardline.errors import InputError
 
@@ -67,15 +65,6 @@ def test_copies_join_and_look_alikes_do_not(tmp_path):
         found[f"cat/{i}.jpg"] for i in (0, 2, 4)
     ]
     assert len(set(found.values())) == 20 + 6 + 6
-
-
-def test_the_search_finds_close_thumbnails_among_many_and_bounds_look_alikes():
-    random = np.random.default_rng(0)
-    thumbs = random.integers(20, 236, (20_000, 256), np.uint8)
-    noisy = (thumbs[:100] + random.integers(0, 2, (100, 256))).astype(np.uint8)
-    pairs = perceptual_hash.candidates(np.concatenate([thumbs, noisy]))
-    assert sorted(pairs.tolist()) == [[i, 20_000 + i] for i in range(100)]
-    assert len(perceptual_hash.candidates(np.repeat(thumbs[:1], 5000, axis=0))) <= 8 * 5000
 
 
 def test_folds_share_no_identity_and_each_is_test_once(tmp_path):
