@@ -2,25 +2,20 @@
 
 import json
 from collections.abc import Sequence
-from typing import Any
 
+from shardline import tasks
 from shardline.errors import CheckError, InputError, plural
-from shardline.fileformats import coco
 from shardline.model import api as models
 from shardline.model.registry import runs
 from shardline.model.serving import card as cards
-from shardline.model.serving.card import Design
 from shardline.reports import pages
 from shardline.runtime import ownership, storage
-from shardline.tasks.objects import CORNERS
 
-FORMATS = ("jsonl", "csv", "coco")
+FORMATS = ("jsonl", "csv", *{kind for task in tasks.ALL for kind in task.prediction_converters})
 _BY_SUFFIX = {"csv": "csv", "json": "coco"}
-_CORNERS = ("xmin", "ymin", "xmax", "ymax")
-_OBJECT_COLUMNS = ("class", "score", "x", "y", *_CORNERS)
 
 
-def predict(model: str, inputs: Sequence[str], draw: str | None = None) -> list[dict[str, Any]]:
+def predict(model: str, inputs: Sequence[str], draw: str | None = None) -> list[models.Result]:
     """A prediction for each image or table row."""
     file = cards.model_file(runs.find_model(model))
     if not inputs:
@@ -50,8 +45,9 @@ def predict_to_file(
     """
     design = cards.read_card(cards.model_file(runs.find_model(model))).design
     kind = kind or _BY_SUFFIX.get((out or "").rpartition(".")[2].lower(), "jsonl")
-    if kind == "coco" and design.task != "objects":
-        raise InputError("COCO is for located objects. Choose jsonl or csv.")
+    task = tasks.named(design.task)
+    if kind not in (kinds := ("jsonl", "csv", *task.prediction_converters)):
+        raise InputError(f"This model's predictions cannot be {kind}. Choose {' or '.join(kinds)}.")
     for source in inputs if out else ():
         ownership.check_outside(storage.absolute(out or ""), storage.absolute(source))
     results = predict(model, inputs, draw)
@@ -60,8 +56,10 @@ def predict_to_file(
     good = [result for result in results if "error" not in result]
     if kind == "jsonl":
         text = "".join(json.dumps(result, ensure_ascii=False) + "\n" for result in results)
+    elif kind == "csv":
+        text = _as_csv(good, task)
     else:
-        text = {"csv": as_csv, "coco": as_coco}[kind](good, design)
+        text = task.prediction_converters[kind](good, design.classes)
     if not out:
         print(text, end="")
     elif good:
@@ -73,29 +71,7 @@ def predict_to_file(
         )
 
 
-def as_csv(results: list[dict[str, Any]], design: Design) -> str:
-    if design.task != "objects":
-        rows = ([r["input"], r["class"], r["score"], *r["probabilities"].values()] for r in results)
-        return pages.spreadsheet(
-            ["input", "class", "score", *(f"p({name})" for name in design.classes)], rows
-        )
-    # An image in which nothing was found still has its row.
-    rows = (
-        [r["input"], *map(one.get, _OBJECT_COLUMNS)]
-        for r in results
-        for one in r["objects"] or [{}]
-    )
-    return pages.spreadsheet(["input", *_OBJECT_COLUMNS], rows)
-
-
-def as_coco(results: list[dict[str, Any]], design: Design) -> str:
-    def annotation(one: dict[str, Any]) -> coco.Annotation:
-        corners = [one[name] for name in CORNERS]
-        return coco.Annotation(design.classes.index(one["class"]), corners, score=one["score"])
-
-    def image(result: dict[str, Any]) -> dict[str, Any]:
-        return {"file_name": result["input"], "width": result["width"], "height": result["height"]}
-
-    return coco.as_json(
-        ((image(r), map(annotation, r["objects"])) for r in results), design.classes
-    )
+def _as_csv(results: list[models.Result], task: tasks.Task) -> str:
+    lines = [{"input": r["input"], **cells} for r in results for cells in task.prediction_cells(r)]
+    header = list(lines[0]) if lines else ["input"]
+    return pages.spreadsheet(header, ([line[name] for name in header] for line in lines))

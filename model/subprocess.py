@@ -14,7 +14,9 @@ import sys
 import tempfile
 import traceback
 from collections.abc import Callable
+from logging.handlers import QueueHandler
 from multiprocessing.connection import Connection, Pipe
+from types import SimpleNamespace
 from typing import TypeVar
 
 import cloudpickle
@@ -79,18 +81,8 @@ def call(work: Callable[[], T], *, one_at_a_time: bool = False) -> T:
     return result
 
 
-class _ToParent(logging.Handler):
-    def __init__(self, parent: Connection) -> None:
-        super().__init__()
-        self._parent = parent
-
-    def emit(self, record: logging.LogRecord) -> None:
-        record.msg, record.args = record.getMessage(), None
-        self._parent.send(record)
-
-
 def _serve(parent: Connection) -> None:
-    log.addHandler(_ToParent(parent))
+    log.addHandler(QueueHandler(SimpleNamespace(put_nowait=parent.send)))
     log.setLevel(logging.INFO)
     log.propagate = False
     pickled = parent.recv_bytes()

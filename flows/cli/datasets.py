@@ -43,8 +43,6 @@ def inspect(path: str, sheet: str | None, as_json: bool) -> None:
         storage.write(sheet, picture)
     described = api.inspect(version) | {"sheet": sheet}
     say_json(described) if as_json else display.inspection(version, described)
-    if sheet and not as_json:
-        say(f"\nPictures: {sheet}")
 
 
 @command(["runner"])
@@ -101,6 +99,3 @@ def prune(path: str, keep: int) -> None:
 
     removed = [f"Removed {version}." for version in job.prune(path, keep)]
     say("\n".join(removed) or "Nothing to remove.")
-
-
-COMMANDS = (build, inspect, verify, audit, convert, diff, prune)

@@ -51,6 +51,8 @@ def inspection(version: Dataset, described: Result) -> None:
     say()
     rows = [[n, *(f"{v:g}" for v in own.values())] for n, own in described["statistics"].items()]
     table(["", "min", "median", "max"], rows[:_MOST_ROWS])
+    if described["sheet"]:
+        say(f"\nPictures: {described['sheet']}")
 
 
 def audit(result: Result) -> None:
@@ -127,9 +129,12 @@ def difference(result: Result) -> None:
 
 
 def exports(results: Result) -> None:
-    table(*side_by_side("", results, also=["bytes", "latency_ms"]))
-    for kind, result in results.items():
-        say(f"{kind}: {result['path']}")
+    names = [name for name in tasks.MAIN_METRICS if results["keras"].get(name) is not None]
+    rows = (
+        [kind, r["bytes"] // 1000, f"{r['latency_ms']:.2f}", *map(r.get, names), r["path"]]
+        for kind, r in results.items()
+    )
+    table(["format", "kB", "ms", *names, "path"], rows)
 
 
 def diagnosis(result: Result) -> None:
@@ -150,8 +155,7 @@ def diagnosis(result: Result) -> None:
 
 
 def runs(listed: list[Result]) -> None:
-    headlines = dict.fromkeys(name for task in tasks.ALL for name in task.headlines)
-    names = [n for n in headlines if any(run["metrics"].get(n) is not None for run in listed)]
+    names = [n for n in tasks.MAIN_METRICS if any(r["metrics"].get(n) is not None for r in listed)]
     rows = []
     for run in listed:
         facts = (run[key] for key in ("name", "time", "version", "outcome"))

@@ -10,9 +10,11 @@ from shardline.errors import CheckError, InputError, ShardlineError
 from shardline.flows.cli import datasets, models, runs, terminal
 from shardline.flows.cli.terminal import say
 
+_DECLARED = [value for module in (runs, datasets, models) for value in vars(module).values()]
+
 
 @click.group(
-    commands=[*runs.COMMANDS, *datasets.COMMANDS, *models.COMMANDS],
+    commands=[one for one in _DECLARED if isinstance(one, click.Command)],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="shardline")
@@ -41,9 +43,7 @@ def run() -> None:
 def _explained(error: OSError) -> ShardlineError:
     where = f"{error.filename}: " if error.filename else ""
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        return CheckError(
-            f"{where}{error.strerror}. Free some space; the same command then resumes."
-        )
+        return CheckError(f"{where}{error.strerror}. Free some space; the same command resumes.")
     if error.errno and not isinstance(error, ConnectionError):
         return InputError(f"{where}{error.strerror}. Check the path and its permissions.")
     return CheckError(str(error))

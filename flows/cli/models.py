@@ -61,11 +61,9 @@ def evaluate(
 @click.option("--out", metavar="FILE", help="Write here instead of to standard output.")
 @click.option("--format", "kind", type=_FORMATS, help="[default: by --out's ending, else jsonl]")
 @click.option("--draw", metavar="DIR", help="Also write each image with its prediction on it.")
-def predict(
-    model: str, inputs: list[str], out: str | None, kind: str | None, draw: str | None
-) -> None:
+def predict(model: str, inputs: list[str], **options: str | None) -> None:
     """Predict for image files, folders or tables, in the original pixels."""
-    predictions.predict_to_file(model, inputs, out, kind, draw)
+    predictions.predict_to_file(model, inputs, **options)
 
 
 @command()
@@ -96,6 +94,3 @@ def mend(model: str) -> None:
     """Stop a model saved by 0.2.0, or all in a run folder, from running in training mode."""
     for file, changed in models.mend(model).items():
         say(f"{file}: {'mended' if changed else 'needs no mending'}")
-
-
-COMMANDS = (train, sweep, evaluate, predict, export, diagnose, mend)

@@ -69,7 +69,7 @@ def _mapping(_: click.Context, option: click.Option, texts: Sequence[str]) -> di
 
 
 def _option(setting: Setting) -> click.Option:
-    """Values stay text, for the spec to check: there is then one set of error messages."""
+    """Values stay text and the spec checks them, so errors read the same as for a TOML file."""
     field, flag = setting.field, setting.flag
     optional = type(None) in get_args(field.annotation) and flag != "split"
     kind = get_args(field.annotation)[0] if optional else field.annotation

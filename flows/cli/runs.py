@@ -39,11 +39,8 @@ def runs(folder: str, names: list[str], as_json: bool) -> None:
     history = Runs(folder)
     if not (finished := history.finished()):
         raise InputError(f"{folder} has no finished run. Give the --out folder of `shardline run`.")
-    chosen = map(history.find, names) if names else finished
-    listed = [
-        one.model_dump(exclude={"profile"}) | {"is_current": one.name == history.current()}
-        for one in chosen
-    ]
+    chosen, current = map(history.find, names) if names else finished, history.current()
+    listed = [r.model_dump(exclude={"profile"}) | {"is_current": r.name == current} for r in chosen]
     say_json(listed) if as_json else (display.comparison if names else display.runs)(listed)
 
 
@@ -96,6 +93,3 @@ def deploy(
     variables = deployments.read_job_variables(job_variables)
     folder, name = api.run_folder(source, spec, out), name or api.name_of(source, spec)
     say("\n".join(deployments.deploy(spec, folder, name, schedule, pool, variables)))
-
-
-COMMANDS = (run, runs, rollback, serve, deploy)

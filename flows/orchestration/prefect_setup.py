@@ -20,9 +20,8 @@ for _name, _value in _DEFAULTS.items():
 def silence_console() -> None:
     """Prefect's own log lines then go to its server alone, and the terminal stays ours."""
     if not os.environ.get("SHARDLINE_VERBOSE"):
-        for handler in ("CONSOLE", "DEBUG"):
-            os.environ.setdefault(f"PREFECT_LOGGING_HANDLERS_{handler}_LEVEL", "CRITICAL")
-        os.environ.setdefault("PREFECT_LOGGING_INTERNAL_LEVEL", "CRITICAL")
+        for name in ("HANDLERS_CONSOLE", "HANDLERS_DEBUG", "INTERNAL"):
+            os.environ.setdefault(f"PREFECT_LOGGING_{name}_LEVEL", "CRITICAL")
 
 
 def start_embedded_server() -> None:

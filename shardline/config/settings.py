@@ -50,11 +50,8 @@ def declared(model: type[Section] = Spec, above: tuple[str, ...] = ()) -> Iterat
 
 def within(scopes: Sequence[str]) -> list[Setting]:
     """The settings that have, or lie in a section that has, one of these dotted names."""
-    return [
-        s
-        for s in declared()
-        if ".".join((*s.place, "")).startswith(tuple(f"{scope}." for scope in scopes))
-    ]
+    prefixes = tuple(f"{scope}." for scope in scopes)
+    return [one for one in declared() if f"{'.'.join(one.place)}.".startswith(prefixes)]
 
 
 def by_keyword(scopes: Sequence[str]) -> dict[str, Setting]:
