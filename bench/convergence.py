@@ -13,7 +13,7 @@ import numpy as np
 
 import shardline
 from shardline.config.settings import make_spec
-from shardline.model.evaluation.inference import Predictor, Split
+from shardline.model.evaluation.split_reader import SplitReader
 from shardline.model.training import devices, loop
 
 TARGET = 7.9e-4
@@ -21,11 +21,11 @@ TARGET = 7.9e-4
 if __name__ == "__main__":
     name, path = sys.argv[1:]
     dataset, place = shardline.open(path), devices.set_up(None)
-    network, learner = loop.prepare(
+    network, trainer = loop.prepare(
         dataset, 0, make_spec(None, ["train"], {"network": name}), place
     )
-    val = Split(dataset, "val", 0, network.design)
-    truth, predict = val.truth(), Predictor(network.core, val, place, cache="auto", with_loss=False)
+    val = SplitReader(dataset, "val", 0, network.design)
+    truth, predict = val.truth(), val.predictor(network.core, place, cache="auto", with_loss=False)
     # The tutorial's raw outputs come in the loader's order, and `predict`'s in the index's.
     images, labels = next(iter(shardline.batches(dataset, "val", batch_size=len(val.rows))))
     truth = labels if name == "tutorial" else truth
@@ -36,13 +36,13 @@ if __name__ == "__main__":
             [(box[:, :2] + box[:, 2:]) / 2, np.eye(3)[objects["classes"][:, 0]]], axis=1
         )
 
-    _, steps, epochs, _ = learner.schedule
+    _, steps, epochs, _ = trainer.schedule
     between = steps if name == "tutorial" else 5
     seconds, start, done, error = 0.0, time.perf_counter(), 0, np.inf
-    batches, starting = iter(learner.loader().epochs().repeat()), 0.0
+    batches, starting = iter(trainer.loader().epochs().repeat()), 0.0
     while error > TARGET and done < steps * epochs:
         for _ in range(between):
-            float(learner.step(next(batches)))
+            float(trainer.step(next(batches)))
             starting = starting or time.perf_counter() - start
         seconds, done = seconds + time.perf_counter() - start, done + between
         outputs = network.core(images).numpy() if name == "tutorial" else vectors(predict())

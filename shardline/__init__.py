@@ -18,7 +18,7 @@ _HOMES = {name: f"flows.api:{name}" for name in _COMMANDS.split()} | {
     "Spec": "config.spec:Spec",
     "batches": "loader.arrays:Batches",
     "example": "loader.arrays:example",
-    "load": "loader.pipeline:load",
+    "load": "loader.loading:load",
     "mix": "loader.mixing:mix",
     "open": "dataset:open_dataset",
 }
@@ -43,7 +43,7 @@ if TYPE_CHECKING:  # Type checkers see the same names as plain imports, and so r
     from shardline.loader.arrays import Batches as batches
     from shardline.loader.arrays import example
     from shardline.loader.mixing import mix
-    from shardline.loader.pipeline import load
+    from shardline.loader.loading import load
     from shardline.model.tasks.objects.centres import CentreMetric
 
     __all__ = [

@@ -8,6 +8,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
+from shardline.tasks import METRICS
+
 _MOST_CLASSES = 30
 
 
@@ -22,12 +24,10 @@ def _figure(width: float, height: float) -> Figure:
 
 def curves(history: Sequence[Mapping[str, float | None]], best_epoch: int) -> Image.Image:
     figure, epochs = _figure(10, 3.2), range(1, len(history) + 1)
-    scores = [
-        name
-        for name in history[0]
-        if name.startswith("val_") and name not in ("val_loss", "val_mean_error_px")
-    ]
-    panels = [("loss", "val_loss"), scores, ("val_mean_error_px",)]
+    scores = [name for name in history[0] if name.removeprefix("val_") in METRICS]
+    # Scores run from 0 to 1 and share a panel. Errors have units, and get another.
+    errors = [name for name in scores if METRICS[name.removeprefix("val_")].lower_is_better]
+    panels = [["loss", "val_loss"], [name for name in scores if name not in errors], errors]
     panels = [known for p in panels if (known := [n for n in p if history[0].get(n) is not None])]
     for axes, names in zip(figure.subplots(1, len(panels)), panels, strict=True):
         for name in names:
@@ -40,12 +40,13 @@ def curves(history: Sequence[Mapping[str, float | None]], best_epoch: int) -> Im
 
 
 def against_distance(
-    distances: np.ndarray, series: Mapping[str, np.ndarray], used: float
+    distances: np.ndarray, series: Mapping[str, list[float]], used: float
 ) -> Image.Image:
     figure = _figure(6.5, 3.2)
     axes = figure.subplots()
     for name, values in series.items():
-        axes.plot(distances, values, marker=".", label=name)
+        if np.isfinite(values).all():
+            axes.plot(distances, values, marker=".", label=name)
     axes.axvline(used, color="grey", linestyle=":", label="max_distance")
     axes.set(xlabel="distance allowed, as a share of the longer side", ylim=(0, 1.03))
     axes.legend(frameon=False)
@@ -68,7 +69,6 @@ def confusion(matrix: np.ndarray, names: Sequence[str]) -> Image.Image:
     axes.set(xlabel="predicted", ylabel="true")
     for row, column in np.argwhere(matrix):
         colour = "white" if shares[row, column] > 0.5 else "black"
-        axes.text(
-            column, row, str(matrix[row, column]), ha="center", va="center", color=colour, size=8
-        )
+        count = str(matrix[row, column])
+        axes.text(column, row, count, ha="center", va="center", color=colour, size=8)
     return _image(figure)

@@ -3,18 +3,19 @@
 from collections.abc import Sequence
 
 from shardline.dataset.manifest import Manifest
+from shardline.text import class_key
 
 
 def present_names(classes: Sequence[str], manifest: Manifest) -> list[str]:
     """The name that each of a model's classes has in the dataset now, or its own if it has none.
 
-    Case is ignored. A name that is in use means that class, whatever had the name before.
+    A name that is in use means that class, whatever had the name before.
     """
-    present = {name.casefold(): name for name in manifest.present_classes}
+    present = {class_key(name): name for name in manifest.present_classes}
     former = {
-        old.casefold(): present[new.casefold()]
+        class_key(old): present[class_key(new)]
         for old, new in manifest.renamed.items()
-        if new.casefold() in present
+        if class_key(new) in present
     }
     known = former | present
-    return [known.get(name.casefold(), name) for name in classes]
+    return [known.get(class_key(name), name) for name in classes]

@@ -10,33 +10,30 @@ import pyarrow as pa
 from shardline.dataset import Dataset, find_dataset, recognition
 from shardline.errors import ShardlineError
 from shardline.model.serving import card as cards
-from shardline.model.serving.card import Sighting
+from shardline.model.serving.card import SeenDataset
 from shardline.splitting import groups
 
 ROLES = ("train", "val")
 
 
-def sighting(dataset: Dataset, fold: int) -> Sighting:
-    manifest = dataset.manifest
-    source = str(manifest.spec["data"]["source"])
-    return Sighting(
-        dataset=dataset.path, fingerprint=manifest.fingerprint, fold=fold, source=source
-    )
+def _described(dataset: Dataset, fold: int) -> SeenDataset:
+    fingerprint, source = dataset.manifest.fingerprint, str(dataset.manifest.spec["data"]["source"])
+    return SeenDataset(dataset=dataset.path, fingerprint=fingerprint, fold=fold, source=source)
 
 
 def of_training(
     dataset: Dataset, fold: int, columns: Collection[str], parent: str | None
-) -> tuple[list[Sighting], dict[str, np.ndarray]]:
+) -> tuple[list[SeenDataset], dict[str, np.ndarray]]:
     """All that a model will have seen, with what the model that it starts from saw."""
-    sightings, marks = [], {}
+    datasets, marks = [], {}
     if parent:
         file = cards.model_file(parent)
-        sightings, marks = cards.read_card(file).sightings, cards.read_fingerprints(file)
-    marks |= take(dataset, fold, len(sightings), columns)
-    return [*sightings, sighting(dataset, fold)], marks
+        datasets, marks = cards.read_card(file).sightings, cards.read_fingerprints(file)
+    marks |= fingerprints_of(dataset, fold, len(datasets), columns)
+    return [*datasets, _described(dataset, fold)], marks
 
 
-def take(
+def fingerprints_of(
     dataset: Dataset, fold: int, number: int, columns: Collection[str]
 ) -> dict[str, np.ndarray]:
     """The fingerprints of a model's `number`th training. `columns` are those that it takes."""
@@ -51,7 +48,7 @@ def take(
 
 
 def seen(
-    sightings: Sequence[Sighting],
+    datasets: Sequence[SeenDataset],
     fingerprints: dict[str, np.ndarray],
     dataset: Dataset,
     fold: int,
@@ -61,13 +58,14 @@ def seen(
 ) -> np.ndarray:
     """Which of a dataset's index rows the model has met in one of `roles`.
 
-    On the model's own version and fold, trainings on that do not count: the split is the guard.
+    On the model's own version and fold, trainings on that are passed over: there, the split
+    alone decides what is held out.
     """
-    here, met = sighting(dataset, fold), np.zeros(len(rows), bool)
+    here, met = _described(dataset, fold), np.zeros(len(rows), bool)
     others = [
         (number, there)
-        for number, there in enumerate(sightings)
-        if len({(one.fingerprint, one.fold) for one in (here, there, sightings[-1])}) > 1
+        for number, there in enumerate(datasets)
+        if len({(one.fingerprint, one.fold) for one in (here, there, datasets[-1])}) > 1
     ]
     if not others:
         return met
@@ -103,7 +101,7 @@ def _keys(dataset: Dataset, rows: pa.Table, columns: Collection[str]) -> dict[st
 
 
 def _completed(
-    fingerprints: dict[str, np.ndarray], number: int, there: Sighting, columns: Collection[str]
+    fingerprints: dict[str, np.ndarray], number: int, there: SeenDataset, columns: Collection[str]
 ) -> dict[str, np.ndarray]:
     """A model of 0.2.0 has no `content`. Its dataset gives that, or else `hash` stands in."""
     if f"{number}/train/content" in fingerprints:
@@ -111,7 +109,7 @@ def _completed(
     with contextlib.suppress(ShardlineError):
         original = find_dataset(there.dataset)
         if original and original.manifest.fingerprint == there.fingerprint:
-            return take(original, there.fold, number, columns)
+            return fingerprints_of(original, there.fold, number, columns)
     return fingerprints | {
         f"{number}/{r}/content": fingerprints[f"{number}/{r}/hash"] for r in ROLES
     }

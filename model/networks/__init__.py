@@ -1,1 +1,1 @@
-"""The networks, each with its loss and its way of turning outputs into predictions."""
+"""The parts of networks that every task can use, and their assembly."""

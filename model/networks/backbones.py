@@ -15,6 +15,11 @@ _IMAGENET_MEAN, _IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.22
 _NECK_FILTERS = 64
 
 
+def is_backbone(name: str) -> bool:
+    """Our own networks have one plain word for a name."""
+    return not name.isalpha() and not usercode.is_reference(name)
+
+
 def backbone(name: str, pixels: Any, stride: int | None = None, largest: float = 0) -> Any:
     """A keras-hub backbone. With `stride`, its pyramid is merged down to that."""
     try:
@@ -32,9 +37,7 @@ def backbone(name: str, pixels: Any, stride: int | None = None, largest: float =
     outputs = network.output
     if stride:
         if not (pyramid := getattr(network, "pyramid_outputs", None)):
-            raise InputError(
-                f'"{name}" has no feature pyramid, which locating needs. Try a ResNet.'
-            )
+            raise InputError(f'"{name}" has no feature pyramid to locate with. Try a ResNet.')
         levels = {2 ** int(key[1:]): level for key, level in pyramid.items()}
         outputs = [levels[s] for s in sorted(levels) if stride <= s <= max(16, largest / 6)]
     # A plain Model over the same layers loads without keras-hub.
@@ -47,7 +50,9 @@ def backbone(name: str, pixels: Any, stride: int | None = None, largest: float =
     return keras.layers.SpatialDropout2D(0.2)(merged)
 
 
-def users_network(reference: str, design: Design, prepared: Any) -> tuple[Any, bool]:
+def users_network(
+    reference: str, design: Design, prepared: Any, needs_map: bool
+) -> tuple[Any, bool]:
     """The output of `function(input_shape, num_classes)`'s model, and whether that is the classes.
 
     It gets `prepared`: pixels from 0 to 1, or a vector of normalised features.
@@ -60,14 +65,12 @@ def users_network(reference: str, design: Design, prepared: Any) -> tuple[Any, b
             raise InputError(f"{reference} returned {type(theirs).__name__}. Return a keras.Model.")
         features = theirs(prepared)
     rank = len(getattr(features, "shape", ()))
-    if rank != 4 and (design.task == "objects" or rank != 2):
-        wanted = "" if design.task == "objects" else ", a vector of features or one score per class"
+    if rank != 4 and (needs_map or rank != 2):
+        wanted = "" if needs_map else ", a vector of features or one score per class"
         raise InputError(f"The model of {reference} must give one feature map [B,h,w,c]{wanted}.")
     is_whole = rank == 2 and features.shape[1] == len(design.classes)
     last = theirs.layers[-1]
-    if is_whole and (
-        isinstance(last, keras.layers.Softmax)
-        or getattr(last, "activation", None) is keras.activations.softmax
-    ):
+    has_softmax = getattr(last, "activation", None) is keras.activations.softmax
+    if is_whole and (has_softmax or isinstance(last, keras.layers.Softmax)):
         features = ops.log(ops.maximum(features, 1e-9))
     return features, is_whole

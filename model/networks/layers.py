@@ -4,15 +4,6 @@ from typing import Any
 
 import keras
 
-from shardline.model.serving.card import Design
-
-
-def image_input(design: Design) -> tuple[Any, Any]:
-    """The uint8 input, and its pixels from 0 to 1."""
-    assert design.size
-    images = keras.Input((*design.size, design.channels), dtype="uint8", name="images")
-    return images, keras.layers.Rescaling(1 / 255)(images)
-
 
 def convolve(features: Any, filters: int, *, stride: int = 1, kernel: int = 3) -> Any:
     features = keras.layers.Conv2D(filters, kernel, stride, "same", use_bias=False)(features)

@@ -8,7 +8,7 @@ import os
 import posixpath
 import re
 import zipfile
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from pydantic import Field
@@ -21,14 +21,12 @@ FORMAT_VERSION = 1
 MODEL_FILE = "model.keras"
 _CARD, _FINGERPRINTS = "shardline/card.json", "shardline/fingerprints.npz"
 
-Head = Literal["heatmap", "tutorial", "classes"]
 
-
-class Design(Frozen):
-    """All that is needed to feed a network and read its outputs."""
+class Design(Frozen, extra="allow"):
+    """All that is needed to feed a network and read its outputs. A task may add fields."""
 
     task: str
-    head: Head
+    head: str
     classes: list[str]
     size: tuple[int, int] | None = None
     channels: int | None = None
@@ -39,8 +37,8 @@ class Design(Frozen):
     """The usual height and width of an object, in pixels of the input."""
 
 
-class Sighting(Frozen):
-    """One training that went into the weights."""
+class SeenDataset(Frozen):
+    """The dataset of one training that went into the weights."""
 
     dataset: str
     fingerprint: str
@@ -53,12 +51,12 @@ class Card(Frozen):
     design: Design
     network: str
     parameters: int
-    min_confidence: float
+    min_confidence: float | list[float]
     max_distance: float
     dataset: str
     """The folder of the version that it was trained on."""
     fold: int
-    sightings: list[Sighting]
+    sightings: list[SeenDataset]
     spec: dict[str, Any]
     key: str
     """A hash of all that decided the weights."""
@@ -70,9 +68,8 @@ class Card(Frozen):
 
 def files_in(folder: str) -> list[str]:
     """The folder's model, and those of its folds."""
-    folds = sorted(
-        filter(re.compile(r"fold\d+").fullmatch, storage.names(folder)), key=lambda n: int(n[4:])
-    )
+    folds = [name for name in storage.names(folder) if re.fullmatch(r"fold\d+", name)]
+    folds.sort(key=lambda name: int(name[4:]))
     files = (f"{place}/{MODEL_FILE}" for place in (folder, *(f"{folder}/{fold}" for fold in folds)))
     return list(filter(storage.stat, files))
 

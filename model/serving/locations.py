@@ -6,7 +6,7 @@ from shardline.config.spec import Evaluate
 from shardline.dataset import Dataset, find_dataset
 from shardline.errors import InputError
 from shardline.model.serving import card as cards
-from shardline.model.serving.card import Sighting
+from shardline.model.serving.card import SeenDataset
 
 UNFINISHED_EXPORT = ".unfinished-export"
 # From RUN/runs/NAME/model/fold0/model.keras up to RUN.
@@ -21,7 +21,7 @@ def own_dataset(file: str) -> Dataset:
     raise InputError(f"The model's own dataset, {card.dataset}, is gone. Name a dataset.")
 
 
-def sightings_of(file: str) -> list[Sighting]:
+def seen_datasets(file: str) -> list[SeenDataset]:
     """A model's trainings, each with the place where its dataset is now."""
     return [
         one.model_copy(update={"dataset": found.path}) if (found := _nearby(file, one)) else one
@@ -29,17 +29,15 @@ def sightings_of(file: str) -> list[Sighting]:
     ]
 
 
-def _nearby(file: str, sighting: Sighting) -> Dataset | None:
-    """The sighting's version, if it lies near the model: the two may have been moved together."""
-    tail, folder, places = "/".join(sighting.dataset.split("/")[-2:]), file, []
+def _nearby(file: str, seen: SeenDataset) -> Dataset | None:
+    """That version, if it lies near the model: the two may have been moved together."""
+    tail, folder = "/".join(seen.dataset.split("/")[-2:]), file
     for _ in range(_LEVELS):
         folder = posixpath.dirname(folder)
         if folder.endswith(":"):  # Above a bucket.
             break
-        places.append(f"{folder}/{tail}")
-    for place in places:
-        dataset = find_dataset(place)
-        if dataset and dataset.manifest.fingerprint == sighting.fingerprint:
+        dataset = find_dataset(f"{folder}/{tail}")
+        if dataset and dataset.manifest.fingerprint == seen.fingerprint:
             return dataset
     return None
 

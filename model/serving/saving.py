@@ -11,39 +11,24 @@ from keras import ops
 
 from shardline.errors import InputError
 from shardline.imaging import letterboxing
-from shardline.model.networks import classifier
-from shardline.model.networks.assembly import HEADS
+from shardline.model import tasks
+from shardline.model.networks import inputs
 from shardline.model.serving import card as cards
 from shardline.model.serving import modes
-from shardline.model.serving.card import Card, Design
+from shardline.model.serving.card import Card
 from shardline.model.training.kernels import layers_of
 from shardline.runtime import storage
 
 
-def answers(
-    outputs: Any, design: Design, min_confidence: float, sides: tuple[Any, Any] | None
-) -> dict[str, Any]:
+def answers(core: keras.Model, card: Card, given: Any, sides: Any = None) -> dict[str, Any]:
     """A core's outputs as users get them, without the class names.
 
-    Objects: `boxes` [B,K,4] (ymin, xmin, ymax, xmax), `scores` and `classes` [B,K], with class -1
-    below the confidence cut. With `sides` ([B,1] heights and widths) boxes are in the images' own
-    pixels, else from 0 to 1 in the letterbox. Classes: `probabilities` [B,C] and `classes` [B].
+    Places are in the images' own pixels if their `sides` [B,2] are given, else from 0 to 1 in the
+    letterbox.
     """
-    decoded = HEADS[design.head].decode(outputs, design)
-    if design.task != "objects":
-        return decoded | {
-            "classes": ops.top_k(decoded["probabilities"], 1)[1][:, 0]
-        }  # LiteRT lacks argmax's bit tricks.
-    boxes = ops.clip(decoded["boxes"], 0, 1)
-    if sides and design.size:
-        corners = letterboxing.out_of_letterbox(
-            [boxes[..., i] for i in range(4)], *sides, design.size
-        )
-        boxes = ops.stack(
-            [ops.clip(c, 0, 1) * side for c, side in zip(corners, sides * 2, strict=True)], axis=-1
-        )
-    confident = ops.greater_equal(decoded["scores"], min_confidence)
-    return decoded | {"boxes": boxes, "classes": ops.where(confident, decoded["classes"], -1)}
+    task, design = tasks.named(card.design.task), card.design
+    decoded = task.heads[design.head].decode(core(given, training=False), design)
+    return task.served(decoded, card, None if sides is None else (sides[:, :1], sides[:, 1:]))
 
 
 def _letterbox(images: Any, height: Any, width: Any, size: letterboxing.Size) -> Any:
@@ -60,25 +45,23 @@ def _letterbox(images: Any, height: Any, width: Any, size: letterboxing.Size) ->
     return ops.cast(ops.clip(moved + 0.5, 0, 255), "uint8")
 
 
-def _standalone(core: keras.Model, design: Design, min_confidence: float) -> keras.Model:
+def _standalone(core: keras.Model, card: Card) -> keras.Model:
     """Takes uint8 images of any size, or a dict of columns, and adds `names` to the answers."""
-    inputs: Any
+    design = card.design
     if design.size:
-        inputs = keras.Input((None, None, design.channels), dtype="uint8", name="images")
+        given = keras.Input((None, None, design.channels), dtype="uint8", name="images")
         # A functional model cannot ask for a shape that varies, but it can count.
-        lines = (inputs[:, :, 0, 0], inputs[:, 0, :, 0])
-        height, width = (
-            ops.sum(ops.ones_like(line, "float32"), axis=1, keepdims=True) for line in lines
-        )
-        prepared = _letterbox(inputs, height[0, 0], width[0, 0], design.size)
-        results = answers(core(prepared), design, min_confidence, (height, width))
+        lines = (given[:, :, 0, 0], given[:, 0, :, 0])
+        sides = ops.stack([ops.sum(ops.ones_like(line, "float32"), axis=1) for line in lines], 1)
+        prepared = _letterbox(given, sides[0, 0], sides[0, 1], design.size)
+        results = answers(core, card, prepared, sides)
     else:
-        inputs = classifier.column_inputs(design)
-        results = answers(core(inputs), design, min_confidence, None)
-    names = keras.layers.StringLookup(
-        vocabulary=design.classes, invert=True, oov_token="", name="class_names"
-    )
-    return keras.Model(inputs, results | {"names": names(results["classes"] + 1)}, name="shardline")
+        results = answers(core, card, given := inputs.of(design))
+    if (numbers := results.get("classes")) is not None:
+        results["names"] = keras.layers.StringLookup(
+            vocabulary=design.classes, invert=True, oov_token="", name="class_names"
+        )(numbers + 1)
+    return keras.Model(given, results, name="shardline")
 
 
 def check_portable(core: keras.Model, name: str) -> None:
@@ -98,7 +81,7 @@ def check_portable(core: keras.Model, name: str) -> None:
 def save(core: keras.Model, card: Card, fingerprints: dict[str, np.ndarray], file: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         draft, local = (os.path.join(folder, name) for name in ("draft.keras", cards.MODEL_FILE))
-        _standalone(core, card.design, card.min_confidence).save(draft)
+        _standalone(core, card).save(draft)
         modes.copy_in_inference_mode(draft, local)
         cards.attach(local, card, fingerprints)
         storage.copy(local, file)

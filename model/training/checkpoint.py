@@ -24,7 +24,7 @@ class Position:
     best_score: float = -math.inf
     best_epoch: int = 0
     """From 1."""
-    min_confidence: float = 0.0
+    min_confidence: float | list[float] = 0.0
     history: list[dict[str, Any]] = field(default_factory=list)
 
 

@@ -1,6 +1,5 @@
 """The distribution strategy, and running a network over a split under it."""
 
-import json
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,7 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from shardline.errors import InputError
-from shardline.loader.parsing import Batch, padded
+from shardline.loader.loading import Loader
+from shardline.loader.tensors import Batch, joined, padded
 
 _LOGICAL_GPU_MEGABYTES = 2048
 
@@ -37,9 +37,8 @@ class Devices:
     def wait_for_all(self) -> None:
         """Returns once every worker is here. One that left early would take the others down."""
         if self.workers > 1:
-            self.strategy.reduce(
-                "SUM", self.strategy.run(lambda: tf.constant(1.0)), axis=None
-            ).numpy()
+            ones = self.strategy.run(lambda: tf.constant(1.0))
+            self.strategy.reduce("SUM", ones, axis=None).numpy()
 
     def run(self, function: Callable[[Batch], Any], batch: Batch) -> Any:
         """Calls `function` on each of this worker's replicas, with an equal share of the batch.
@@ -51,39 +50,34 @@ class Devices:
         shares = {name: tf.split(values, count) for name, values in batch.items()}
 
         def share(context: tf.distribute.experimental.ValueContext) -> Batch:
-            return {
-                name: parts[context.replica_id_in_sync_group % count]
-                for name, parts in shares.items()
-            }
+            place = context.replica_id_in_sync_group % count
+            return {name: parts[place] for name, parts in shares.items()}
 
-        return self.strategy.run(
-            function, (self.strategy.experimental_distribute_values_from_function(share),)
-        )
+        distributed = self.strategy.experimental_distribute_values_from_function(share)
+        return self.strategy.run(function, (distributed,))
 
     def collector(
-        self, function: Callable[[Batch], dict[str, Any]], batches: tf.data.Dataset, size: int
+        self, function: Callable[[Batch], dict[str, Any]], loader: Loader, size: int
     ) -> Callable[[], dict[str, np.ndarray]]:
         """A call that runs `function` on every example of every worker's batches exactly once.
 
         A short last batch is padded to `size`, so that each replica has a full share, and the
         padding is taken out of the results by its id of -1.
         """
+        fillers = {"id": -1, **loader.parse.task.fillers}
 
         def filled(batch: Batch) -> Batch:
-            return {
-                name: padded(values, size, axis=0, filler=-1 if name in ("id", "classes") else None)
-                for name, values in batch.items()
-            }
+            return {n: padded(v, size, axis=0, filler=fillers.get(n)) for n, v in batch.items()}
 
         @tf.function(autograph=False)
         def step(batch: Any) -> Any:
             results = self.run(lambda share: function(share) | {"id": share["id"]}, batch)
             return {name: self.strategy.gather(results[name], axis=0) for name in sorted(results)}
 
-        full = batches.map(filled)
+        full = loader.epochs().map(filled)
 
         def collect() -> dict[str, np.ndarray]:
-            results = tf.nest.map_structure(lambda *parts: np.concatenate(parts), *map(step, full))
+            results = joined(map(step, full))
             return {name: values[results["id"] >= 0] for name, values in results.items()}
 
         return collect
@@ -99,10 +93,8 @@ def set_up(replicas: int | None) -> Devices:
     if count > max(len(gpus), 1):
         first = tf.config.list_physical_devices(kind)[0]
         memory = {"memory_limit": _LOGICAL_GPU_MEGABYTES} if gpus else {}
-        extra = count - len(gpus[1:])
-        tf.config.set_logical_device_configuration(
-            first, [tf.config.LogicalDeviceConfiguration(**memory)] * extra
-        )
+        parts = [tf.config.LogicalDeviceConfiguration(**memory)] * (count - len(gpus[1:]))
+        tf.config.set_logical_device_configuration(first, parts)
     elif gpus:
         tf.config.set_visible_devices(gpus[:count], "GPU")
     worker, workers = _place_in_cluster()
@@ -116,16 +108,14 @@ def set_up(replicas: int | None) -> Devices:
 
 
 def _place_in_cluster() -> tuple[int, int]:
+    if not os.environ.get("TF_CONFIG"):  # The resolver refuses an empty one.
+        return 0, 1
     try:
-        config = json.loads(os.environ.get("TF_CONFIG") or "{}")
-        if not config.get("cluster"):
+        resolver = tf.distribute.cluster_resolver.TFConfigClusterResolver()
+        if not (jobs := resolver.cluster_spec().as_dict()):
             return 0, 1
-        members = [
-            (job, i)
-            for job in ("chief", "worker")
-            for i in range(len(config["cluster"].get(job, ())))
-        ]
-        return members.index((config["task"]["type"], int(config["task"]["index"]))), len(members)
+        members = [(job, i) for job in ("chief", "worker") for i in range(len(jobs.get(job, ())))]
+        return members.index((resolver.task_type, resolver.task_id)), len(members)
     except (ValueError, KeyError, TypeError, AttributeError):
         raise InputError(
             'TF_CONFIG must be JSON such as {"cluster": {"worker": ["a:2222", "b:2222"]}, '

@@ -7,30 +7,30 @@ from typing import Any
 
 from shardline.config.spec import Spec
 from shardline.dataset import open_dataset
-from shardline.model.evaluation.inference import explained
+from shardline.model.evaluation.split_reader import explained
 from shardline.model.training import devices as device_setup
 from shardline.model.training import loop
 from shardline.progress import Progress
 
 _SECONDS_EACH, _ROUNDS = 1.5, 3
 _FILLING_SECONDS = 20
-# More than the pipeline can hold ready, so that what is timed is its pace and not its reserve.
+# More than the loader can hold ready, so that batches made in advance are not timed.
 _DRAIN_BATCHES = 12
 
 
 def diagnose(path: str, spec: Spec) -> dict[str, Any]:
-    """Times steps on the real pipeline, steps on one replayed batch, and the loader alone."""
+    """Times steps on real batches, steps on one replayed batch, and the loader alone."""
     dataset, devices = open_dataset(path), device_setup.set_up(spec.train.replicas)
-    _, learner = loop.prepare(dataset, 0, spec, devices)
-    loader = learner.loader()
+    _, trainer = loop.prepare(dataset, 0, spec, devices)
+    loader = trainer.loader()
     batches = iter(loader.epochs().repeat())
     with explained(dataset):
-        learner.step(replayed := next(batches))
+        trainer.step(replayed := next(batches))
         first_epoch = _pace(lambda: next(batches), _FILLING_SECONDS, loader.steps)
         jobs: dict[str, Callable[[], Any]] = {
-            "replayed": lambda: float(learner.step(replayed)),
+            "replayed": lambda: float(trainer.step(replayed)),
             "loader": lambda: next(batches),
-            "real": lambda: float(learner.step(next(batches))),
+            "real": lambda: float(trainer.step(next(batches))),
         }
         progress, times = Progress("Timing", _ROUNDS), {name: list[float]() for name in jobs}
         for done in range(1, _ROUNDS + 1):
@@ -44,7 +44,7 @@ def diagnose(path: str, spec: Spec) -> dict[str, Any]:
         "bottleneck": bottleneck,
         "factor": max(alone, replay) / min(alone, replay),
         "waiting": max(0.0, 1 - replay / real),
-        "batch_size": learner.schedule.batch_size,
+        "batch_size": trainer.schedule.batch_size,
         "cache": loader.cache_place,
         "step_ms": {
             "real": 1000 * real,
@@ -74,9 +74,7 @@ def _advice(bottleneck: str, spec: Spec, cache: str, is_stored_ready: bool) -> s
     if bottleneck == "compute":
         return "The loader keeps up. To go faster, use a GPU, or lower --input-size."
     if spec.train.transform:
-        return (
-            "Make the --transform function faster, or use the built-in augmentation in its place."
-        )
+        return "Make the --transform function faster, or use the built-in augmentation."
     if cache == "none" and spec.train.cache == "none":
         return "Set --cache auto, so that images are decoded only once."
     if cache == "none" and not is_stored_ready:

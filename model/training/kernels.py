@@ -1,4 +1,8 @@
-"""Making a network compute and learn faster, without changing what is saved."""
+"""Making a network compute and learn faster, without changing what is saved.
+
+Both fused kernels rely on Keras's private parts. That is why pyproject.toml bounds Keras's version,
+and why tests compare each with the stock one.
+"""
 
 import functools
 from collections.abc import Iterator

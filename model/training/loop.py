@@ -14,19 +14,20 @@ from shardline.config.spec import Spec
 from shardline.dataset import Dataset, open_dataset
 from shardline.errors import CheckError, InputError, plural
 from shardline.model.evaluation import seen_examples
-from shardline.model.evaluation.inference import Predictor, Split, explained
+from shardline.model.evaluation.outcome import finite
+from shardline.model.evaluation.split_reader import SplitReader, explained
 from shardline.model.networks import assembly
 from shardline.model.networks.assembly import Network
 from shardline.model.serving import card as cards
 from shardline.model.serving import saving
 from shardline.model.serving.card import Card
-from shardline.model.training import checkpoint, training_key, validation
+from shardline.model.training import checkpoint, training_key
 from shardline.model.training import devices as device_setup
 from shardline.model.training.checkpoint import Checkpoint, Position
 from shardline.model.training.devices import Devices
 from shardline.model.training.kernels import set_precision
-from shardline.model.training.learner import Learner
-from shardline.model.training.tensorboard_logs import Board
+from shardline.model.training.tensorboard_logs import TensorBoardLogs
+from shardline.model.training.trainer import Trainer
 from shardline.progress import Progress, log
 from shardline.runtime import storage
 
@@ -50,20 +51,18 @@ def train(path: str, out: str, spec: Spec) -> list[str]:
     return files
 
 
-def prepare(dataset: Dataset, fold: int, spec: Spec, devices: Devices) -> tuple[Network, Learner]:
+def prepare(dataset: Dataset, fold: int, spec: Spec, devices: Devices) -> tuple[Network, Trainer]:
     keras.utils.set_random_seed(spec.train.seed)
     with devices.strategy.scope():
         if spec.train.from_model:
             parent = cards.read_card(file := cards.model_file(spec.train.from_model))
-            network = assembly.adapt(
-                saving.load_core(file), parent.network, parent.design, dataset, fold
-            )
+            core = saving.load_core(file)
+            network = assembly.adapt(core, parent.network, parent.design, dataset, fold)
         else:
             network = assembly.assemble(dataset, spec.train, fold)
     saving.check_portable(network.core, network.name)
-    return network, Learner(
-        network, Split(dataset, "train", fold, network.design), spec.train, devices
-    )
+    split = SplitReader(dataset, "train", fold, network.design)
+    return network, Trainer(network, split, spec.train, devices)
 
 
 class _Training:
@@ -72,21 +71,21 @@ class _Training:
     ) -> None:
         self._dataset, self._fold, self._folder = dataset, fold, folder
         self._spec, self._key, self._devices = spec, key, devices
-        self._network, self._learner = prepare(dataset, fold, spec, devices)
-        self._val = Split(dataset, "val", fold, self._network.design)
-        self._predict = Predictor(
-            self._network.core, self._val, devices, cache=spec.train.cache, with_loss=True
+        self._network, self._trainer = prepare(dataset, fold, spec, devices)
+        self._val = SplitReader(dataset, "val", fold, self._network.design)
+        self._predict = self._val.predictor(
+            self._network.core, devices, cache=spec.train.cache, with_loss=True
         )
         # Taken now, because the version may be pruned before the training ends.
-        self._sightings, self._marks = seen_examples.of_training(
+        self._seen, self._marks = seen_examples.of_training(
             dataset, fold, self._network.design.columns, spec.train.from_model
         )
-        self._board = Board(f"{folder}/logs", spec.train, devices.is_chief)
+        self._logs = TensorBoardLogs(f"{folder}/logs", spec.train, devices.is_chief)
         self._at, self._best = Position(), list[np.ndarray]()
         self._clock = self._saved = time.monotonic()
 
     def run(self) -> None:
-        core, (batch_size, steps, epochs, rate) = self._network.core, self._learner.schedule
+        core, (batch_size, steps, epochs, rate) = self._network.core, self._trainer.schedule
         size = self._network.design.size
         log.info(
             "Training %s (%s%s) on %s: batch %d, rate %.2g, up to %s.",
@@ -99,33 +98,29 @@ class _Training:
             plural(epochs, "epoch"),
         )
         if stored := checkpoint.load(self._folder, self._key):
-            self._learner.restore(stored.state)
+            self._trainer.restore(stored.state)
             self._at, self._best = stored.position, stored.best_weights
             log.info("Resuming at epoch %d, step %d.", self._at.epoch + 1, self._at.step)
         title = f"Training fold {self._fold}" if self._dataset.manifest.folds else "Training"
-        progress, patience = (
-            Progress(title, epochs * steps),
-            self._spec.train.patience or math.ceil(epochs / 2),
-        )
-        loader = self._learner.loader(epoch=self._at.epoch, step=self._at.step)
+        progress = Progress(title, epochs * steps)
+        patience = self._spec.train.patience or math.ceil(epochs / 2)
+        loader = self._trainer.loader(epoch=self._at.epoch, step=self._at.step)
         batches = iter(loader.epochs().repeat())
         with explained(self._dataset):
             while self._at.epoch < epochs and self._at.epoch - self._at.best_epoch < patience:
-                with self._board.profiling(self._at.epoch, epochs):
+                with self._logs.profiling(self._at.epoch, epochs):
                     self._learn(batches, progress)
                 self._validate()
-        progress.update(
-            epochs * steps,
-            f"kept epoch {self._at.best_epoch} of {self._at.epoch}: "
-            f"{self._shown(self._at.best_epoch)}",
-        )
+        best = self._at.best_epoch
+        kept = f"kept epoch {best} of {self._at.epoch}: {self._shown(best)}"
+        progress.update(epochs * steps, kept)
         self._finish()
 
     def _learn(self, batches: Iterator[Any], progress: Progress) -> None:
-        at, (_, steps, epochs, _) = self._at, self._learner.schedule
+        at, (_, steps, epochs, _) = self._at, self._trainer.schedule
         detail = f"epoch {at.epoch + 1}/{epochs}  {self._shown(at.epoch)}"
         while at.step < steps:
-            at.loss_sum += float(self._learner.step(next(batches)))
+            at.loss_sum += float(self._trainer.step(next(batches)))
             at.step += 1
             self._check_finite("loss", [at.loss_sum])
             progress.update(min(at.epoch * steps + at.step, epochs * steps - 1), detail)
@@ -135,41 +130,37 @@ class _Training:
     def _validate(self) -> None:
         at, weights = self._at, self._network.core.get_weights()
         self._check_finite("weights", weights)
-        result = validation.validate(
-            self._val, self._predict(), self._spec.evaluate.training_distance
-        )
+        loss = float((predicted := self._predict()).pop("loss").mean())
+        outcome = self._val.outcome(predicted, self._spec.evaluate.training_distance)
+        result = outcome.validation(loss, self._network.design)
         at.seconds, self._clock = at.seconds + time.monotonic() - self._clock, time.monotonic()
-        figures = {
-            f"val_{name}": None if math.isnan(v) else float(v) for name, v in result.figures.items()
-        }
+        figures = {f"val_{n}": v for n, v in (finite({"loss": loss}) | result.figures).items()}
         at.history.append({"loss": at.loss_sum / at.step, **figures, "seconds": at.seconds})
         at.epoch, at.step, at.loss_sum = at.epoch + 1, 0, 0.0
         if result.score > at.best_score or not self._best:
             at.best_score, at.best_epoch, self._best = float(result.score), at.epoch, weights
             at.min_confidence = result.min_confidence
-        self._board.record(at.epoch, at.history[-1])
+        self._logs.record(at.epoch, at.history[-1])
         self._save()
 
     def _shown(self, epoch: int) -> str:
         figures = self._at.history[epoch - 1] if epoch else {}
-        shown = {n: v for n, v in figures.items() if n.startswith("val_") and v is not None}
-        return "val " * bool(shown) + "  ".join(
-            f"{name[4:]} {value:.4g}" for name, value in shown.items()
-        )
+        known = {n: v for n, v in figures.items() if n.startswith("val_") and v is not None}
+        shown = [f"{name.removeprefix('val_')} {value:.4g}" for name, value in known.items()]
+        return f"val {'  '.join(shown)}" if shown else ""
 
     def _check_finite(self, what: str, values: list[Any]) -> None:
         if not all(np.isfinite(value).all() for value in values):
             raise CheckError(
                 f"The {what} stopped being finite in epoch {self._at.epoch + 1}, step "
                 f"{self._at.step}, so no model was saved. Lower --learning-rate (it was "
-                f"{self._learner.schedule.learning_rate:.2g})."
+                f"{self._trainer.schedule.learning_rate:.2g})."
             )
 
     def _save(self) -> None:
         if self._devices.is_chief:
-            checkpoint.save(
-                self._folder, self._key, Checkpoint(self._at, self._learner.state(), self._best)
-            )
+            state = Checkpoint(self._at, self._trainer.state(), self._best)
+            checkpoint.save(self._folder, self._key, state)
         self._saved = time.monotonic()
 
     def _finish(self) -> None:
@@ -184,7 +175,7 @@ class _Training:
             max_distance=spec.evaluate.training_distance,
             dataset=self._dataset.path,
             fold=self._fold,
-            sightings=self._sightings,
+            sightings=self._seen,
             spec=self._dataset.manifest.spec
             | spec.model_dump(mode="json", include={"train", "evaluate"}),
             key=self._key,
@@ -200,5 +191,5 @@ class _Training:
             saving.save(core, card, self._marks, f"{self._folder}/{cards.MODEL_FILE}")
             storage.write(f"{self._folder}/card.json", card.model_dump_json(indent=1))
             storage.remove(f"{self._folder}/{checkpoint.CHECKPOINT}")
-            self._board.close()
+            self._logs.close()
         self._devices.wait_for_all()

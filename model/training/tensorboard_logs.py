@@ -12,7 +12,7 @@ from shardline.errors import InputError
 from shardline.runtime import storage
 
 
-class Board:
+class TensorBoardLogs:
     def __init__(self, folder: str, settings: Train, is_chief: bool) -> None:
         if settings.tensorboard and not importlib.util.find_spec("tensorboard"):
             raise InputError("TensorBoard logs need Shardline's `tensorboard` extra.")
@@ -20,11 +20,8 @@ class Board:
         # TensorFlow cannot write to S3, so logs for a store are kept here until the end.
         self._staging = tempfile.TemporaryDirectory() if storage.is_remote(folder) else None
         self._local = self._staging.name if self._staging else folder
-        self._writer = (
-            tf.summary.create_file_writer(self._local)
-            if settings.tensorboard and is_chief
-            else None
-        )
+        is_writing = settings.tensorboard and is_chief
+        self._writer = tf.summary.create_file_writer(self._local) if is_writing else None
 
     def record(self, epoch: int, figures: Mapping[str, float | None]) -> None:
         if self._writer:

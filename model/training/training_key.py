@@ -38,18 +38,8 @@ def training_key(dataset: Dataset, spec: Spec) -> str:
 def _code(reference: str) -> list[int]:
     """The Python files beside the user's, since it may import any of them."""
     folder = posixpath.dirname(usercode.file_of(reference))
-    scripts = (f"{folder}/{name}" for name in storage.names(folder) if name.endswith(".py"))
-    packages = (
-        f"{folder}/{name}"
-        for name in storage.names(folder)
-        if storage.stat(f"{folder}/{name}/__init__.py")
-    )
-    nested = (
-        file.path
-        for package in packages
-        for file in storage.walk(package)
-        if file.path.endswith(".py")
-    )
-    return [
-        hashing.of_bytes(storage.read(path)) for path in (*scripts, *nested) if storage.stat(path)
-    ]
+    paths = [f"{folder}/{name}" for name in storage.names(folder)]
+    for package in [path for path in paths if storage.stat(f"{path}/__init__.py")]:
+        paths += [file.path for file in storage.walk(package)]
+    scripts = (path for path in paths if path.endswith(".py") and storage.stat(path))
+    return [hashing.of_bytes(storage.read(path)) for path in scripts]

@@ -14,19 +14,16 @@ def fit(height: Any, width: Any, size: Size) -> Any:
     return (down + across - abs(down - across)) / 2
 
 
-def _cover(height: Any, width: Any, size: Size) -> list[Any]:
-    """For ymin, xmin, ymax and xmax, the share of the letterbox that the image covers."""
+def cover(height: Any, width: Any, size: Size) -> list[Any]:
+    """The share of the letterbox's height, and of its width, that the image covers."""
     scale = fit(height, width, size)
-    return [height * scale / size[0], width * scale / size[1]] * 2
-
-
-def into_letterbox(corners: list[Any], height: Any, width: Any, size: Size) -> list[Any]:
-    """ymin, xmin, ymax, xmax from 0 to 1 in the image, to the same in the letterbox."""
-    covers = _cover(height, width, size)
-    return [c * cover + (1 - cover) / 2 for c, cover in zip(corners, covers, strict=True)]
+    return [height * scale / size[0], width * scale / size[1]]
 
 
 def out_of_letterbox(corners: list[Any], height: Any, width: Any, size: Size) -> list[Any]:
-    """The inverse of `into_letterbox`. Corners in the margins come out below 0 or above 1."""
-    covers = _cover(height, width, size)
-    return [(c - (1 - cover) / 2) / cover for c, cover in zip(corners, covers, strict=True)]
+    """ymin, xmin, ymax, xmax from 0 to 1 in the letterbox, to the same in the image.
+
+    Corners in the margins come out below 0 or above 1.
+    """
+    shares = cover(height, width, size) * 2
+    return [(c - (1 - share) / 2) / share for c, share in zip(corners, shares, strict=True)]

@@ -11,8 +11,8 @@ from shardline.config import keywords
 from shardline.dataset import Dataset, open_dataset
 from shardline.errors import InputError
 from shardline.loader import parsing, shards
+from shardline.loader.loading import Loader
 from shardline.loader.options import Options
-from shardline.loader.pipeline import Loader, as_pairs
 
 
 class Batches:
@@ -26,7 +26,7 @@ class Batches:
     ) -> None:
         with tf.device("CPU"):
             self._loader = Loader(open_dataset(path), split, Options.of(options))
-            self._epochs = self._loader.epochs(as_pairs)
+            self._epochs = self._loader.epochs(self._loader.parse.as_pair)
 
     def __len__(self) -> int:
         return self._loader.steps
@@ -45,16 +45,14 @@ def example(path: str | os.PathLike[str] | Dataset, key: int | str) -> tuple[Any
     """One example's `(inputs, labels)` at its stored size, by its id or its name in the source."""
     dataset = open_dataset(path)
     index = dataset.index
-    matches = index.filter(
-        pc.or_(*(pc.equal(index[c].cast("string"), str(key)) for c in ("id", "name")))
-    )
+    by_id, by_name = (pc.equal(index[c].cast("string"), str(key)) for c in ("id", "name"))
+    matches = index.filter(pc.or_(by_id, by_name))
     if not len(matches):
         raise InputError(f"{dataset.path} has no example with the id or name {key!r}.")
     row = matches.to_pylist()[0]
-    size, objects = (row.get("height", 1), row.get("width", 1)), row.get("classes", ())
-    parse = parsing.Parser(dataset.manifest, size, row.get("channels", 0), len(objects))
-    pair = as_pairs(parse(tf.constant([dataset.record(row)])))
+    size = row.get("height", 1), row.get("width", 1)
+    objects = int(dataset.manifest.asked.objects_in(matches)[0])
+    parse = parsing.Parser(dataset.manifest, size, row.get("channels", 0), objects)
+    pair = parse.as_pair(parse(tf.constant([dataset.record(row)])))
     inputs, labels = tf.nest.map_structure(lambda tensor: tensor.numpy()[0], pair)
-    if isinstance(labels, dict):
-        labels = {name: values[labels["classes"] >= 0] for name, values in labels.items()}
-    return inputs, labels
+    return inputs, parse.task.unpadded(labels)

@@ -1,75 +1,56 @@
-"""Seeded augmentation of whole batches. Boxes move with the pixels."""
+"""Seeded augmentation of whole batches. Labels move with the pixels."""
 
 import tensorflow as tf
 
 from shardline.config.spec import Augment
-from shardline.loader.parsing import Batch, padded
+from shardline.loader.affine import Affine
 from shardline.loader.pixels import to_uint8
-
-# An object with less than this share left in view counts as neither there nor absent.
-_VISIBLE_SHARE = 0.4
-# With less than this it is marked `cut`: nobody can say whether a labeller would have drawn it.
-_WHOLE_SHARE = 0.85
+from shardline.loader.tasks.task import LoaderTask
+from shardline.loader.tensors import Batch, padded
 
 
-def augment(batch: Batch, settings: Augment, seed: tf.Tensor, most: int) -> Batch:
+def augment(batch: Batch, task: LoaderTask, settings: Augment, seed: tf.Tensor, most: int) -> Batch:
     """Changes each of up to `most` images in its own way, as decided by `seed` [2]."""
-    count = tf.shape(batch["image"])[0]
-    draws = tf.random.stateless_uniform([8, count], seed, -1, 1)
-    batch = dict(batch)
-    for axis, direction in ((1, "vertical"), (2, "horizontal")):
-        if settings.flip in (direction, "both"):
-            batch |= _flipped(batch, axis, draws[axis - 1] > 0)
+    images, batch = batch["image"], dict(batch)
+    draws = tf.random.stateless_uniform([8, tf.shape(images)[0]], seed, -1, 1)
+    if settings.flip != "none":
+        images, affine = _flipped(images, settings.flip, tf.transpose(draws[:2]) > 0)
+        batch |= task.moved(batch, affine)
     if settings.scale or settings.shift:
-        side = 1 + settings.scale * draws[2]
-        start = (1 - side[:, None]) / 2 + settings.shift * tf.transpose(draws[3:5])
-        batch |= _cropped(batch, start, side[:, None], most)
+        side = 1 + settings.scale * draws[2, :, None]
+        start = (1 - side) / 2 + settings.shift * tf.transpose(draws[3:5])
+        images, affine = _cropped(images, start, side, most)
+        batch |= task.moved(batch, affine)
+        batch |= task.clipped(batch)
     strengths = (settings.brightness, settings.contrast, settings.saturation)
     if any(strengths):
         factors = 1 + tf.constant(strengths, tf.float32)[:, None] * draws[5:]
-        batch["image"] = _recoloured(tf.cast(batch["image"], tf.float32), *tf.unstack(factors, 3))
-    if batch["image"].dtype != tf.uint8:
-        batch["image"] = to_uint8(batch["image"])
-    return batch
+        images = _recoloured(tf.cast(images, tf.float32), *tf.unstack(factors, 3))
+    return batch | {"image": images if images.dtype == tf.uint8 else to_uint8(images)}
 
 
-def _flipped(batch: Batch, axis: int, chosen: tf.Tensor) -> Batch:
-    images = batch["image"]
-    result = {"image": tf.where(chosen[:, None, None, None], tf.reverse(images, [axis]), images)}
-    if "boxes" in batch:
-        corners = tf.unstack(batch["boxes"], axis=-1)
-        corners[axis - 1], corners[axis + 1] = 1 - corners[axis + 1], 1 - corners[axis - 1]
-        result["boxes"] = tf.where(chosen[:, None, None], tf.stack(corners, -1), batch["boxes"])
-    return result
+def _flipped(images: tf.Tensor, flip: str, chosen: tf.Tensor) -> tuple[tf.Tensor, Affine]:
+    """Mirrors each image along those of its `chosen` [B,2] axes that `flip` allows."""
+    allowed = [flip in (direction, "both") for direction in ("vertical", "horizontal")]
+    for axis in (axis for axis in (0, 1) if allowed[axis]):
+        images = tf.where(chosen[:, axis, None, None, None], tf.reverse(images, [axis + 1]), images)
+    return images, Affine.about_centre(tf.where(chosen & allowed, -1.0, 1.0))
 
 
-def _cropped(batch: Batch, start: tf.Tensor, side: tf.Tensor, most: int) -> Batch:
+def _cropped(
+    images: tf.Tensor, start: tf.Tensor, side: tf.Tensor, most: int
+) -> tuple[tf.Tensor, Affine]:
     """Fills each image with its window from `start` [B,2] of `side` [B,1], both from 0 to 1."""
-    size = tuple(batch["image"].shape[1:3])
+    size, count = tuple(images.shape[1:3]), tf.shape(side)[0]
     sides = tf.constant(size, tf.float32)
     # crop_and_resize wants the centres of the first and last pixel, where boxes use their edges.
     first = (start * sides + side / 2 - 0.5) / (sides - 1)
     windows = tf.concat([first, first + side], axis=1)
     # Given an unknown number of windows, TensorFlow prints a long false alarm in every epoch.
-    filled = (padded(values, most, axis=0) for values in (batch["image"], windows))
-    images = tf.image.crop_and_resize(*filled, tf.range(most), size)[: tf.shape(side)[0]]
-    images = tf.ensure_shape(images, batch["image"].shape)
-    if "boxes" not in batch:
-        return {"image": images}
-    moved = (batch["boxes"] - tf.tile(start, [1, 2])[:, None]) / side[:, None]
-    boxes = tf.clip_by_value(moved, 0, 1)
-    visible = tf.math.divide_no_nan(_area(boxes), _area(moved))
-    return {
-        "image": images,
-        "boxes": boxes,
-        "classes": tf.where(visible > 0, batch["classes"], -1),
-        "crowd": batch["crowd"] | (visible < _VISIBLE_SHARE),
-        "cut": visible < _WHOLE_SHARE,
-    }
-
-
-def _area(boxes: tf.Tensor) -> tf.Tensor:
-    return tf.reduce_prod(boxes[..., 2:] - boxes[..., :2], axis=-1)
+    filled = (padded(values, most, axis=0) for values in (images, windows))
+    crops = tf.image.crop_and_resize(*filled, tf.range(most), size)[:count]
+    unturned = tf.linalg.diag(tf.ones_like(start))
+    return tf.ensure_shape(crops, images.shape), Affine(unturned, -start, side)
 
 
 def _recoloured(

@@ -14,9 +14,9 @@ from shardline.config import keywords
 from shardline.dataset import Dataset, open_dataset, recognition
 from shardline.dataset.manifest import Manifest
 from shardline.errors import InputError, plural
-from shardline.loader import parsing
+from shardline.loader.loading import Loader
 from shardline.loader.options import Options
-from shardline.loader.pipeline import Loader, as_pairs
+from shardline.text import class_key
 
 
 def mix(
@@ -44,39 +44,31 @@ def mix(
         size = settings.image_size or (images[0].height, images[0].width)
         channels = settings.channels or max(info.channels for info in images)
         settings = dataclasses.replace(settings, image_size=size, channels=channels)
-    classes = list(
-        dict.fromkeys(name for dataset in datasets for name in dataset.manifest.present_classes)
-    )
-    loaders = [
-        Loader(d, "train", dataclasses.replace(settings, drop_remainder=False)) for d in datasets
-    ]
-    most = max(loader.parse.most_objects for loader in loaders)
+    classes: dict[str, str] = {}
+    for name in (name for dataset in datasets for name in dataset.manifest.present_classes):
+        classes.setdefault(class_key(name), name)
+    places = {key: place for place, key in enumerate(classes)}
+    most = max(1, *(s.most_objects for d in datasets for s in d.manifest.splits.values()))
+    whole_epochs = dataclasses.replace(settings, drop_remainder=False)
+    loaders = [Loader(dataset, "train", whole_epochs, most) for dataset in datasets]
 
-    def examples(dataset: Dataset, loader: Loader) -> tf.data.Dataset:
-        places = (classes.index(c) if c in classes else -1 for c in dataset.manifest.classes)
-        numbers = tf.constant([-1, *places])
-
-        def renumbered(batch: parsing.Batch) -> parsing.Batch:
-            if "label" in batch:
-                return batch | {"label": tf.gather(numbers, batch["label"] + 1)}
-            batch = batch | {"classes": batch["classes"] + 1}
-            for key in batch.keys() - {"id", "image"}:
-                batch[key] = parsing.padded(batch[key], most)
-            return batch | {"classes": tf.gather(numbers, batch["classes"])}
-
-        return loader.epochs(renumbered).repeat().unbatch()
+    def examples(loader: Loader) -> tf.data.Dataset:
+        task, own = loader.parse.task, loader.parse.manifest.classes
+        numbers = np.array([places.get(class_key(name), -1) for name in own], np.int32)
+        return loader.epochs(lambda b: b | task.renumbered(b, numbers)).repeat().unbatch()
 
     shares = np.array([*weights.values()], float) / sum(weights.values())
     mixed = tf.data.Dataset.sample_from_datasets(
-        [examples(*pair) for pair in zip(datasets, loaders, strict=True)],
+        list(map(examples, loaders)),
         shares.tolist(),
         seed=settings.seed + settings.epoch,
         rerandomize_each_iteration=True,
     )
     steps = steps or sum(loader.steps for loader in loaders)
-    batches = mixed.batch(settings.batch_size, drop_remainder=True).map(as_pairs).take(steps)
+    batches = mixed.batch(settings.batch_size, drop_remainder=True).take(steps)
+    batches = batches.map(loaders[0].parse.as_pair)
     result = batches.apply(tf.data.experimental.assert_cardinality(steps)).prefetch(2)
-    result.classes, result._shardline_loaders = classes, loaders
+    result.classes, result._shardline_loaders = list(classes.values()), loaders
     return result
 
 
@@ -111,5 +103,5 @@ def _check_no_leak(datasets: list[Dataset], fold: int) -> None:
 def _share_identities(one: Manifest, other: Manifest) -> bool:
     """Whether an identity means the same in both: they have one source, and it tells identities."""
     return one.spec["data"]["source"] == other.spec["data"]["source"] and all(
-        (m.identified or m.task == "table") and not m.generated for m in (one, other)
+        (m.identified or not m.images) and not m.generated for m in (one, other)
     )

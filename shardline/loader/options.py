@@ -32,10 +32,9 @@ class Options:
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> "Options":
-        for name in keywords.keys() - cls.__dataclass_fields__.keys():
-            raise InputError(
-                f'"{name}" is not an option. {suggest(name, cls.__dataclass_fields__)}'
-            )
+        known = cls.__dataclass_fields__.keys()
+        for name in keywords.keys() - known:
+            raise InputError(f'"{name}" is not an option. {suggest(name, known)}')
         return cls(**keywords)
 
     def __post_init__(self) -> None:
@@ -44,9 +43,9 @@ class Options:
             if not isinstance(value := getattr(self, name), int | np.integer) or value < floor:
                 raise InputError(f"{name} is {value!r}. Give a whole number from {floor}.")
         if self.worker >= self.workers:
-            raise InputError(
-                f"worker is {self.worker}. Give a number below workers, {self.workers}."
-            )
+            raise InputError(f"worker is {self.worker}. It must be below workers, {self.workers}.")
+        if self.cache not in (places := ("auto", "memory", "disk", "none")):
+            raise InputError(f'cache is "{self.cache}". The choices are: {", ".join(places)}.')
         if self.channels not in (None, 1, 3):
             raise InputError(f"channels is {self.channels!r}. Give 1 or 3.")
         sides = np.ravel(1 if self.image_size is None else self.image_size)

@@ -20,9 +20,8 @@ def from_encoded(content: tf.Tensor, size: Size, channels: int) -> tuple[tf.Tens
             return tf.io.decode_jpeg(content, channels, ratio, dct_method="INTEGER_ACCURATE")
 
         # JPEG decodes at 1/2, 1/4 or 1/8 scale for a fraction of the cost.
-        room = 1 / letterboxing.fit(
-            tf.cast(sides[0], tf.float32), tf.cast(sides[1], tf.float32), size
-        )
+        true = tf.cast(sides, tf.float32)
+        room = 1 / letterboxing.fit(true[0], true[1], size)
         choice = tf.reduce_sum(tf.cast(room >= tf.constant(_JPEG_RATIOS[1:], tf.float32), tf.int32))
         image = tf.switch_case(choice, [functools.partial(at, ratio) for ratio in _JPEG_RATIOS])
         return image, sides, tf.gather(_JPEG_RATIOS, choice)

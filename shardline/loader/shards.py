@@ -47,7 +47,7 @@ def _close(held: dict[str, int]) -> None:
 
 
 def raise_cause(error: tf.errors.OpError) -> None:
-    """Raises the Shardline error that TensorFlow wrapped inside a pipeline, if there is one."""
+    """Raises the Shardline error that TensorFlow wrapped inside tf.data, if there is one."""
     for kind in (InputError, CheckError):
         if (start := error.message.find(prefix := f"{kind.__name__}: ")) >= 0:
             raise kind(error.message[start + len(prefix) :].splitlines()[0]) from None

@@ -1,15 +1,13 @@
 """Average precision by box overlap, as COCO defines it."""
 
-from collections.abc import Mapping
-
 import numpy as np
+
+from shardline.model.evaluation.outcome import Arrays
+from shardline.model.tasks.objects.centres import in_blocks
 
 THRESHOLDS = np.linspace(0.5, 0.95, 10)
 _RECALLS = np.linspace(0, 1, 101)
 _MOST_DETECTIONS = 100
-_IMAGES_AT_ONCE = 512
-
-Arrays = Mapping[str, np.ndarray]
 
 
 class AveragePrecision:
@@ -20,14 +18,7 @@ class AveragePrecision:
 
     def __init__(self, truth: Arrays, predicted: Arrays, classes: int) -> None:
         predicted = _most_confident(predicted, classes)
-        blocks = [
-            slice(i, i + _IMAGES_AT_ONCE) for i in range(0, len(truth["boxes"]), _IMAGES_AT_ONCE)
-        ]
-        results = [
-            _match(*({k: v[b] for k, v in side.items()} for side in (truth, predicted)))
-            for b in blocks
-        ]
-        hit, excused = (np.concatenate(parts) for parts in zip(*results, strict=True))
+        hit, excused = in_blocks(_match, truth, predicted)
         self._classes = []
         for label in range(classes):
             image, place = np.nonzero(predicted["classes"] == label)
@@ -47,12 +38,8 @@ class AveragePrecision:
             found, tried = ((mask * weights[image]).cumsum(axis=1) for mask in (hit, counted))
             precision = np.pad(found / np.maximum(tried, 1e-30), ((0, 0), (0, 1)))
             best = np.maximum.accumulate(precision[:, ::-1], axis=1)[:, ::-1]
-            scores.append(
-                [
-                    p[np.searchsorted(f / objects, _RECALLS)].mean()
-                    for p, f in zip(best, found, strict=True)
-                ]
-            )
+            places = (np.searchsorted(row / objects, _RECALLS) for row in found)
+            scores.append([row[at].mean() for row, at in zip(best, places, strict=True)])
         by_threshold = np.mean(scores, axis=0) if scores else np.full(len(THRESHOLDS), np.nan)
         return {"ap50": by_threshold[0], "ap": by_threshold.mean()}
 
@@ -65,12 +52,8 @@ def _most_confident(predicted: Arrays, classes: int) -> Arrays:
         counted |= own & (own.cumsum(axis=1) <= _MOST_DETECTIONS)
     places = np.argsort(~counted, axis=1, kind="stable")[:, : max(1, counted.sum(axis=1).max())]
     kept = np.arange(len(places))[:, None], places
-    labels = np.where(counted, predicted["classes"], -1)
-    return {
-        "boxes": predicted["boxes"][kept],
-        "scores": predicted["scores"][kept],
-        "classes": labels[kept],
-    }
+    predicted = predicted | {"classes": np.where(counted, predicted["classes"], -1)}
+    return {name: predicted[name][kept] for name in ("boxes", "scores", "classes")}
 
 
 def _match(truth: Arrays, predicted: Arrays) -> tuple[np.ndarray, np.ndarray]:
@@ -83,9 +66,8 @@ def _match(truth: Arrays, predicted: Arrays) -> tuple[np.ndarray, np.ndarray]:
     hit, in_crowd = np.zeros((2, *predicted["classes"].shape, len(THRESHOLDS)), bool)
     for k in range(hit.shape[1]):
         mine = predicted["boxes"][:, k, None].astype(np.float64)
-        sides = np.minimum(mine[..., 2:], theirs[..., 2:]) - np.maximum(
-            mine[..., :2], theirs[..., :2]
-        )
+        sides = np.minimum(mine[..., 2:], theirs[..., 2:])
+        sides -= np.maximum(mine[..., :2], theirs[..., :2])
         shared, own = sides.clip(0).prod(axis=-1), (mine[..., 2:] - mine[..., :2]).prod(axis=-1)
         overlap = shared / np.maximum(np.where(crowd, own, own + other - shared), 1e-30)
         overlap *= predicted["classes"][:, k, None] == labels

@@ -1,15 +1,36 @@
 """The metric for located objects: right is a centre near a true one of the same class."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import keras
 import tensorflow as tf
 
+from shardline.loader.tensors import joined
+from shardline.model.evaluation.outcome import rates
+
 Tensors = Mapping[str, Any]
 
 _SINGLE = ("single", "position_color", "position", "color", "error_px")
+_PER_EXAMPLE = (*_SINGLE, "total_miscount", "examples")
 _PER_CLASS = ("hits", "predicted", "actual", "miscount")
+_IMAGES_AT_ONCE, _OBJECTS_AT_ONCE = 512, 1 << 18
+
+
+def in_blocks(function: Callable[..., Any], *sides: Any) -> Any:
+    """`function` of a few images of each argument at a time, which bounds the memory it takes."""
+    arrays, results = tf.nest.flatten(sides), []
+    objects = max(values.shape[1] for values in arrays if values.ndim > 1)
+    step = min(_IMAGES_AT_ONCE, max(1, _OBJECTS_AT_ONCE // objects))
+    for start in range(0, len(arrays[0]), step):
+        block = [values[start : start + step] for values in arrays]
+        results.append(function(*tf.nest.pack_sequence_as(sides, block)))
+    return joined(results)
+
+
+def is_real(truth: Tensors) -> Any:
+    """[B,N] the objects that are neither padding nor crowd regions."""
+    return (truth["classes"] >= 0) & ~truth["crowd"]
 
 
 def _centres(boxes: tf.Tensor) -> tf.Tensor:
@@ -26,16 +47,10 @@ def match(truth: Tensors, predicted: Tensors, reach: tf.Tensor) -> tuple[tf.Tens
 
     Returns:
         [B,K] the distance to its match, infinite without one; [B,K] whether a prediction without
-        one lies in a crowd of its class, and so counts neither way; [B,K] its match, or -1.
+        one lies in a crowd of its class, and so is not counted; [B,K] its match, or -1.
     """
-    return _match(
-        truth["boxes"],
-        truth["classes"],
-        truth["crowd"],
-        _centres(predicted["boxes"]),
-        predicted["classes"],
-        reach,
-    )
+    points, labels = _centres(predicted["boxes"]), predicted["classes"]
+    return _match(truth["boxes"], truth["classes"], truth["crowd"], points, labels, reach)
 
 
 @tf.function(
@@ -49,14 +64,7 @@ def match(truth: Tensors, predicted: Tensors, reach: tf.Tensor) -> tuple[tf.Tens
     ],
     autograph=False,
 )
-def _match(
-    boxes: tf.Tensor,
-    classes: tf.Tensor,
-    crowd: tf.Tensor,
-    points: tf.Tensor,
-    labels: tf.Tensor,
-    reach: tf.Tensor,
-) -> tuple[tf.Tensor, ...]:
+def _match(boxes: Any, classes: Any, crowd: Any, points: Any, labels: Any, reach: Any) -> Any:
     """Measures one prediction of each image at a time, so that no tensor is [B,K,N]."""
     numbers = tf.range(tf.shape(classes)[1])
     used = tf.reduce_max(tf.where(classes >= 0, numbers, 0)) + 1
@@ -96,7 +104,7 @@ def tally(
     """What each example adds to the figures: [B] for images with one object, [B,C] by class."""
     matched, excused, _ = match(truth, predicted, reach)
     counted = (predicted["scores"] >= min_confidence) & ~excused & (predicted["classes"] >= 0)
-    real = (truth["classes"] >= 0) & ~truth["crowd"]
+    real = is_real(truth)
 
     def by_class(labels: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
         return tf.reduce_sum(tf.one_hot(tf.where(mask, labels, -1), classes), axis=1)
@@ -120,15 +128,6 @@ def tally(
         "miscount": tf.abs(surplus),
         "total_miscount": tf.abs(tf.reduce_sum(surplus, axis=1)),
         "examples": tf.ones_like(reach),
-    }
-
-
-def rates(hits: Any, predicted: Any, actual: Any) -> dict[str, Any]:
-    """Precision, recall and F1 from counts; 0 where there is nothing to divide by."""
-    return {
-        "precision": hits / (predicted + 1e-30),
-        "recall": hits / (actual + 1e-30),
-        "f1": 2 * hits / (predicted + actual + 1e-30),
     }
 
 
@@ -174,9 +173,8 @@ class CentreMetric(keras.metrics.Metric):
         super().__init__(name=name, dtype=dtype)
         self.classes, self.image_size = classes, tuple(image_size)
         self.max_distance, self.min_confidence = max_distance, min_confidence
-        shapes = dict.fromkeys((*_SINGLE, "total_miscount", "examples"), ()) | dict.fromkeys(
-            _PER_CLASS, (classes,)
-        )
+        shapes: dict[str, tuple[int, ...]] = dict.fromkeys(_PER_EXAMPLE, ())
+        shapes |= dict.fromkeys(_PER_CLASS, (classes,))
         self._sums = {
             key: self.add_variable(shape, "zeros", dtype="float64", name=key)
             for key, shape in shapes.items()
@@ -184,31 +182,25 @@ class CentreMetric(keras.metrics.Metric):
 
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
         truth, predicted = _as_objects(y_true), _as_objects(y_pred)
-        size = tf.cast(truth.get("size", [self.image_size]), tf.float32) * tf.ones_like(
-            truth["boxes"][:, 0, :2]
-        )
+        size = tf.cast(truth.get("size", [self.image_size]), tf.float32)
+        size *= tf.ones_like(truth["boxes"][:, 0, :2])
         order = tf.math.top_k(predicted["scores"], tf.shape(predicted["scores"])[1]).indices
-        predicted = {
-            key: tf.gather(predicted[key], order, batch_dims=1)
-            for key in ("boxes", "classes", "scores")
-        }
+        for key in ("boxes", "classes", "scores"):
+            predicted[key] = tf.gather(predicted[key], order, batch_dims=1)
         for objects in (truth, predicted):
             objects["boxes"] *= tf.tile(size, [1, 2])[:, None]
         truth.setdefault("crowd", tf.zeros_like(truth["classes"], tf.bool))
         reach = self.max_distance * tf.reduce_max(size, axis=1)
         weights = tf.ones_like(reach) if sample_weight is None else tf.reshape(sample_weight, [-1])
-        for key, values in tally(
-            truth, predicted, reach, self.min_confidence, self.classes
-        ).items():
-            self._sums[key].assign_add(
-                tf.tensordot(*(tf.cast(t, tf.float64) for t in (weights, values)), 1)
-            )
+        tallies = tally(truth, predicted, reach, self.min_confidence, self.classes)
+        for key, values in tallies.items():
+            weighted = tf.tensordot(tf.cast(weights, tf.float64), tf.cast(values, tf.float64), 1)
+            self._sums[key].assign_add(weighted)
 
     def result(self) -> dict[str, tf.Tensor]:
         # Tensors, not the variables: `fit` would let validation overwrite the training values.
-        return figures(
-            {key: tf.identity(total) for key, total in self._sums.items()}, tf.reduce_sum
-        )
+        sums = {key: tf.identity(total) for key, total in self._sums.items()}
+        return figures(sums, tf.reduce_sum)
 
     def get_config(self) -> dict[str, Any]:
         names = ("classes", "image_size", "max_distance", "min_confidence")
@@ -223,8 +215,5 @@ def _as_objects(value: Any) -> dict[str, Any]:
             "classes": tf.argmax(vectors[..., 2:], axis=-1),
             "scores": tf.reduce_max(vectors[..., 2:], axis=-1),
         }
-    return {
-        **value,
-        "boxes": tf.cast(value["boxes"], tf.float32),
-        "classes": tf.cast(value["classes"], tf.int32),
-    }
+    boxes, classes = tf.cast(value["boxes"], tf.float32), tf.cast(value["classes"], tf.int32)
+    return {**value, "boxes": boxes, "classes": classes}

@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from shardline.loader.parsing import Batch
+from shardline.loader.tensors import Batch
 from shardline.model.networks import layers
 from shardline.model.serving.card import Design
 from shardline.model.tasks.objects import targets
@@ -64,7 +64,8 @@ def loss(batch: Batch, outputs: tf.Tensor, design: Design) -> tf.Tensor:
     corners = tf.reshape(tf.gather_nd(batch["boxes"], places), [-1, 2, 2]) * (design.size / side)
     corners = tf.cast(corners, tf.float32)
     centres, sizes = tf.reduce_mean(corners, axis=1), corners[:, 1] - corners[:, 0]
-    # Datasets differ in whether objects at the edge get labels, so cut ones are left out.
+    # Datasets differ in whether objects at the edge get labels, so those cut by the crop are
+    # left out of the loss.
     is_real = ~tf.gather_nd(batch["crowd"] | batch.get("cut", tf.constant(False)), places)
     labels, images = tf.gather_nd(batch["classes"], places), tf.shape(outputs)[0]
     objects = targets.Objects(tf.cast(places[:, 0], tf.int32), labels, centres, sizes, is_real)
@@ -99,9 +100,8 @@ def decode(outputs: Any, design: Design) -> dict[str, Any]:
     logits = outputs[..., :count]
     # Peaks are found on logits: confident neighbours would tie once a sigmoid had flattened them.
     is_peak = ops.greater_equal(logits, ops.max_pool(logits, 3, 1, "same"))
-    peaks = ops.reshape(
-        ops.sigmoid(logits) * ops.cast(is_peak, "float32"), (-1, rows * columns * count)
-    )
+    peaks = ops.sigmoid(logits) * ops.cast(is_peak, "float32")
+    peaks = ops.reshape(peaks, (-1, rows * columns * count))
     scores, places = ops.top_k(peaks, min(design.most_objects, rows * columns * count))
     cells = places // count
     geometry = ops.reshape(outputs[..., count:], (-1, rows * columns, 4))
@@ -109,14 +109,10 @@ def decode(outputs: Any, design: Design) -> dict[str, Any]:
     starts, ends = [], []
     for axis, cell in enumerate((cells // columns, cells - cells // columns * columns)):
         length = (design.size or (1, 1))[axis]
-        centre = (ops.cast(cell, "float32") + 0.5 + geometry[..., axis]) * float(
-            side[axis] / length
-        )
+        in_cells = ops.cast(cell, "float32") + 0.5 + geometry[..., axis]
+        centre = in_cells * float(side[axis] / length)
         half = ops.exp(ops.minimum(geometry[..., 2 + axis], 8.0)) * (design.box[axis] / length / 2)
         starts.append(centre - half)
         ends.append(centre + half)
-    return {
-        "boxes": ops.stack(starts + ends, axis=-1),
-        "classes": places - cells * count,
-        "scores": scores,
-    }
+    boxes = ops.stack(starts + ends, axis=-1)
+    return {"boxes": boxes, "classes": places - cells * count, "scores": scores}

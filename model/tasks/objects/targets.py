@@ -54,17 +54,13 @@ def draw(objects: Objects, images: tf.Tensor, grid: tuple[int, int], classes: in
         entries = tf.range(starts[done], ends[stop - 1])
         number = tf.searchsorted(ends, entries, "right")
         own = Objects(*(tf.gather(values, number) for values in objects))
-        within, across = (
-            tf.cast(entries - tf.gather(starts, number), tf.int32),
-            tf.gather(width, number),
-        )
+        within = tf.cast(entries - tf.gather(starts, number), tf.int32)
+        across = tf.gather(width, number)
         place = tf.gather(first, number) + tf.stack([within // across, within % across], axis=1)
         cell = (own.image * grid[0] + place[:, 0]) * grid[1] + place[:, 1]
 
-        offset, real = (
-            tf.cast(place, tf.float32) + 0.5 - own.centre,
-            tf.cast(own.is_real, tf.float32),
-        )
+        offset = tf.cast(place, tf.float32) + 0.5 - own.centre
+        real = tf.cast(own.is_real, tf.float32)
         bell = real * tf.exp(-0.5 * tf.reduce_sum(tf.square(offset / tf.gather(sigma, number)), 1))
         is_peak = tf.reduce_all((offset > -0.5) & (offset <= 0.5), axis=1) & own.is_real
         is_left_out = tf.reduce_all(tf.abs(offset) <= own.size / 2 + 0.5, axis=1) & ~own.is_real

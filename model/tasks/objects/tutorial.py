@@ -6,7 +6,7 @@ import keras
 import tensorflow as tf
 from keras import ops
 
-from shardline.loader.parsing import Batch
+from shardline.loader.tensors import Batch
 from shardline.model.serving.card import Design
 
 
@@ -21,17 +21,14 @@ def body(features: Any) -> Any:
 
 
 def head(features: Any, design: Design) -> Any:
-    return keras.layers.Dense(2 + len(design.classes), activation="sigmoid", name="vector")(
-        features
-    )
+    return keras.layers.Dense(2 + len(design.classes), "sigmoid", name="vector")(features)
 
 
 def loss(batch: Batch, outputs: tf.Tensor, design: Design) -> tf.Tensor:
     """[B] the mean squared error."""
     box, label = batch["boxes"][:, 0], batch["classes"][:, 0]
-    wanted = tf.concat(
-        [(box[:, :2] + box[:, 2:]) / 2, tf.one_hot(label, len(design.classes))], axis=1
-    )
+    centre = (box[:, :2] + box[:, 2:]) / 2
+    wanted = tf.concat([centre, tf.one_hot(label, len(design.classes))], axis=1)
     return tf.reduce_mean(tf.square(outputs - wanted), axis=1)
 
 
@@ -42,8 +39,4 @@ def decode(outputs: Any, design: Design) -> dict[str, Any]:
         outputs[:, axis : axis + 1] + sign * half[axis] for sign in (-1, 1) for axis in (0, 1)
     ]
     scores, classes = ops.top_k(outputs[:, 2:], 1)
-    return {
-        "boxes": ops.stack(corners, axis=-1),
-        "classes": classes,
-        "scores": scores,
-    }
+    return {"boxes": ops.stack(corners, axis=-1), "classes": classes, "scores": scores}

@@ -20,7 +20,7 @@ import xxhash
 
 from shardline.errors import InputError
 from shardline.loader.cache import cache_folder
-from shardline.loader.parsing import Batch
+from shardline.loader.tensors import Batch, from_numpy
 from shardline.runtime import storage
 
 _SHARE_OF_MEMORY = 0.25
@@ -43,9 +43,8 @@ def available_memory(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
 
 def layout(spec: Mapping[str, tf.TensorSpec], count: int) -> dict[str, tuple[int, np.dtype]]:
     """For each part of such batches, its bytes for `count` examples and its type for one."""
-    kinds = {
-        n: np.dtype((s.dtype.as_numpy_dtype, tuple(s.shape[1:]))) for n, s in sorted(spec.items())
-    }
+    parts = sorted(spec.items())
+    kinds = {name: np.dtype((s.dtype.as_numpy_dtype, tuple(s.shape[1:]))) for name, s in parts}
     return {name: (-(-count * kind.itemsize // 64) * 64, kind) for name, kind in kinds.items()}
 
 
@@ -55,12 +54,8 @@ def size_of(spec: Mapping[str, tf.TensorSpec], count: int) -> int:
 
 def choose(wanted: str, size: int, needs_decoding: bool) -> str:
     """Where a cache of `size` bytes goes: `memory`, `disk` or `none`."""
-    if wanted not in ("auto", "memory", "disk", "none"):
-        raise InputError(f'cache is "{wanted}". The choices are: auto, memory, disk, none.')
     if wanted == "memory" and size > available_memory():
-        raise InputError(
-            f"The cache needs {size / 1e9:.1f} GB, more memory than is free. Use disk."
-        )
+        raise InputError(f"The cache needs {size / 1e9:.1f} GB, more than is free. Use disk.")
     if wanted != "auto":
         return wanted
     if size <= _SHARE_OF_MEMORY * available_memory():
@@ -77,9 +72,8 @@ class Cache:
     """
 
     def __init__(self, spec: Mapping[str, tf.TensorSpec], ids: np.ndarray, key: str | None) -> None:
-        count = len(ids)
+        self._count = count = len(ids)
         self._spec, self._names, self._size = spec, sorted(spec), size_of(spec, count)
-        self._count = count
         self._by_id = np.argsort(ids)
         self._sorted_ids = ids[self._by_id]
         self._path = key and os.path.join(cache_folder.folder(), f"{key}.decoded")
@@ -104,15 +98,10 @@ class Cache:
             return batch | {"id": tf.identity(batch["id"])}
 
     def fetch(self, positions: tf.Tensor) -> Batch:
-        kinds = [self._spec[name].dtype for name in self._names]
-        columns = tf.numpy_function(self._fetch, [positions], kinds, stateful=False)
-        return {
-            name: tf.ensure_shape(column, self._spec[name].shape)
-            for name, column in zip(self._names, columns, strict=True)
-        }
+        def take(positions: np.ndarray) -> Batch:
+            return {name: column.take(positions, axis=0) for name, column in self._columns.items()}
 
-    def _fetch(self, positions: np.ndarray) -> list[np.ndarray]:
-        return [self._columns[name].take(positions, axis=0) for name in self._names]
+        return from_numpy(take, [positions], self._spec)
 
     def _store(self, *columns: np.ndarray) -> bool:
         batch = dict(zip(self._names, columns, strict=True))

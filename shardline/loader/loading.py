@@ -1,4 +1,4 @@
-"""The tf.data pipeline, from shards to batches."""
+"""From shards to batches, with tf.data."""
 
 import itertools
 import math
@@ -19,13 +19,13 @@ from shardline.loader.augment import augment
 from shardline.loader.cache import decoded as cache
 from shardline.loader.cache.downloads import ShardCache
 from shardline.loader.options import Options
-from shardline.loader.parsing import Batch
 from shardline.loader.shards import LocalShards
-from shardline.loader.transform.in_pipeline import Transform
+from shardline.loader.tensors import Batch
+from shardline.loader.transform.in_loader import Transform
 from shardline.runtime import hashing, storage, workers
 
-# Nothing here branches on a tensor, and AutoGraph would take a second to find that out.
-_plain_python = tf.autograph.experimental.do_not_convert
+# Shapes a batch for users, whose transform then gets the task's labels unflagged.
+Finish = Callable[[Batch], Any]
 
 
 def load(
@@ -53,25 +53,16 @@ def load(
         worker, workers: give this worker's part. All get the same number of steps.
         fold: for a dataset with k folds, the one that is `test`.
     """
-    return Loader(open_dataset(path), split, Options.of(options)).epochs(as_pairs)
-
-
-def as_pairs(batch: Batch) -> tuple[Any, Any]:
-    return parsing.inputs_of(batch), parsing.labels_of(batch)
-
-
-def _unflagged(batch: Batch) -> Batch:
-    """Without crowd regions, and with cut objects as ordinary ones."""
-    if "crowd" not in batch:
-        return batch
-    flags = {name: tf.zeros_like(batch[name]) for name in batch.keys() & {"crowd", "cut"}}
-    return batch | flags | {"classes": tf.where(batch["crowd"], -1, batch["classes"])}
+    loader = Loader(open_dataset(path), split, Options.of(options))
+    return loader.epochs(loader.parse.as_pair)
 
 
 class Loader:
-    """One worker's view of a split."""
+    """One worker's view of a split. Its batches have room for at least `most_objects`."""
 
-    def __init__(self, dataset: Dataset, split: str, options: Options) -> None:
+    def __init__(
+        self, dataset: Dataset, split: str, options: Options, most_objects: int = 1
+    ) -> None:
         self._dataset, self._options = dataset, options
         self._stored = dataset.stored_splits(split, options.fold)
         shards, manifest = dataset.shards(self._stored), dataset.manifest
@@ -98,14 +89,13 @@ class Loader:
 
         info = manifest.images
         if info is None and (options.augment or options.transform):
-            raise InputError(
-                "augment and transform are for images, and this dataset has table rows."
-            )
-        self._transform = Transform(options.transform) if options.transform else None
+            raise InputError("augment and transform are for images, not for table rows.")
         sides = np.broadcast_to(options.image_size or ((info.height, info.width) if info else 1), 2)
-        most = max(1, *(stored.most_objects for stored in manifest.splits.values()))
+        most = max(most_objects, *(stored.most_objects for stored in manifest.splits.values()))
         channels = options.channels or (info.channels if info else 0)
         self.parse = parsing.Parser(manifest, (int(sides[0]), int(sides[1])), channels, most)
+        contract = self.parse.task.transform_example
+        self._transform = Transform(options.transform, contract) if options.transform else None
         # Traced once, for the cache's layout, the transform's sample and every pass.
         self._parsed = tf.function(self.parse.__call__, autograph=False).get_concrete_function(
             tf.TensorSpec([None], tf.string)
@@ -115,22 +105,17 @@ class Loader:
         if self._transform:
             self._transform.try_on(self._sample())
 
-    @_plain_python
-    def epochs(self, finish: Callable[[Batch], Any] | None = None) -> tf.data.Dataset:
-        """A dataset of which each iteration is the next epoch.
-
-        `finish` shapes each batch for users, who get no `crowd` or `cut` flags.
-        """
+    # Nothing here branches on a tensor, and AutoGraph would take a second to find that out.
+    @tf.autograph.experimental.do_not_convert
+    def epochs(self, finish: Finish | None = None) -> tf.data.Dataset:
+        """A dataset of which each iteration is the next epoch."""
         options = self._options
-        positions = itertools.chain(
-            [(options.epoch, options.step)],
-            zip(itertools.count(options.epoch + 1), itertools.repeat(0)),
-        )
+        later = zip(itertools.count(options.epoch + 1), itertools.repeat(0))
+        positions = itertools.chain([(options.epoch, options.step)], later)
 
         def begin() -> np.ndarray:
-            return np.array(
-                [*next(positions), bool(self._cache and self._cache.is_full())], np.int64
-            )
+            is_cached = bool(self._cache and self._cache.is_full())
+            return np.array([*next(positions), is_cached], np.int64)
 
         def one_pass(_: tf.Tensor) -> tf.data.Dataset:
             epoch, step, cached = tf.unstack(tf.numpy_function(begin, [], tf.int64), 3)
@@ -146,13 +131,9 @@ class Loader:
         return result
 
     def _pass(
-        self,
-        epoch: tf.Tensor,
-        step: tf.Tensor,
-        cached: tf.Tensor,
-        finish: Callable[[Batch], Any] | None,
+        self, epoch: tf.Tensor, step: tf.Tensor, cached: tf.Tensor, finish: Finish | None
     ) -> tf.data.Dataset:
-        options, at_once = self._options, workers.cores()
+        options, task, at_once = self._options, self.parse.task, workers.cores()
 
         def batches(read: Any, convert: Any, readers: int | None = None) -> tf.data.Dataset:
             # Records are shuffled and skipped while still cheap, and parsed only by the batch.
@@ -166,10 +147,9 @@ class Loader:
         if store := self._cache:
             reading = batches(self._records, lambda b: store.store(self._parsed(b)), at_once)
             replaying = batches(self._positions, store.fetch)
-            decoded = reading.take(tf.where(cached, np.int64(0), np.int64(-1)))
-            decoded = decoded.concatenate(
-                replaying.take(tf.where(cached, np.int64(-1), np.int64(0)))
-            )
+            # A count of -1 takes everything and 0 nothing, so exactly one of the two runs.
+            replayed = -tf.cast(cached, tf.int64)
+            decoded = reading.take(-1 - replayed).concatenate(replaying.take(replayed))
         else:
             decoded = batches(self._records, self._parsed, at_once)
         numbered = decoded.enumerate(step)
@@ -178,28 +158,21 @@ class Loader:
             numbered = numbered.filter(lambda number, _: number < self.steps)
 
         def vary(number: tf.Tensor, batch: Batch) -> Any:
+            size, seed = options.batch_size, order.seed_of(options.seed, epoch, 2 + options.worker)
             if options.drop_remainder:
-                batch = {
-                    k: tf.ensure_shape(v, [options.batch_size, *v.shape[1:]])
-                    for k, v in batch.items()
-                }
-            seed = order.seed_of(options.seed, epoch, 2 + options.worker)
+                batch = {k: tf.ensure_shape(v, [size, *v.shape[1:]]) for k, v in batch.items()}
             if options.augment:
                 settings = Augment() if options.augment is True else options.augment
-                batch = augment(
-                    batch, settings, tf.random.fold_in(seed, number), options.batch_size
-                )
+                batch = augment(batch, task, settings, tf.random.fold_in(seed, number), size)
             if self._transform:
-                batch = self._transform(_unflagged(batch) if finish else batch, seed[0])
+                plain = task.unflagged(batch) if finish else {}
+                batch = self._transform(batch | plain, seed[0])
             return finish(batch) if finish else batch
 
-        if self._transform:
-            return numbered.map(vary, self._transform.batches_at_once, deterministic=True)
-        return (
-            numbered.map(vary, at_once, deterministic=True)
-            if options.augment
-            else numbered.map(vary)
-        )
+        if not (self._transform or options.augment):
+            return numbered.map(vary)
+        calls = self._transform.batches_at_once if self._transform else at_once
+        return numbered.map(vary, calls, deterministic=True)
 
     def _records(self, number: tf.Tensor) -> tf.data.Dataset:
         path = tf.numpy_function(
@@ -217,25 +190,19 @@ class Loader:
 
     def _ids(self) -> np.ndarray:
         """The id at each position that `_positions` gives."""
-        ids = self._dataset.read_index(["id", "shard"], self._stored)
-        shard, numbers = (
-            ids["shard"].to_numpy(),
-            {s.name: i for i, s in enumerate(self._dataset.shards())},
-        )
-        starts = (np.searchsorted(shard, numbers[p.shard.name]) + p.skip for p in self._pieces)
-        spans = (
-            ids["id"][start : start + p.take] for start, p in zip(starts, self._pieces, strict=True)
-        )
-        return np.concatenate([span.to_numpy() for span in spans])
+        rows = self._dataset.read_index(["id", "shard"], self._stored)
+        numbers = {shard.name: i for i, shard in enumerate(self._dataset.shards())}
+        starts = np.searchsorted(rows["shard"], [numbers[p.shard.name] for p in self._pieces])
+        spans = zip(starts, self._pieces, strict=True)
+        return np.concatenate([rows["id"].slice(start + p.skip, p.take) for start, p in spans])
 
     def _make_cache(self) -> cache.Cache | None:
-        if self._options.cache == "none" or self._dataset.manifest.task == "table":
+        if self._options.cache == "none" or not self._dataset.manifest.images:
             return None
         spec = tf.nest.map_structure(tf.TensorSpec.from_tensor, self._parsed.structured_outputs)
         size = cache.size_of(spec, self._count)
-        self.cache_place = place = cache.choose(
-            self._options.cache, size, not self.parse.is_stored_ready
-        )
+        needs_decoding = not self.parse.is_stored_ready
+        self.cache_place = place = cache.choose(self._options.cache, size, needs_decoding)
         if place == "none":
             return None
         content = [(piece.shard.checksum, *piece[1:]) for piece in self._pieces]
@@ -244,7 +211,8 @@ class Loader:
         return cache.Cache(spec, self._ids(), key if place == "disk" else None)
 
     def _sample(self) -> dict[str, np.ndarray]:
-        batch = _unflagged(self._parsed(next(iter(self._records(tf.constant(0, tf.int64))))[None]))
+        batch = self._parsed(next(iter(self._records(tf.constant(0, tf.int64))))[None])
+        batch |= self.parse.task.unflagged(batch)
         return {name: values.numpy() for name, values in batch.items()}
 
     def _tf_options(self) -> tf.data.Options:
@@ -254,10 +222,10 @@ class Loader:
         # Rewriting the graph anew for each pass takes longer than a small cached pass does.
         settings.experimental_optimization.apply_default_optimizations = False
         # A strategy cannot shard by the files, which are hidden from it, and must not shard a part.
-        policies, is_part = tf.data.experimental.AutoShardPolicy, self._options.workers > 1
-        settings.experimental_distribute.auto_shard_policy = (
-            policies.OFF if is_part else policies.DATA
-        )
+        policy = tf.data.experimental.AutoShardPolicy[
+            "OFF" if self._options.workers > 1 else "DATA"
+        ]
+        settings.experimental_distribute.auto_shard_policy = policy
         waiting = self._transform.batches_at_once if self._transform else 0
         waiting += 3 * order.SHARDS_AT_ONCE if self._remote else 0
         if waiting:

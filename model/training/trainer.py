@@ -12,10 +12,10 @@ import tensorflow as tf
 
 from shardline.config.spec import Train
 from shardline.errors import InputError
-from shardline.loader import parsing
-from shardline.loader.pipeline import Loader
-from shardline.model.evaluation.inference import Split
-from shardline.model.networks.assembly import HEADS, Network
+from shardline.loader.loading import Loader
+from shardline.loader.tensors import Batch
+from shardline.model.evaluation.split_reader import SplitReader
+from shardline.model.networks.assembly import Network
 from shardline.model.training import devices as device_setup
 from shardline.model.training.devices import Devices
 from shardline.model.training.kernels import FusedAdam, fuse_normalisation, set_precision
@@ -37,7 +37,7 @@ class Schedule(NamedTuple):
 
 def schedule(network: Network, settings: Train, examples: int, devices: Devices) -> Schedule:
     """Every batch is full: BatchNorm turns a replica's share of a short one into NaN weights."""
-    recipe, replicas = network.recipe, devices.replicas
+    defaults, replicas = network.defaults, devices.replicas
     if examples < replicas:
         raise InputError(f"train has {examples} examples, too few for {replicas} replicas.")
     if settings.batch_size and settings.batch_size % replicas:
@@ -48,25 +48,23 @@ def schedule(network: Network, settings: Train, examples: int, devices: Devices)
     # A GPU is worth a batch of its own; logical devices share the cores that one would have had.
     gpus = len(tf.config.get_visible_devices("GPU")) or 1
     cells = math.prod(network.core.output.shape[1:-1])
-    each = min(recipe.batch_size, _MOST_CELLS // cells)
+    each = min(defaults.batch_size, _MOST_CELLS // cells)
     wanted = settings.batch_size or max(each * gpus * devices.workers, 2 * replicas)
     batch_size = min(wanted, examples) // replicas * replicas
     steps = examples // batch_size
-    needed = round(recipe.steps * recipe.batch_size / (steps * batch_size))
+    needed = round(defaults.steps * defaults.batch_size / (steps * batch_size))
     epochs = settings.epochs or min(max(needed, _LEAST_EPOCHS), _MOST_EPOCHS)
-    growth = batch_size / recipe.batch_size
-    rate = recipe.learning_rate * (growth if recipe.plain_sgd else math.sqrt(growth))
+    growth = batch_size / defaults.batch_size
+    rate = defaults.learning_rate * (growth if defaults.plain_sgd else math.sqrt(growth))
     return Schedule(batch_size, steps, epochs, settings.learning_rate or rate)
 
 
-class Learner:
-    def __init__(self, network: Network, split: Split, settings: Train, devices: Devices) -> None:
-        self._network, self._split, self._settings, self._devices = (
-            network,
-            split,
-            settings,
-            devices,
-        )
+class Trainer:
+    def __init__(
+        self, network: Network, split: SplitReader, settings: Train, devices: Devices
+    ) -> None:
+        self._network, self._split = network, split
+        self._settings, self._devices = settings, devices
         self.schedule = schedule(network, settings, len(split.rows), devices)
         policy = device_setup.precision(settings.precision)
         set_precision(network.core, policy)
@@ -83,11 +81,8 @@ class Learner:
         settings, manifest = self._settings, self._split.dataset.manifest
         wanted = settings.augment
         if wanted is None:
-            wanted = (
-                not manifest.generated
-                and manifest.task != "table"
-                and self._network.design.head != "tutorial"
-            )
+            is_photos = manifest.images is not None and not manifest.generated
+            wanted = is_photos and self._network.defaults.augment
         loader = self._split.loader(
             self._devices,
             batch_size=self.schedule.batch_size // self._devices.workers,
@@ -122,7 +117,7 @@ class Learner:
 
     def _make_optimizer(self) -> keras.optimizers.Optimizer:
         _, steps, epochs, rate = self.schedule
-        if self._network.recipe.plain_sgd:
+        if self._network.defaults.plain_sgd:
             return keras.optimizers.SGD(rate, momentum=0.9)
         warm_up = min(_WARM_UP_STEPS, steps * epochs // 10)
         rates = keras.optimizers.schedules.CosineDecay(
@@ -136,18 +131,15 @@ class Learner:
 
     def _step(self, batch: Any) -> tf.Tensor:
         """Learns from one global batch and returns its mean loss."""
-        core, design, optimizer = self._network.core, self._network.design, self._optimizer
+        core, optimizer = self._network.core, self._optimizer
 
-        def on_replica(share: parsing.Batch) -> tf.Tensor:
+        def on_replica(share: Batch) -> tf.Tensor:
             with tf.GradientTape() as tape:
-                outputs = tf.cast(core(parsing.inputs_of(share), training=True), tf.float32)
-                losses = HEADS[design.head].loss(self._split.renumbered(share), outputs, design)
+                outputs = tf.cast(core(self._split.inputs(share), training=True), tf.float32)
                 # Gradients are summed over replicas, so each divides by the global batch.
-                loss = tf.reduce_sum(losses) / self.schedule.batch_size
-                penalty = (
-                    sum(tf.cast(term, tf.float32) for term in core.losses) / self._devices.replicas
-                )
-                scaled = optimizer.scale_loss(loss + penalty)
+                loss = tf.reduce_sum(self._split.loss(share, outputs)) / self.schedule.batch_size
+                penalty = sum(tf.cast(term, tf.float32) for term in core.losses)
+                scaled = optimizer.scale_loss(loss + penalty / self._devices.replicas)
             variables = core.trainable_variables
             optimizer.apply(tape.gradient(scaled, variables), variables)
             return loss

@@ -1,0 +1,52 @@
+"""Predicted classes against the true ones."""
+
+import numpy as np
+
+from shardline.model.serving.card import Design
+from shardline.imaging.drawing import Mark
+from shardline.model.evaluation.outcome import Outcome, Validation, confusion_matrix, rates
+
+
+class ClassOutcome(Outcome):
+    def __post_init__(self) -> None:
+        labels, chances = self.truth["label"], self.predicted["probabilities"]
+        guesses, names = chances.argmax(axis=1), np.array(self.classes, object)
+        self._right, confidence = guesses == labels, chances.max(axis=1)
+        self._matrix = matrix = confusion_matrix(labels, guesses, len(names))
+        actual = matrix.sum(axis=1)
+        self.per_class = {"examples": actual, **rates(matrix.diagonal(), matrix.sum(0), actual)}
+        self.badness = (1 + confidence * ~self._right - chances[np.arange(len(labels)), labels]) / 2
+        self.errors = {
+            "suspicion": self.badness,
+            "label": names[labels],
+            "predicted": names[guesses],
+            "confidence": confidence,
+        }
+        last = chances[:, self.existing - 1]
+        if self.existing < len(names):
+            last = last / np.maximum(chances[:, : self.existing].sum(axis=1), 1e-30)
+            self.flattering = ("auc",)  # It hides the answers that name a class that is gone.
+        self._rank = np.unique(last, return_inverse=True)[1]
+
+    def score(self, weights: np.ndarray) -> dict[str, float]:
+        """Where just two classes have examples, there is also `auc`."""
+        figures = {"accuracy": weights @ self._right / weights.sum()}
+        if self.existing == 2:
+            by_class = (weights * (self.truth["label"] == label) for label in (0, 1))
+            negatives, positives = (np.bincount(self._rank, own) for own in by_class)
+            below = negatives.cumsum() - negatives / 2
+            figures["auc"] = positives @ below / (positives.sum() * negatives.sum())
+        return figures
+
+    def validation(self, loss: float, design: Design) -> Validation:
+        """A few hundred rows are too few to choose by accuracy. For images, loss breaks ties."""
+        figures = self.figures()
+        score = -loss if design.columns else (figures["accuracy"] or 0) - 0.01 * loss
+        return Validation(score, figures)
+
+    def confusion(self) -> np.ndarray:
+        return self._matrix
+
+    def picture(self, i: int) -> tuple[list[Mark], str]:
+        label, guess, confidence = (self.errors[n][i] for n in ("label", "predicted", "confidence"))
+        return [], f"{label}, predicted {guess} ({confidence:.2f})"

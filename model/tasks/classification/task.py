@@ -1,0 +1,81 @@
+"""A network with one score for each class."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import keras
+import numpy as np
+import pyarrow as pa
+import tensorflow as tf
+from keras import ops
+
+from shardline.dataset import Dataset
+from shardline.imaging.drawing import Mark, colour_of
+from shardline.loader.tensors import Batch
+from shardline.model.evaluation.outcome import Arrays
+from shardline.model.networks import bodies
+from shardline.model.serving.card import Card, Design
+from shardline.model.tasks.classification.outcome import ClassOutcome
+from shardline.model.tasks.task import Head, ModelTask
+
+
+def _head(features: Any, design: Design) -> Any:
+    if len(features.shape) == 4:
+        features = keras.layers.GlobalAveragePooling2D()(features)
+    start = "zeros" if design.columns else "glorot_uniform"
+    dense = keras.layers.Dense(len(design.classes), kernel_initializer=start, name="per_class")
+    return dense(features)
+
+
+def _loss(batch: Batch, outputs: tf.Tensor, design: Design) -> tf.Tensor:
+    return tf.nn.sparse_softmax_cross_entropy_with_logits(batch["label"], outputs)
+
+
+def _decode(outputs: Any, design: Design) -> dict[str, Any]:
+    return {"probabilities": ops.softmax(outputs)}
+
+
+class Classification(ModelTask):
+    heads: ClassVar = {"classes": Head(_head, _loss, _decode)}
+    outcome = ClassOutcome
+
+    def plan(
+        self, dataset: Dataset, fold: int, network: str, longer_side: int | None
+    ) -> bodies.Plan:
+        return bodies.for_whole_examples(dataset, fold, network, longer_side, head="classes")
+
+    def truth(self, rows: pa.Table, numbers: np.ndarray) -> Arrays:
+        return {"label": numbers[rows["label"].to_numpy()]}
+
+    def aligned(
+        self, predicted: Arrays, rows: pa.Table, design: Design, numbers: np.ndarray, classes: int
+    ) -> Arrays:
+        """Two classes of the model that are now one add up."""
+        merged = np.zeros((len(rows), classes), np.float32)
+        np.add.at(merged.T, numbers, predicted["probabilities"].T)
+        return predicted | {"probabilities": merged}
+
+    def guesses(self, truth: Arrays, rows: np.ndarray, like: Arrays) -> list[Arrays]:
+        """The classes' shares for every example: right for the commonest, with an `auc` of 0.5."""
+        shares = np.bincount(truth["label"][rows], minlength=like["probabilities"].shape[1])
+        return [{"probabilities": np.tile(shares / shares.sum(), (len(rows), 1))}]
+
+    def served(self, decoded: dict[str, Any], card: Card, sides: Any) -> dict[str, Any]:
+        """`probabilities` [B,C] and `classes` [B]. LiteRT cannot run Keras's argmax."""
+        return decoded | {"classes": ops.top_k(decoded["probabilities"], 1)[1][:, 0]}
+
+    def prediction(self, served: Arrays, classes: Sequence[str]) -> dict[str, Any]:
+        chances = served["probabilities"].astype(float).round(6).tolist()
+        by_name = dict(zip(classes, chances, strict=True))
+        return {
+            "class": classes[served["classes"]],
+            "score": max(chances),
+            "probabilities": by_name,
+        }
+
+    def marks(self, prediction: dict[str, Any], classes: Sequence[str]) -> list[Mark]:
+        name, score = prediction["class"], prediction["score"]
+        return [Mark((0, 0, 1, 1), f"{name} {score:.2f}", colour_of(classes.index(name)))]
+
+
+TASK = Classification()

@@ -1,0 +1,73 @@
+"""What training, evaluation and serving ask of a task."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from shardline.dataset import Dataset
+from shardline.imaging.drawing import Mark
+from shardline.loader.tensors import Batch
+from shardline.model.evaluation.outcome import Arrays, Outcome
+from shardline.model.networks.bodies import Plan
+from shardline.model.serving.card import Card, Design
+
+
+class Head(NamedTuple):
+    """The end of a network. Layers named `per_class` end with one output for each class."""
+
+    layers: Callable[[Any, Design], Any]
+    """From a body's features to the raw outputs."""
+    loss: Callable[[Batch, Any, Design], Any]
+    """[B] from the labels and the raw outputs."""
+    decode: Callable[[Any, Design], dict[str, Any]]
+    """From the raw outputs to predictions in the letterbox, in Keras operations."""
+
+
+class ModelTask(ABC):
+    heads: ClassVar[Mapping[str, Head]]
+    outcome: ClassVar[type[Outcome]]
+    needs_feature_map: ClassVar[bool] = False
+    """Whether the head needs [B,h,w,c] from a user's network, and cannot do with a vector."""
+
+    @abstractmethod
+    def plan(self, dataset: Dataset, fold: int, network: str, longer_side: int | None) -> Plan:
+        """The network that the `network` setting asks for, sized to the training data."""
+
+    def fine_tuning_plan(self, plan: Plan, dataset: Dataset, fold: int) -> Plan:
+        """The usual plan for training an earlier model further, adjusted to this dataset."""
+        return plan
+
+    @abstractmethod
+    def truth(self, rows: pa.Table, numbers: np.ndarray) -> Arrays:
+        """The labels of index rows, with class `i` as `numbers[i]`."""
+
+    def aligned(
+        self, predicted: Arrays, rows: pa.Table, design: Design, numbers: np.ndarray, classes: int
+    ) -> Arrays:
+        """Predictions in the terms of `truth`. Output `i` is class `numbers[i]` of `classes`.
+
+        They are decoded in the letterbox, unless they were `served` with their images' `size`.
+        """
+        return predicted
+
+    @abstractmethod
+    def guesses(self, truth: Arrays, rows: np.ndarray, like: Arrays) -> list[Arrays]:
+        """Ways to answer from the labels in `rows` alone, shaped as the predictions `like` are."""
+
+    @abstractmethod
+    def served(self, decoded: dict[str, Any], card: Card, sides: Any) -> dict[str, Any]:
+        """A saved model's outputs, in Keras operations. Any `classes` get `names` beside them.
+
+        `sides` is the images' heights and widths, both [B,1], or None to stay in the letterbox.
+        """
+
+    @abstractmethod
+    def prediction(self, served: Arrays, classes: Sequence[str]) -> dict[str, Any]:
+        """What `predict` gives for one example of `served`."""
+
+    @abstractmethod
+    def marks(self, prediction: dict[str, Any], classes: Sequence[str]) -> list[Mark]:
+        """What `predict --draw` puts on the image."""
