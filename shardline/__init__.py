@@ -42,8 +42,8 @@ if TYPE_CHECKING:  # Type checkers see the same names as plain imports, and so r
     )
     from shardline.loader.arrays import Batches as batches
     from shardline.loader.arrays import example
-    from shardline.loader.mixing import mix
     from shardline.loader.loading import load
+    from shardline.loader.mixing import mix
     from shardline.model.tasks.objects.centres import CentreMetric
 
     __all__ = [

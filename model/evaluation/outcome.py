@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
-from shardline.model.serving.card import Design
 from shardline.imaging.drawing import Mark
 from shardline.model.evaluation import charts
 from shardline.model.evaluation.intervals import intervals
+from shardline.model.serving.card import Design
 from shardline.runtime import hashing
 from shardline.splitting import groups
 

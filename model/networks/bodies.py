@@ -55,8 +55,8 @@ def design_for(dataset: Dataset, name: str, **fields: Any) -> Design:
     manifest = dataset.manifest
     if manifest.images:
         fields["channels"] = 3 if backbones.is_backbone(name) else manifest.images.channels
-    columns = dict(manifest.columns)
-    return Design(task=manifest.task, classes=manifest.present_classes, columns=columns, **fields)
+    fields["columns"] = manifest.columns
+    return Design(task=manifest.task, classes=manifest.present_classes, **fields)
 
 
 def for_whole_examples(

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from shardline.model.serving.card import Design
 from shardline.imaging.drawing import Mark
 from shardline.model.evaluation.outcome import Outcome, Validation, confusion_matrix, rates
+from shardline.model.serving.card import Design
 
 
 class ClassOutcome(Outcome):

@@ -68,7 +68,7 @@ class Classification(ModelTask):
         chances = served["probabilities"].astype(float).round(6).tolist()
         by_name = dict(zip(classes, chances, strict=True))
         return {
-            "class": classes[served["classes"]],
+            "class": classes[int(served["classes"])],
             "score": max(chances),
             "probabilities": by_name,
         }

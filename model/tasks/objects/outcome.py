@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from shardline.model.serving.card import Design
 from shardline.imaging.drawing import Mark
 from shardline.model.evaluation import charts
 from shardline.model.evaluation.outcome import (
@@ -17,6 +16,7 @@ from shardline.model.evaluation.outcome import (
     finite,
     rates,
 )
+from shardline.model.serving.card import Design
 from shardline.model.tasks.objects import centres
 from shardline.model.tasks.objects.average_precision import AveragePrecision
 from shardline.model.tasks.objects.centres import in_blocks, is_real

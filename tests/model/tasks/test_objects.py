@@ -1,5 +1,3 @@
-"""The figures, against independent computations."""
-
 import contextlib
 import io
 import math
@@ -9,14 +7,19 @@ import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from model_support import (
+    people,
+)
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
-from sklearn.metrics import roc_auc_score
 
-from shardline.model.evaluation import outcome, scoring
+from shardline.model import tasks
 from shardline.model.tasks.objects.centres import CentreMetric
+from shardline.model.tasks.objects.outcome import ObjectOutcome
 
 CLASSES, IMAGES = ["a", "b", "c"], 23
+
+
 seeds = st.integers(0, 10_000)
 
 
@@ -106,7 +109,7 @@ def by_hand(truth, predicted, cut):
 
 def evaluated(truth, predicted, cut=0.4):
     rows = pa.table({"identity": [str(i // 2) for i in range(IMAGES)]})
-    return outcome.of_objects(rows, CLASSES, truth, predicted, 0.05, cut)
+    return ObjectOutcome(rows, CLASSES, 3, truth, predicted, 0.05, cut)
 
 
 @settings(max_examples=15)
@@ -124,8 +127,8 @@ def test_the_keras_metric_and_the_evaluation_equal_a_plain_loop(seed, batch):
         assert {name: float(figures[name]) for name in expected} == pytest.approx(
             expected, rel=1e-4
         )
-    assert (result.confusion[:3].sum(axis=1) == result.per_class["objects"]).all()
-    assert result.confusion.trace() / result.confusion[:, :3].sum() == pytest.approx(
+    assert (result.confusion()[:3].sum(axis=1) == result.per_class["objects"]).all()
+    assert result.confusion().trace() / result.confusion()[:, :3].sum() == pytest.approx(
         expected["precision"]
     )
 
@@ -134,7 +137,8 @@ def test_the_keras_metric_and_the_evaluation_equal_a_plain_loop(seed, batch):
 @given(seeds)
 def test_the_tuned_cut_is_the_best_one(seed):
     truth, predicted = scene(seed)
-    cut, f1 = scoring.ObjectScores(truth, predicted, CLASSES, 0.05).best_confidence()
+    tuned = evaluated(truth, predicted, cut=None)
+    cut, f1 = tuned.min_confidence, tuned.figures()["f1"]
     assert by_hand(truth, predicted, cut)["f1"] == pytest.approx(f1)
     assert (
         f1
@@ -171,10 +175,10 @@ def test_box_metrics_agree_with_pycocotools(seed):
             "info": {},
             "images": images,
             "categories": categories,
-            "annotations": listed(result.objects.truth),
+            "annotations": listed(result.truth),
         }
         truth.createIndex()
-        theirs = COCOeval(truth, truth.loadRes(listed(result.objects.predicted)), "bbox")
+        theirs = COCOeval(truth, truth.loadRes(listed(result.predicted)), "bbox")
         for step in (theirs.evaluate, theirs.accumulate, theirs.summarize):
             step()
     assert [result.figures()[name] for name in ("ap", "ap50")] == pytest.approx(
@@ -182,27 +186,15 @@ def test_box_metrics_agree_with_pycocotools(seed):
     )
 
 
-@given(seeds)
-def test_auc_with_ties_and_weights(seed):
-    random = np.random.default_rng(seed)
-    labels, chance, weights = (
-        np.arange(40) % 2,
-        random.integers(0, 8, 40) / 7,
-        random.integers(1, 4, 40) * 1.0,
-    )
-    score = scoring.class_scorer(labels, np.stack([1 - chance, chance], 1))
-    assert score(weights)["auc"] == pytest.approx(
-        roc_auc_score(labels, chance, sample_weight=weights)
-    )
-
-
-def test_intervals_follow_identities_not_examples():
-    right = np.repeat(np.arange(10) % 2, 100)
-    score = scoring.class_scorer(np.zeros(1000, int), np.eye(3)[1 - right])
-
-    def width(identity):
-        return np.ptp(scoring.intervals(score, identity)["accuracy"])
-
-    assert width(np.arange(1000)) == pytest.approx(2 * 1.96 * 0.5 / 1000**0.5, rel=0.2)
-    assert width(np.arange(1000) // 100) == pytest.approx(2 * 1.96 * 0.5 / 10**0.5, rel=0.2)
-    assert scoring.intervals(score, np.arange(1000) // 250) == {}
+def test_guessing_objects():
+    """Three of four images have their object in the middle, and the first and third are alike."""
+    centres = np.array([0.5, 0.5, 0.5, 0.9], np.float32)[:, None, None]
+    truth = {
+        "boxes": centres + np.array([-0.1, -0.1, 0.1, 0.1], np.float32),
+        "classes": np.ones((4, 1), np.int32),
+        "crowd": np.zeros((4, 1), bool),
+        "size": np.full((4, 2), 100, np.float32),
+    }
+    guesses = tasks.named("objects").guesses(truth, np.ones(4, bool), {"classes": np.zeros((4, 3))})
+    scored = [ObjectOutcome(people(4), ["a", "b"], 2, truth, one, 0.05, 0.5) for one in guesses]
+    assert [one.figures()["f1"] for one in scored] == [0.5, 0.75]
