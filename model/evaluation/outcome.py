@@ -29,7 +29,6 @@ class Validation(NamedTuple):
 
 @dataclass
 class Outcome(ABC):
-    """Each task's subclass fills in the last four fields, in `__post_init__`."""
 
     rows: pa.Table
     classes: list[str]
@@ -47,6 +46,10 @@ class Outcome(ABC):
     per_class: Arrays = field(init=False, default_factory=dict)
     flattering: tuple[str, ...] = field(init=False, default=())
     """Metrics that must not count in this model's favour when it is compared."""
+
+    @abstractmethod
+    def __post_init__(self) -> None:
+        """Fills in the fields from `errors` on."""
 
     @abstractmethod
     def score(self, weights: np.ndarray) -> dict[str, float]:

@@ -39,9 +39,10 @@ class Objects(LoaderTask):
 
     def moved(self, batch: Batch, affine: Affine) -> Batch:
         """Each box becomes the upright one around its four corners."""
-        sides = tf.unstack(batch["boxes"], axis=-1)
-        corners = [affine(tf.stack([y, x], -1)) for y in sides[::2] for x in sides[1::2]]
-        boxes = tf.concat([tf.reduce_min(corners, 0), tf.reduce_max(corners, 0)], axis=-1)
+        most = batch["boxes"].shape[1]
+        corners = tf.gather(batch["boxes"], [0, 1, 0, 3, 2, 1, 2, 3], axis=-1)
+        corners = tf.reshape(affine(tf.reshape(corners, [-1, 4 * most, 2])), [-1, most, 4, 2])
+        boxes = tf.concat([tf.reduce_min(corners, 2), tf.reduce_max(corners, 2)], axis=-1)
         return {"boxes": tf.where(batch["classes"][..., None] >= 0, boxes, 0.0)}
 
     def clipped(self, batch: Batch) -> Batch:
