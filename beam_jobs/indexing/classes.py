@@ -12,6 +12,7 @@ from shardline.beam_jobs.sources.discovery.names import natural_order
 from shardline.errors import InputError, suggest
 from shardline.fileformats import rejects
 from shardline.fileformats.rejects import Finding
+from shardline.tasks.objects.box import EVERY_CLASS
 from shardline.text import class_key
 
 
@@ -22,14 +23,16 @@ class Classes(NamedTuple):
     findings: list[Finding]
 
     def numbers_of(self, spellings: pa.ChunkedArray) -> np.ndarray:
-        places = pc.index_in(spellings, pa.array(self.numbers.keys(), pa.string())).to_numpy()
-        return np.array([*self.numbers.values()], np.int32)[places]
+        """-1 for a null."""
+        places = pc.index_in(spellings, pa.array(self.numbers.keys(), pa.string()))
+        return np.array([*self.numbers.values(), -1], np.int32)[places.fill_null(-1).to_numpy()]
 
 
 def number(
     counts: Counter[str], declared: Sequence[str], earlier: Sequence[str], rename: Mapping[str, str]
 ) -> Classes:
     """Earlier versions' classes come first, then those declared, then the rest in natural order."""
+    declared = [name for name in declared if name != EVERY_CLASS]
     loosely = {class_key(old): new for old, new in rename.items()}
     present = {class_key(name) for name in (*counts, *declared)}
     for old in rename:

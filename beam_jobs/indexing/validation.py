@@ -65,7 +65,8 @@ def validate(
         decisive, others = [*IMAGE], [*FOR_SPLITTING_IMAGES, *FOR_WRITING_IMAGES]
         rows, found = _with_facts(rows, facts)
         columns = _storage(rows, data, raw)
-    labels, repairs = task.validate(rows, classes.numbers_of(task.class_names(rows)[1]))
+    numbers = classes.numbers_of(task.class_names(rows)[1])
+    labels, repairs = task.validate(rows, numbers, len(classes.names))
     columns = _by_name(rows) | columns | _by_name(labels)
     columns |= _identities(rows, pa.chunked_array([columns["hash"]]))
     decisive = [*EXAMPLE, *task.indexed, *decisive]

@@ -1,8 +1,10 @@
 """Text, numbers and classes as label files give them."""
 
+import contextlib
 import json
 import math
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from shardline.beam_jobs.sources.interface import LabelError
@@ -22,6 +24,21 @@ def read_text(file: File, limit: int = MAX_LABEL_BYTES) -> str:
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise LabelError(f"line {line} is not UTF-8 text. Save the file as UTF-8.") from None
+
+
+@contextlib.contextmanager
+def expecting(what: str) -> Iterator[None]:
+    """For code that takes parsed JSON or XML at its word: another structure is a `LabelError`."""
+    try:
+        yield
+    except LabelError:
+        raise
+    except json.JSONDecodeError as error:
+        raise LabelError(f"not valid JSON ({error}). Export it again.") from None
+    except KeyError as error:
+        raise LabelError(f"not {what}: an entry lacks {error}. Export it again.") from None
+    except (ValueError, TypeError, AttributeError, IndexError, ArithmeticError, RecursionError):
+        raise LabelError(f"not {what}: odd structure. Export it again.") from None
 
 
 def number(value: Any, what: str) -> float:
@@ -50,6 +67,8 @@ def label_text(value: object) -> str:
     "007" keeps its zeros, and so do "1,000" and "1.000", which may be a thousand.
     """
     text = "" if value is None else str(value).replace("\0", "").strip()
+    if not text.isascii():  # JSON can spell half a character, which cannot be stored.
+        text = text.encode(errors="replace").decode()
     whole = text.endswith("0") and re.fullmatch(r"(-?\d+)[.,]0+", text)
     if not whole or re.fullmatch(r"-?[1-9]\d{0,2}[.,]000", text):
         return text

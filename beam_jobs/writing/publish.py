@@ -86,8 +86,8 @@ def _split_info(draft: Draft, shards: Sequence[Written]) -> SplitInfo:
     per_class, objects, most = np.zeros(len(draft.index.classes), np.int64), 0, 0
     for rows in (storage.read_table(one.rows_file) for one in shards):
         per_class += np.bincount(task.labels(rows).classes, minlength=len(per_class))
-        counts = task.objects_in(rows)
-        objects, most = objects + int(counts.sum()), max(most, int(counts.max()))
+        objects += int(task.objects_in(rows).sum())
+        most = max(most, task.room_for(rows))
     members = placement.group[placement.split == placement.names.index(shards[0].split)]
     return SplitInfo(
         examples=len(members),

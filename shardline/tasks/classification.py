@@ -32,7 +32,9 @@ class Classification(Task):
     def class_names(self, listed: pa.Table) -> tuple[np.ndarray, pa.ChunkedArray]:
         return np.arange(len(listed)), listed["label_name"]
 
-    def validate(self, listed: pa.Table, classes: np.ndarray) -> tuple[pa.Table, list[Finding]]:
+    def validate(
+        self, listed: pa.Table, classes: np.ndarray, count: int
+    ) -> tuple[pa.Table, list[Finding]]:
         return pa.table([classes], self.indexed), []
 
     def labels(self, rows: pa.Table) -> Labels:

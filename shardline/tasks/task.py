@@ -66,8 +66,13 @@ class Task(ABC):
         """The row and the class of every label in listed rows."""
 
     @abstractmethod
-    def validate(self, listed: pa.Table, classes: np.ndarray) -> tuple[pa.Table, list[Finding]]:
-        """The `indexed` columns, and what was repaired. `classes` numbers the `class_names`."""
+    def validate(
+        self, listed: pa.Table, classes: np.ndarray, count: int
+    ) -> tuple[pa.Table, list[Finding]]:
+        """The `indexed` columns, and what was repaired.
+
+        `classes` numbers the `class_names` from 0 up to `count`, with -1 where a name is null.
+        """
 
     @abstractmethod
     def labels(self, rows: pa.Table) -> Labels:
@@ -76,6 +81,10 @@ class Task(ABC):
     def label_places(self, rows: pa.Table) -> np.ndarray:
         """[M] a hash of what each of the `labels` says besides its class, such as its box."""
         return np.zeros(len(self.labels(rows).owner), np.uint64)
+
+    def room_for(self, rows: pa.Table) -> int:
+        """How many boxes, crowds included, a padded batch of the rows must hold for each."""
+        return int(self.objects_in(rows).max())
 
     def objects_in(self, rows: pa.Table) -> np.ndarray:
         """[N] how many objects each example has."""

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from shardline.beam_jobs.sources.annotations import entries
+from shardline.beam_jobs.sources.annotations import coco_boxes, entries
 from shardline.beam_jobs.sources.annotations.entries import Entry
 from shardline.beam_jobs.sources.discovery.names import natural_order, stem
 from shardline.beam_jobs.sources.discovery.splits import split_of_file
 from shardline.beam_jobs.sources.discovery.tree import Tree
 from shardline.beam_jobs.sources.interface import Example, LabelError, Layout, Listing, already_read
-from shardline.beam_jobs.sources.parsing import declared_size, label_text, number
+from shardline.beam_jobs.sources.parsing import declared_size, expecting, label_text
 from shardline.errors import InputError
 from shardline.fileformats import rejects
 from shardline.fileformats.rejects import Finding
@@ -29,6 +29,8 @@ class Coco(Layout[tuple[entries.Pairs, list[Finding]]]):
     splits: dict[str, str | None]
     """Each COCO file, and the split that its name gives."""
     categories: list[str]
+    boxes: dict[str, coco_boxes.Style]
+    """How each file writes its boxes."""
 
 
 def detect(tree: Tree) -> Coco | None:
@@ -40,22 +42,22 @@ def detect(tree: Tree) -> Coco | None:
         return None
     splits = {name: split_of_file(name) for name in sorted(names) if _looks_like_coco(tree, name)}
     said, categories = list[Entry | Finding](), list[str]()
+    styles = {}
     for origin, split in splits.items():
         try:
-            content = json.loads(tree.text(origin))
-            by_id = {
-                label_text(c["id"]): label_text(c["name"]) for c in content.get("categories", [])
-            }
-            said += _read(tree, origin, split, content, by_id)
-            categories += (by_id[key] for key in sorted(by_id, key=natural_order))
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"{origin}: not valid JSON ({error}). Export it again.") from None
-        except (KeyError, TypeError, AttributeError) as error:
-            fault = f"an entry lacks {error}" if isinstance(error, KeyError) else "odd structure"
-            raise InputError(f"{origin}: not COCO: {fault}. Export it again.") from None
+            with expecting("COCO"):
+                content = json.loads(tree.text(origin))
+                declared = content.get("categories", [])
+                by_id = {label_text(c["id"]): label_text(c["name"]) for c in declared}
+                styles[origin] = coco_boxes.style_of(content)
+                said += _read(tree, origin, split, content, by_id, styles[origin])
+                categories += (by_id[key] for key in sorted(by_id, key=natural_order))
+        except LabelError as error:
+            raise InputError(f"{origin}: {error}") from None
     pairs = entries.pair(tree, [item for item in said if isinstance(item, Entry)])
     found = [item for item in said if isinstance(item, Finding)]
-    return Coco(entries.explained(pairs), (pairs, found), splits, list(dict.fromkeys(categories)))
+    categories = list(dict.fromkeys(categories))
+    return Coco(entries.explained(pairs), (pairs, found), splits, categories, styles)
 
 
 def list_examples(tree: Tree, layout: Coco) -> Listing:
@@ -64,7 +66,12 @@ def list_examples(tree: Tree, layout: Coco) -> Listing:
     # Exports declare categories that nothing has, such as Roboflow's parent of the others.
     used = {box.label for example in examples for box in example.boxes or ()}
     classes = [name for name in layout.categories if name in used]
-    return Listing(already_read(examples), classes, faults + found)
+    notes = [
+        f"The boxes in {origin} are not as COCO has them. Read them as {style}."
+        for origin, style in layout.boxes.items()
+        if style != coco_boxes.Style()
+    ]
+    return Listing(already_read(examples), classes, faults + found, notes)
 
 
 def _looks_like_coco(tree: Tree, name: str) -> bool:
@@ -76,7 +83,12 @@ def _looks_like_coco(tree: Tree, name: str) -> bool:
 
 
 def _read(
-    tree: Tree, origin: str, split: str | None, content: dict[str, Any], names: dict[str, str]
+    tree: Tree,
+    origin: str,
+    split: str | None,
+    content: dict[str, Any],
+    names: dict[str, str],
+    style: coco_boxes.Style,
 ) -> Iterator[Entry | Finding]:
     """Ids count only within their file: they often restart in each split."""
     if not content.get("annotations"):
@@ -86,37 +98,28 @@ def _read(
     for annotation in content["annotations"]:
         annotations[label_text(annotation["image_id"])].append(annotation)
     for image in content["images"]:
-        images[label_text(image["id"])][str(image["file_name"])] = image
+        images[label_text(image["id"])][label_text(image["file_name"])] = image
     for image_id in annotations.keys() - images.keys():
         reason = f'Annotations refer to image id {image_id}, which "images" lacks. Add it.'
         yield rejects.rejected(origin, "label without image", reason)
     for image_id, sharing in images.items():
         for written, image in sharing.items():
-            example = Example(written, origin=origin, split=split)
+            example = Example(written, relative=style.relative, origin=origin, split=split)
             if "width" in image and "height" in image:
                 example.declared = declared_size(image["width"], image["height"])
             example.columns = image if tree.split.identity or tree.split.time else None
             try:
                 if len(sharing) > 1:
                     raise LabelError(f"another image has its id, {image_id}. Give each its own.")
-                example.boxes = [_box(one, names) for one in annotations.get(image_id, ())]
+                example.boxes = [_box(one, names, style) for one in annotations.get(image_id, ())]
                 yield Entry(written, example)
             except LabelError as error:
                 yield Entry(written, example, f"{origin}: {error}")
 
 
-def _box(annotation: dict[str, Any], names: dict[str, str]) -> Box:
+def _box(annotation: dict[str, Any], names: dict[str, str], style: coco_boxes.Style) -> Box:
     what = f"annotation {annotation.get('id', '')}".strip()
     category = label_text(annotation.get("category_id"))
     if category not in names:
         raise LabelError(f'{what} has category {category}, which "categories" lacks. Add it.')
-    crowd = annotation.get("iscrowd") in (1, "1")
-    bbox, polygons = annotation.get("bbox"), annotation.get("segmentation")
-    if isinstance(bbox, list) and len(bbox) == 4:
-        x, y, width, height = (number(value, f"the bbox of {what}") for value in bbox)
-        return Box.sized(names[category], x, y, width, height, crowd)
-    if not bbox and isinstance(polygons, list) and polygons and isinstance(polygons[0], list):
-        points = [number(value, f"a point of {what}") for ring in polygons for value in ring]
-        if len(points) >= 6:
-            return Box.around(names[category], points, crowd)
-    raise LabelError(f"{what} has no bbox of four numbers. Fix the label or remove the object.")
+    return coco_boxes.box_of(annotation, names[category], style, what)

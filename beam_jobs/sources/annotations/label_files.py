@@ -1,10 +1,11 @@
 """Formats that have one label file for each image, and their images that have none."""
 
+import contextlib
 import functools
 import itertools
 import posixpath
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from shardline.beam_jobs.indexing import references
@@ -31,6 +32,11 @@ Pairs = dict[str, str | Unpaired]
 Read = Callable[[Example, File], Iterable[Finding]]
 
 _FILES_PER_PIECE = 500
+_SAMPLE = 50
+
+
+class UnlabelledError(LabelError):
+    """The file is sound, but nobody has labelled its image yet."""
 
 
 class _Labelled(NamedTuple):
@@ -49,6 +55,41 @@ def pair(tree: Tree, mentions: Iterable[Mention]) -> Pairs:
     return {m.origin: image for m, image in pairing.pair(mentions, tree.images).items()}
 
 
+def pair_by_names(tree: Tree, origins: list[str], image_in: Callable[[File], str]) -> Pairs:
+    """Goes by a file's own name first: renamed and copied files keep a stale name inside them."""
+    paired, mentions = pair(tree, map(own_name, origins)), []
+    for origin, image in paired.items():
+        if isinstance(image, Unpaired):
+            with contextlib.suppress(LabelError):
+                if written := image_in(tree.files[origin]):
+                    mentions.append(Mention(written, origin))
+    if not mentions:
+        return paired
+    taken = {image for image in paired.values() if isinstance(image, str)}
+    # The other files take part, because they show which folders belong together.
+    named = pairing.pair([*map(own_name, origins), *mentions], tree.images)
+    for mention in mentions:
+        image, by_name = named[mention], paired[mention.origin]
+        if isinstance(image, Unpaired) or image in taken:
+            continue
+        # One image of the file's own name has been refused already, as a namesake.
+        is_tied = isinstance(by_name, Unpaired) and image in by_name.candidates
+        if is_tied or stem(image) != stem(mention.origin):
+            paired[mention.origin] = image
+    return paired
+
+
+def sample(names: Sequence[str], size: int = _SAMPLE) -> Sequence[str]:
+    """The first few names, and as many again from all over the rest."""
+    return [*names[:size], *names[size :: max(1, len(names) // size)]]
+
+
+def without_strays(paired: Pairs, holds_labels: Callable[[str], object]) -> Pairs:
+    """A file that has neither an image nor labels is a log or a setting with the same ending."""
+    kept = {n: image for n, image in paired.items() if isinstance(image, str) or holds_labels(n)}
+    return kept or paired
+
+
 def explained(pairs: Pairs) -> set[str]:
     return {file for own, image in pairs.items() if isinstance(image, str) for file in (own, image)}
 
@@ -57,7 +98,17 @@ def split_by_folders(image: str, origin: str) -> Splits:
     return [split_of_folder(image) or split_of_folder(origin)]
 
 
-def listing(tree: Tree, paired: Pairs, read: Read, splits_of: SplitsOf) -> Listing:
+def listing(
+    tree: Tree,
+    paired: Pairs,
+    read: Read,
+    splits_of: SplitsOf,
+    background: Collection[str] | None = (),
+) -> Listing:
+    """`background` has the images that the source says are examples, even with no label file.
+
+    It is None where labels are classes, and so no image is background.
+    """
     entries: dict[str, _Labelled] = {}
     for origin, name in paired.items():
         if isinstance(name, str):
@@ -83,7 +134,7 @@ def listing(tree: Tree, paired: Pairs, read: Read, splits_of: SplitsOf) -> Listi
             found.append(report(origin, fault, why.reason))
     disputed = {name for why in unpaired.values() for name in why.candidates}
     pieces = (functools.partial(_read, read, piece) for piece in _by_age(entries.values()))
-    others = already_read(_unlabelled(tree, entries, disputed, splits_of))
+    others = already_read(_unlabelled(tree, entries, disputed, splits_of, background))
     return Listing([*pieces, *others], findings=found, lasting=True)
 
 
@@ -117,6 +168,8 @@ def _read(read: Read, piece: Sequence[_Labelled], spool: Spool) -> Iterator[Item
             for origin, split in itertools.product(sorted(labels), splits):
                 examples.append(Example(name, references.whole(image), origin=origin, split=split))
                 repairs += read(examples[-1], labels[origin])
+        except UnlabelledError as error:
+            yield rejects.ignored(name, "unlabelled", str(error))
         except LabelError as error:
             yield rejects.rejected(origin, "unreadable label", str(error))
         else:
@@ -129,6 +182,7 @@ def _unlabelled(
     labelled: Mapping[str, _Labelled],
     disputed: set[str],
     splits_of: SplitsOf,
+    background: Collection[str] | None,
 ) -> list[Item]:
     """Such an image is background if labelled ones share its folder and split.
 
@@ -141,18 +195,21 @@ def _unlabelled(
         places |= {(folder, split) for split in entry.splits}
         stems[folder].add(stem(name))
     items: list[Item] = []
+    is_one_label_file = tree.single and any(e.labels.keys() & tree.files for e in labelled.values())
     for name, file in tree.images.items():
         if name in labelled:
             continue
         folder = posixpath.dirname(name)
         splits = splits_of(name, name) if folder in stems else []
         splits = [split for split in splits if split is None or (folder, split) in places]
+        if background is None or name in background:
+            splits = [] if background is None else splits_of(name, name)
         if name in disputed or stem(name) in stems.get(folder, ()):
             reason = "Another image has its name, so the label file may not be its own."
             items.append(rejects.ignored(name, "image with a namesake", reason))
         elif tree.is_left_out(name):
             items.append(rejects.ignored(name, "excluded", "Its label file is excluded."))
-        elif splits and not tree.single:
+        elif splits and not is_one_label_file:
             items.append(rejects.repaired(name, "no label file", "Taken as background."))
             items += [Example(name, references.whole(file), boxes=[], split=s) for s in splits]
         else:

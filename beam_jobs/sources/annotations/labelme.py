@@ -1,54 +1,167 @@
-"""LabelMe: a JSON file of shapes for each image. A shape becomes the box around it."""
+"""LabelMe: a JSON file for each image, with shapes or with flags that give its class."""
 
+import base64
+import contextlib
+import functools
 import json
 import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
-from shardline.beam_jobs.sources.annotations import label_files
+from shardline.beam_jobs.indexing.references import Spool
+from shardline.beam_jobs.sources.annotations import label_files, shapes
+from shardline.beam_jobs.sources.annotations.label_files import UnlabelledError
+from shardline.beam_jobs.sources.discovery.pairing import Unpaired
+from shardline.beam_jobs.sources.discovery.splits import split_of_folder
 from shardline.beam_jobs.sources.discovery.tree import Tree
-from shardline.beam_jobs.sources.interface import Example, LabelError, Layout, Listing
-from shardline.beam_jobs.sources.parsing import declared_size, label_text, number, read_text
+from shardline.beam_jobs.sources.interface import Example, Item, LabelError, Layout, Listing, chunks
+from shardline.beam_jobs.sources.parsing import (
+    declared_size,
+    expecting,
+    is_set,
+    label_text,
+    number,
+    read_text,
+)
+from shardline.fileformats import rejects
 from shardline.fileformats.rejects import Finding
 from shardline.runtime.storage import File
-from shardline.tasks.objects.box import Box
+from shardline.tasks.objects.box import EVERY_CLASS, Box
 
 NEEDS = "a .json file for each image"
 # A file can hold a copy of its image.
 MAX_JSON_BYTES = 256 << 20
+_START = re.compile(rb'(?s)"shapes".*"(points|imagePath)"|"imageData"\s*:')
+# Drawn over other shapes, to cut holes in their masks.
+_BACKGROUND = "_background_"
 
 
-def detect(tree: Tree) -> Layout[label_files.Pairs] | None:
+@dataclass(frozen=True)
+class LabelMe(Layout[tuple[label_files.Pairs, list[str]]]):
+    """Its content also has the files whose image is only inside them."""
+
+    flags: bool
+    """Whether the flags are the labels, because no shapes are drawn."""
+
+
+def detect(tree: Tree) -> LabelMe | None:
+    def is_labelme(name: str) -> object:
+        return _START.search(tree.sniff(name, 1 << 16))
+
     origins = tree.with_suffix(".json")
-    heads = (tree.sniff(name, 4096) for name in origins[:50])
-    if not any(tree.format_is_given or (b'"shapes"' in h and b'"points"' in h) for h in heads):
+    if not any(tree.format_is_given or is_labelme(name) for name in label_files.sample(origins)):
         return None
-    pairs = label_files.pair(tree, map(label_files.own_name, origins))
-    return Layout(label_files.explained(pairs), pairs)
+    candidates = [name for name in origins if tree.has_image(name[:-5]) or is_labelme(name)]
+    has_copy: dict[File, bool] = {}
+
+    def image_in(file: File) -> str:
+        content = _load(file)
+        has_copy[file] = bool(content.get("imageData"))
+        return label_text(content.get("imagePath"))
+
+    pairs = label_files.pair_by_names(tree, candidates or origins, image_in)
+    embedded = [
+        name
+        for name, image in pairs.items()
+        if isinstance(image, Unpaired) and has_copy.get(tree.files[name])
+    ]
+    flags = _has_only_flags(tree, list(pairs))
+    for name in embedded:
+        del pairs[name]
+    return LabelMe({*label_files.explained(pairs), *embedded}, (pairs, embedded), flags)
 
 
-def list_examples(tree: Tree, layout: Layout[label_files.Pairs]) -> Listing:
-    return label_files.listing(tree, layout.content, _read, label_files.split_by_folders)
+def list_examples(tree: Tree, layout: LabelMe) -> Listing:
+    pairs, embedded = layout.content
+    if embedded and not label_files.explained(pairs):
+        lost = {name: why for name, why in pairs.items() if isinstance(why, Unpaired)}
+        found = [rejects.rejected(n, "label without image", why.reason) for n, why in lost.items()]
+        listing = Listing([], findings=found)
+    else:
+        read, background = functools.partial(_read, layout.flags), None if layout.flags else ()
+        listing = label_files.listing(tree, pairs, read, label_files.split_by_folders, background)
+    if wanted := [(n, tree.files[n]) for n in embedded if not tree.is_left_out(n)]:
+        more = (functools.partial(_embedded, layout.flags, piece) for piece in chunks(wanted))
+        listing.readers, listing.lasting = [*listing.readers, *more], False
+    return listing
 
 
-def _read(example: Example, labels: File) -> list[Finding]:
-    try:
-        content = json.loads(read_text(labels, MAX_JSON_BYTES))
-        example.boxes = list(map(_box, content["shapes"]))
-    except LabelError:
-        raise
-    except (ValueError, RecursionError, KeyError, TypeError):
-        reason = 'it is not JSON with "shapes" of a label and points. Save it again.'
-        raise LabelError(reason) from None
+def _has_only_flags(tree: Tree, origins: list[str]) -> bool:
+    flagged = False
+    for name in label_files.sample(origins):
+        with contextlib.suppress(LabelError):
+            if (content := _load(tree.files[name])).get("shapes"):
+                return False
+            flagged |= bool(_set_flags(content))
+    return flagged
+
+
+def _load(file: File) -> dict[str, Any]:
+    with expecting("LabelMe"):
+        return {**json.loads(read_text(file, MAX_JSON_BYTES))}
+
+
+def _embedded(flags: bool, piece: list[tuple[str, File]], spool: Spool) -> Iterator[Item]:
+    for name, file in piece:
+        example = Example(name, origin=name, split=split_of_folder(name))
+        try:
+            found = _fill(flags, example, content := _load(file))
+            with expecting("LabelMe"):
+                example.image = spool.add(base64.b64decode(content["imageData"]))
+            yield from (*found, example)
+        except UnlabelledError as error:
+            yield rejects.ignored(name, "unlabelled", str(error))
+        except LabelError as error:
+            yield rejects.rejected(name, "unreadable label", str(error))
+
+
+def _read(flags: bool, example: Example, file: File) -> list[Finding]:
+    return _fill(flags, example, _load(file))
+
+
+def _fill(flags: bool, example: Example, content: Mapping[str, Any]) -> list[Finding]:
+    if flags:
+        example.label = _class(content)
+        return []
+    with expecting("LabelMe"):
+        drawn = [shape for shape in content["shapes"] if shape["label"] != _BACKGROUND]
+        groups = (label_text(shape.get("group_id")) or None for shape in drawn)
+        example.boxes = shapes.joined(zip(groups, map(_box, drawn), strict=True))
     size = content.get("imageWidth"), content.get("imageHeight")
     example.declared = declared_size(*size) if all(size) else None
-    return []
+    if EVERY_CLASS in (said := _set_flags(content)):
+        raise UnlabelledError(f"It is flagged {EVERY_CLASS}.")
+    reason = f"Took the shapes as its labels, and not the flags: {', '.join(said)}."
+    return [rejects.ignored(str(example.origin), "flags beside shapes", reason)] if said else []
 
 
-def _box(shape: dict[str, Any]) -> Box:
-    label = label_text(shape["label"])
+def _set_flags(content: Mapping[str, Any]) -> list[str]:
+    flags = content.get("flags")
+    return [label_text(n) for n in flags if is_set(flags[n])] if isinstance(flags, dict) else []
+
+
+def _class(content: Mapping[str, Any]) -> str:
+    said = _set_flags(content)
+    if content.get("shapes"):
+        raise LabelError("it has shapes, and the other files have only flags. Keep one kind.")
+    if not said or EVERY_CLASS in said:
+        raise UnlabelledError(f"It is flagged {EVERY_CLASS}." if said else "No flag is set.")
+    if len(said) > 1:
+        raise LabelError(f"it has several flags set ({', '.join(said)}). Keep one.")
+    return said[0]
+
+
+def _box(shape: Mapping[str, Any]) -> Box:
+    """Rectangles, turned ones, polygons, lines and points all list their corners."""
+    label, kind = label_text(shape["label"]), shape.get("shape_type")
     points = [number(value, "a point") for x, y in shape["points"] for value in (x, y)]
-    if shape.get("shape_type") != "circle":
-        return Box.around(label, points)
-    x, y, *on_rim = points
-    radius = math.dist((x, y), on_rim)
-    return Box.around(label, [x - radius, y - radius, x + radius, y + radius])
+    box = shapes.polygon(label, points)
+    if kind == "circle":
+        radius = math.dist(points[:2], points[2:])
+        box = shapes.ellipse(label, points[0], points[1], (radius, radius))
+    elif kind == "mask":  # Its points are its first and its last pixel.
+        box.xmax, box.ymax = box.xmax + 1, box.ymax + 1
+    box.crowd = shapes.says_crowd(shape.get("flags") or {})
+    return box

@@ -74,6 +74,15 @@ class Tree:
                 found |= _only_images(self._list(folder))
         return found
 
+    def include(self, folder: str) -> None:
+        """Adds a folder elsewhere, to which a file of the source leads."""
+        if not f"{folder}/".startswith(f"{self.root}/") and storage.names(folder):
+            found = self._list(folder)
+            self.around.update(found)
+            self.own_images.update(_only_images(found))
+            for stale in ("images", "_stems"):
+                vars(self).pop(stale, None)
+
     def with_suffix(self, *suffixes: str) -> list[str]:
         return [name for name in self.files if name.lower().endswith(suffixes)]
 

@@ -23,7 +23,8 @@ Parsed = dict[str, list[Any]]
 
 # Our own key, and then those of other writers.
 _IMAGE_KEYS = (ENCODED, RAW, "image", "image_raw", "img", "image_bytes", "encoded")
-_LABEL_KEYS = (IMAGE_LABEL.name, "label", "class", "target", "label_id")
+LABEL_KEYS = (IMAGE_LABEL.name, "label", "class", "target", "label_id")
+_OBJECT_CLASS_KEYS = (objects.CLASS_TEXT_KEY.name, objects.CLASS_KEY.name, "objects/label")
 _NAME_KEYS = (record_keys.FILENAME.name, "filename", "file_name", "image_name")
 
 
@@ -86,8 +87,10 @@ def _example(shard: RecordFile, place: str, found: Parsed, offset: int, record: 
         columns={k: _first(found, [k]) for k in found if k not in _IMAGE_KEYS},
         metadata=_first(found, [record_keys.METADATA.name]) or None,
     )
-    label = _first(found, [IMAGE_LABEL_TEXT.name]) or _class(shard, _first(found, _LABEL_KEYS))
-    if objects.CORNER_KEYS[1].name in found or "objects/bbox" in found:
+    label = _label(shard, found)
+    has_corners = objects.CORNER_KEYS[1].name in found or "objects/bbox" in found
+    # ImageNet's records give a class for every image, and for some the boxes of that class.
+    if has_corners and (not label or any(key in found for key in _OBJECT_CLASS_KEYS)):
         example.boxes = _boxes(shard, found)
     elif label:
         example.label = label
@@ -96,6 +99,16 @@ def _example(shard: RecordFile, place: str, found: Parsed, offset: int, record: 
             f"it has no label or boxes under a known key, only: {', '.join(sorted(found))}."
         )
     return example
+
+
+def _label(shard: RecordFile, found: Parsed) -> str:
+    keys = (IMAGE_LABEL_TEXT.name, *LABEL_KEYS)
+    key = next((key for key in keys if found.get(key, []) not in ([], [b""])), "")
+    if len(values := found.get(key, ())) > 1 and "objects/bbox" not in found:
+        raise LabelError(f'"{key}" has {len(values)} values. Write one class for each image.')
+    # Two of ImageNet's classes are both called "crane".
+    parts = _first(found, ["image/class/synset"]), _class(shard, _first(found, [key]))
+    return " ".join(dict.fromkeys(str(part) for part in parts if part))
 
 
 def _image(shard: RecordFile, found: Parsed, offset: int, record: bytes) -> Reference:
@@ -116,11 +129,12 @@ def _image(shard: RecordFile, found: Parsed, offset: int, record: bytes) -> Refe
 def _boxes(shard: RecordFile, found: Parsed) -> list[Box]:
     if "objects/bbox" in found:
         ymin, xmin, ymax, xmax = (found["objects/bbox"][i::4] for i in range(4))
-        labels, crowd = found.get("objects/label", []), found.get("objects/is_crowd")
+        labels = found.get("objects/label", [])
+        crowd = found.get("objects/is_crowd") or found.get("objects/is_group_of")
     else:
         ymin, xmin, ymax, xmax = (found.get(key.name, []) for key in objects.CORNER_KEYS)
         labels = found.get(objects.CLASS_TEXT_KEY.name) or found.get(objects.CLASS_KEY.name, [])
-        crowd = found.get(objects.CROWD_KEY.name)
+        crowd = found.get(objects.CROWD_KEY.name) or found.get("image/object/group_of")
     names = [
         v.decode(errors="replace") if isinstance(v, bytes) else _class(shard, v) for v in labels
     ]

@@ -10,7 +10,7 @@ from shardline.beam_jobs.sources.discovery.names import suffix
 from shardline.beam_jobs.sources.discovery.splits import split_of_file
 from shardline.beam_jobs.sources.discovery.tree import Tree
 from shardline.beam_jobs.sources.interface import Layout, Listing
-from shardline.beam_jobs.sources.packed.record_file import RecordFile
+from shardline.beam_jobs.sources.packed.record_file import LABEL_KEYS, RecordFile
 from shardline.errors import InputError
 from shardline.fileformats import tfrecord
 from shardline.imaging import images
@@ -21,7 +21,8 @@ _OTHER_FILES = images.EXTENSIONS | {".xml", ".txt", ".json", ".csv"}
 
 @dataclass(frozen=True)
 class TfExamples(Layout[None]):
-    classes: dict[int, str]
+    classes: dict[str, dict[int, str]]
+    """For each folder of records, the names of its class numbers."""
 
 
 def detect(tree: Tree) -> TfExamples | None:
@@ -34,17 +35,21 @@ def detect(tree: Tree) -> TfExamples | None:
     names.sort(key=lambda name: "rec" not in name.lower())
     if not any(map(holds_records, names if tree.format_is_given else names[:200])):
         return None
-    return TfExamples(sorted(filter(holds_records, names)), None, _class_names(tree))
+    names = sorted(filter(holds_records, names))
+    folders = dict.fromkeys(map(posixpath.dirname, names))
+    return TfExamples(names, None, {folder: _class_names(tree, folder) for folder in folders})
 
 
 def list_examples(tree: Tree, layout: TfExamples) -> Listing:
     names, classes = list(layout.files), layout.classes
     if not tree.single:
         _check_complete(tree, names)
-    readers = [RecordFile(n, tree.unpacked(n), split_of_file(n), classes).read for n in names]
-    return Listing(
-        readers, [classes[n] for n in sorted(classes)], notes=_absent_splits(tree, names)
-    )
+    readers = [
+        RecordFile(n, tree.unpacked(n), split_of_file(n), classes[posixpath.dirname(n)]).read
+        for n in names
+    ]
+    declared = (named[n] for named in classes.values() for n in sorted(named))
+    return Listing(readers, list(dict.fromkeys(declared)), notes=_absent_splits(tree, names))
 
 
 def _check_complete(tree: Tree, names: list[str]) -> None:
@@ -70,15 +75,23 @@ def _absent_splits(tree: Tree, names: list[str]) -> list[str]:
     return notes
 
 
-def _class_names(tree: Tree) -> dict[int, str]:
-    """Names by number, from TFDS's label file or an Object Detection API label map."""
-    for name in tree.with_suffix("label.labels.txt"):
-        return dict(enumerate(tree.text(name).splitlines()))
-    for name in tree.with_suffix(".pbtxt"):
+def _class_names(tree: Tree, folder: str) -> dict[int, str]:
+    """Names by number, from the nearest TFDS label file or Object Detection API label map."""
+
+    def distance(name: str) -> int:
+        return posixpath.relpath(f"/{name}", f"/{folder}").count("/")
+
+    # TFDS has a file for each feature. CIFAR-100's `coarse_label` names other classes.
+    for feature in ("objects-label", *LABEL_KEYS):
+        files = [n for n in tree.files if posixpath.basename(n) == f"{feature}.labels.txt"]
+        if files:
+            return dict(enumerate(tree.text(min(files, key=distance)).splitlines()))
+    for name in sorted(tree.with_suffix(".pbtxt"), key=distance):
         items = [
             dict(re.findall(r"""(\w+)\s*:\s*['"]?([^'"\n,]*)""", item))
             for item in re.findall(r"item\s*\{(.*?)\}", tree.text(name), re.S)
         ]
         named = (item for item in items if item.get("id", "").strip().isdecimal())
-        return {int(i["id"]): i.get("display_name") or i.get("name", i["id"]) for i in named}
+        if names := {int(i["id"]): i.get("display_name") or i.get("name", i["id"]) for i in named}:
+            return names
     return {}

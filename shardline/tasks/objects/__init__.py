@@ -16,7 +16,7 @@ from shardline.fileformats.rejects import Finding
 from shardline.imaging import drawing
 from shardline.runtime import hashing
 from shardline.tasks.objects import converters, repair
-from shardline.tasks.objects.box import Box
+from shardline.tasks.objects.box import EVERY_CLASS, Box
 from shardline.tasks.task import Labels, Metric, Row, Task
 
 CORNERS = ("ymin", "xmin", "ymax", "xmax")
@@ -32,6 +32,11 @@ def boxes_of(rows: pa.Table) -> np.ndarray:
 
 def _classes_of(rows: pa.Table) -> np.ndarray:
     return pc.list_flatten(rows["classes"]).to_numpy()
+
+
+def _are_objects(rows: pa.Table) -> np.ndarray:
+    """[M] which boxes are not crowds."""
+    return ~pc.list_flatten(rows["crowd"]).to_numpy().astype(bool)
 
 
 def _owners(lists: pa.ChunkedArray) -> np.ndarray:
@@ -98,33 +103,44 @@ class Objects(Task):
     def to_listed(self, labels: Sequence[Sequence[Box] | None]) -> dict[str, list[Any]]:
         parts = {
             "corners": lambda boxes: [value for box in boxes for value in box.corners],
-            "class_names": lambda boxes: [box.label for box in boxes],
-            "crowd": lambda boxes: [box.crowd for box in boxes],
+            "class_names": lambda boxes: [
+                None if b.label == EVERY_CLASS else b.label for b in boxes
+            ],
+            "crowd": lambda boxes: [b.crowd or b.label == EVERY_CLASS for b in boxes],
         }
         return {n: [None if b is None else part(b) for b in labels] for n, part in parts.items()}
 
     def class_names(self, listed: pa.Table) -> tuple[np.ndarray, pa.ChunkedArray]:
         return _owners(listed["class_names"]), pc.list_flatten(listed["class_names"])
 
-    def validate(self, listed: pa.Table, classes: np.ndarray) -> tuple[pa.Table, list[Finding]]:
+    def validate(
+        self, listed: pa.Table, classes: np.ndarray, count: int
+    ) -> tuple[pa.Table, list[Finding]]:
         boxes, owner, keep, repairs = repair.repair(listed)
-        offsets = np.searchsorted(owner[keep], np.arange(len(listed) + 1)).astype(np.int32)
+        copies = keep * np.where(classes < 0, count, 1)
+        kept = np.repeat(np.arange(len(boxes)), copies)
+        nth_copy = np.arange(len(kept)) - (np.cumsum(copies) - copies)[kept]
+        classes = np.where(classes[kept] < 0, nth_copy, classes[kept]).astype(np.int32)
+        offsets = np.searchsorted(owner[kept], np.arange(len(listed) + 1)).astype(np.int32)
         columns = [
-            pa.ListArray.from_arrays(4 * offsets, boxes[keep].ravel()),
-            pa.ListArray.from_arrays(offsets, classes[keep]),
-            pa.ListArray.from_arrays(offsets, pc.list_flatten(listed["crowd"]).to_numpy()[keep]),
+            pa.ListArray.from_arrays(4 * offsets, boxes[kept].ravel()),
+            pa.ListArray.from_arrays(offsets, classes),
+            pa.ListArray.from_arrays(offsets, pc.list_flatten(listed["crowd"]).to_numpy()[kept]),
         ]
         return pa.table(columns, self.indexed), repairs
 
     def labels(self, rows: pa.Table) -> Labels:
-        return Labels(_owners(rows["classes"]), _classes_of(rows))
+        real = _are_objects(rows)
+        return Labels(_owners(rows["classes"])[real], _classes_of(rows)[real])
 
     def label_places(self, rows: pa.Table) -> np.ndarray:
-        crowd = pc.list_flatten(rows["crowd"])
-        return hashing.of_rows(pa.table([*boxes_of(rows).T, crowd], [*CORNERS, "crowd"]))
+        return hashing.of_rows(pa.table([*boxes_of(rows)[_are_objects(rows)].T], CORNERS))
 
     def objects_in(self, rows: pa.Table) -> np.ndarray:
-        return pc.list_value_length(rows["classes"]).to_numpy()
+        return np.bincount(self.labels(rows).owner, minlength=len(rows))
+
+    def room_for(self, rows: pa.Table) -> int:
+        return int(pc.max(pc.list_value_length(rows["classes"])).as_py())
 
     def record_keys(self, for_tables: bool) -> Sequence[Key]:
         return [*CORNER_KEYS, CLASS_KEY, CLASS_TEXT_KEY, CROWD_KEY]
@@ -140,7 +156,8 @@ class Objects(Task):
         boxes, owner = boxes_of(rows), _owners(rows["classes"])
         height, width = (rows[f"source_{side}"].to_numpy()[owner] for side in ("height", "width"))
         areas = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1) * height * width
-        return {"box size": np.sqrt(areas), "objects per image": self.objects_in(rows)}
+        sizes = np.sqrt(areas[_are_objects(rows)])
+        return {"box size": sizes, "objects per image": self.objects_in(rows)}
 
     def marks(
         self, row: Row, classes: Sequence[str], colour: str | None = None

@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+# The class of a region in which nothing is a hit or a miss. It becomes a crowd of every class.
+EVERY_CLASS = "__ignore__"
+
 
 @dataclass(slots=True, kw_only=True)
 class Box:

@@ -29,7 +29,7 @@ def test_a_layout_has_its_guesses_as_json_and_the_files_that_it_explains(tmp_pat
         layout = layout_of(tmp_path / name, tmp_path)
         assert (layout.format, set(layout.files)) == (name, set(files))
         guesses[name] = json.loads(json.dumps(layout.guesses()))
-    assert guesses["yolo"]["classes"] == {"0": "a", "1": "b"}
+    assert guesses["yolo"]["classes"] == {"data.yaml": {"0": "a", "1": "b"}}
     assert guesses["folders"] == {"class_depths": [1]}
     columns = guesses["table"]["columns"]["boxes.csv"]
     assert (columns["roles"]["label"], columns["relative"]) == ("class", True)

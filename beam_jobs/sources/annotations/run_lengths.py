@@ -1,0 +1,74 @@
+"""Masks that are stored as run lengths, and the boxes around them."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from shardline.beam_jobs.sources.interface import LabelError
+from shardline.tasks.objects.box import Box
+
+# The pixels that are set: where each run begins and ends, counted along the lines of the mask.
+Runs = Iterable[tuple[int, int]]
+_DAMAGED = "a mask's run lengths are damaged. Export it again."
+
+
+def coco_box(label: str, mask: Mapping[str, Any]) -> Box:
+    """COCO's lines are the columns, and its lengths alternate between unset and set."""
+    height, width = map(int, mask["size"])
+    counts = mask["counts"]
+    ends = [*itertools.accumulate(_unpacked(counts) if isinstance(counts, str) else counts)]
+    if height < 1 or ends != sorted(ends) or ends[-1:] > [height * width]:
+        raise LabelError(_DAMAGED)
+    ymin, xmin, ymax, xmax = _extent(zip(ends[::2], ends[1::2], strict=False), height)
+    return Box(label=label, ymin=ymin, xmin=xmin, ymax=ymax, xmax=xmax)
+
+
+def brush_box(label: str, packed: list[int], width: int) -> Box:
+    """A mask that was painted in Label Studio, on an image of that width."""
+    xmin, ymin, xmax, ymax = _extent(_painted(bytes(iter(packed))), width)
+    return Box(label=label, ymin=ymin, xmin=xmin, ymax=ymax, xmax=xmax)
+
+
+def _extent(runs: Runs, line: int) -> tuple[int, int, int, int]:
+    """Where the set pixels begin, along a line and across the lines, and where they end."""
+    along, across = list[int](), list[int]()
+    for start, stop in runs:
+        if stop > start:
+            (first_line, first), (last_line, last) = divmod(start, line), divmod(stop - 1, line)
+            along += (first, last + 1) if first_line == last_line else (0, line)
+            across += first_line, last_line + 1
+    return (min(along), min(across), max(along), max(across)) if along else (0, 0, 0, 0)
+
+
+def _unpacked(text: str) -> list[int]:
+    """COCO's text: signed numbers, five bits to a letter. Most add to the last but one."""
+    counts, value, shift = list[int](), 0, 0
+    for code in (ord(letter) - ord("0") for letter in text):
+        if not 0 <= code < 64 or shift > 60:
+            raise LabelError(_DAMAGED)
+        value, shift = value | (code & 31) << shift, shift + 5
+        if not code & 32:
+            value -= (1 << shift) if code & 16 else 0
+            counts.append(value + (counts[-2] if len(counts) > 2 else 0))
+            value = shift = 0
+    return counts
+
+
+def _painted(packed: bytes) -> Iterator[tuple[int, int]]:
+    """Label Studio packs the bytes of an RGBA image as a stream of bits. Alpha is the mask."""
+    bits, place = "".join(f"{byte:08b}" for byte in packed), 0
+
+    def take(count: int) -> int:
+        nonlocal place
+        if (place := place + count) > len(bits):
+            raise LabelError(_DAMAGED)
+        return int(bits[place - count : place], 2)
+
+    total, word, done = take(32), take(5) + 1, 0
+    length_bits = [take(4) + 1 for _ in range(4)]
+    while done < total:
+        repeats, length = take(1), take(length_bits[take(2)]) + 1
+        for count in [length] if repeats else [1] * length:
+            if take(word):
+                yield done // 4, (done + count) // 4
+            done += count
