@@ -29,7 +29,6 @@ class Validation(NamedTuple):
 
 @dataclass
 class Outcome(ABC):
-
     rows: pa.Table
     classes: list[str]
     existing: int

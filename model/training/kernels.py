@@ -48,7 +48,7 @@ def set_precision(core: keras.Model, policy: str) -> None:
 def fuse_normalisation(core: keras.Model, steps: Any) -> None:
     """Has BatchNorm use TensorFlow's single kernel while training.
 
-    Keras 3 spells it out in a dozen operations, which take nearly half of a small network's step.
+    Keras 3 spells it out in a dozen operations, which make a small network's step slower.
     Only the instances are changed, so they are saved as the stock layers that they are.
 
     While `steps`, the optimizer's count, is low, the moving statistics forget faster. Their

@@ -18,7 +18,7 @@ def padded(values: tf.Tensor, length: int, *, axis: int = 1, filler: Any = None)
 
 
 def from_numpy(
-    function: Callable[..., Batch], inputs: list[tf.Tensor], specs: Mapping[str, tf.TensorSpec]
+    function: Callable[..., Batch], inputs: list[Any], specs: Mapping[str, Any], *, stateful: bool
 ) -> Batch:
     """The batch, of the shapes in `specs`, that a Python function makes of `inputs` as arrays."""
 
@@ -26,7 +26,7 @@ def from_numpy(
         batch = function(*arrays)
         return [batch[name] for name in specs]
 
-    made = tf.numpy_function(columns, inputs, [spec.dtype for spec in specs.values()])
+    made = tf.numpy_function(columns, inputs, [spec.dtype for spec in specs.values()], stateful)
     return {n: tf.ensure_shape(v, specs[n].shape) for n, v in zip(specs, made, strict=True)}
 
 

@@ -101,7 +101,7 @@ class Cache:
         def take(positions: np.ndarray) -> Batch:
             return {name: column.take(positions, axis=0) for name, column in self._columns.items()}
 
-        return from_numpy(take, [positions], self._spec)
+        return from_numpy(take, [positions], self._spec, stateful=False)
 
     def _store(self, *columns: np.ndarray) -> bool:
         batch = dict(zip(self._names, columns, strict=True))

@@ -48,4 +48,4 @@ class Transform:
                 return arrays | {"image": image[:0]}
             return self._apply(arrays, int(seed), self._like).result()
 
-        return from_numpy(run, [seed, *batch.values()], specs)
+        return from_numpy(run, [seed, *batch.values()], specs, stateful=True)
