@@ -1,5 +1,7 @@
 """What a source lists, without a build. Its images are not opened, and count as 40 by 32."""
 
+import io
+import tarfile
 import tempfile
 
 from support import put
@@ -15,6 +17,15 @@ def write(root, files):
     for name, content in files.items():
         put(root / name, content)
     return root
+
+
+def tar_of(files):
+    with tarfile.open(None, "w", stream := io.BytesIO()) as tar:
+        for name, content in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            tar.addfile(member, io.BytesIO(content))
+    return stream.getvalue()
 
 
 def items_in(source, **settings):

@@ -6,12 +6,27 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from shardline.beam_jobs.sources import class_folders
-from shardline.beam_jobs.sources.annotations import coco, labelme, voc, yolo
+from shardline.beam_jobs.sources.annotations import (
+    coco,
+    cvat,
+    kitti,
+    labelme,
+    labelstudio,
+    via,
+    voc,
+    yolo,
+)
 from shardline.beam_jobs.sources.discovery.names import suffix
 from shardline.beam_jobs.sources.discovery.tree import Tree
 from shardline.beam_jobs.sources.dots import source as dots
 from shardline.beam_jobs.sources.interface import Contents, Layout, Source
-from shardline.beam_jobs.sources.packed import fixed_length, idx, own_dataset, tf_examples
+from shardline.beam_jobs.sources.packed import (
+    fixed_length,
+    idx,
+    own_dataset,
+    tf_examples,
+    webdataset,
+)
 from shardline.beam_jobs.sources.python import source as python
 from shardline.beam_jobs.sources.tables import source as tables
 from shardline.config.spec import Data, Split
@@ -27,9 +42,14 @@ _FORMATS: dict[str, tuple[Source, int]] = {
     "coco": (coco, 1),
     "yolo": (yolo, 1),
     "labelme": (labelme, 2),
+    "cvat": (cvat, 2),
+    "labelstudio": (labelstudio, 2),
+    "via": (via, 2),
+    "kitti": (kitti, 2),
     "idx": (idx, 3),
     "table": (tables, 3),
     "tfrecord": (tf_examples, 4),
+    "webdataset": (webdataset, 4),
     "folders": (class_folders, 5),
 }
 _ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".rar", ".7z")
@@ -83,7 +103,7 @@ def _choose(tree: Tree) -> tuple[_Reading, list[str]]:
         if asked not in ("auto", "folders"):
             raise InputError(f"`class_from` does not go with --format {asked}. Remove one.")
         asked = "folders"
-    if asked == "auto" and tree.source.lower().endswith(_ARCHIVES):
+    if asked == "auto" and tree.source.lower().endswith(_ARCHIVES) and not webdataset.detect(tree):
         raise InputError(f"{tree.source} is an archive. Unpack it and give the folder.")
     readings = _readings(tree, _FORMATS if asked == "auto" else [asked])
     if not readings and asked != "auto":

@@ -13,8 +13,8 @@ MAX_EXAMPLES = 50_000_000
 MAX_SIDE = 8192
 
 Format = Literal[
-    "auto", "voc", "coco", "yolo", "labelme", "folders", "table", "idx", "records", "tfrecord",
-    "python",
+    "auto", "voc", "coco", "yolo", "labelme", "cvat", "labelstudio", "via", "kitti", "folders",
+    "table", "idx", "records", "tfrecord", "webdataset", "python",
 ]  # fmt: skip
 Role = Literal[
     "image", "label", "split", "id", "xmin", "ymin", "xmax", "ymax", "x", "y", "box_width",

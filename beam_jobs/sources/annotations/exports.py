@@ -1,0 +1,98 @@
+"""Exports of labelling tools, in which an image can have shapes, classes of its own, or nothing."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from shardline.beam_jobs.sources.annotations import entries
+from shardline.beam_jobs.sources.annotations.entries import Entry
+from shardline.beam_jobs.sources.discovery.tree import Tree
+from shardline.beam_jobs.sources.interface import Example, LabelError, Layout, Listing, already_read
+from shardline.beam_jobs.sources.parsing import expecting
+from shardline.errors import InputError
+from shardline.fileformats import rejects
+from shardline.fileformats.rejects import Finding
+from shardline.tasks.objects.box import Box
+
+
+class Labels(NamedTuple):
+    boxes: list[Box]
+    tags: Sequence[str] = ()
+    """Classes of the whole image."""
+
+
+class Described(NamedTuple):
+    """An image of an export."""
+
+    example: Example
+    """Without its image and labels. Its name is the image's, as the export has it."""
+    labels: Callable[[], Labels | None]
+    """None if nobody has labelled it yet. A fault in here rejects only this image."""
+
+
+@dataclass(frozen=True)
+class Export(Layout[tuple[entries.Pairs, list[Finding]]]):
+    tags: bool
+    """Whether the labels are the classes of whole images, because no shapes are drawn."""
+
+
+def read(
+    tree: Tree,
+    origins: Sequence[str],
+    tool: str,
+    images_in: Callable[[str], Iterable[Described | Finding]],
+) -> Export | None:
+    """The layout of the files that a `tool` wrote, each of which `images_in` can read."""
+    said, found = list[tuple[Example, Labels | LabelError | None]](), list[Finding]()
+    for origin in origins:
+        try:
+            with expecting(tool):
+                for item in images_in(origin):
+                    if isinstance(item, Finding):
+                        found.append(item)
+                    else:
+                        said.append((item.example, _labels(item, tool)))
+        except LabelError as error:
+            raise InputError(f"{origin}: {error}") from None
+    sound = [labels for _, labels in said if isinstance(labels, Labels)]
+    tags = any(one.tags for one in sound) and not any(one.boxes for one in sound)
+    items = [item for example, labels in said for item in _items(example, labels, tags)]
+    pairs = entries.pair(tree, [item for item in items if isinstance(item, Entry)])
+    found += (item for item in items if isinstance(item, Finding))
+    return Export({*entries.explained(pairs), *origins}, (pairs, found), tags) if origins else None
+
+
+def list_examples(tree: Tree, layout: Export) -> Listing:
+    pairs, faults = layout.content
+    examples, found = entries.examples(tree, pairs)
+    return Listing(already_read(examples), findings=faults + found)
+
+
+def _labels(image: Described, tool: str) -> Labels | LabelError | None:
+    try:
+        with expecting(tool):
+            return image.labels()
+    except LabelError as error:
+        return error
+
+
+def _items(
+    example: Example, labels: Labels | LabelError | None, tags: bool
+) -> Iterable[Entry | Finding]:
+    name, origin = example.name, example.origin
+    if isinstance(labels, LabelError):
+        return [Entry(name, example, f"{origin}: {labels}")]
+    if labels is None or (tags and not labels.tags):
+        return [rejects.ignored(name, "unlabelled", f"{origin} has no labels for it.")]
+    said = ", ".join(dict.fromkeys(labels.tags))
+    if tags:
+        example.label = labels.tags[0]
+        fault = f"{origin} gives it several classes ({said}). Keep one."
+        return [Entry(name, example, None if said == example.label else fault)]
+    example.boxes, found = labels.boxes, []
+    if said:
+        reason = f"Took the shapes as its labels, and not the tags: {said}."
+        found.append(rejects.ignored(name, "tags beside shapes", reason))
+    if not labels.boxes:
+        found.append(rejects.repaired(name, "no shapes", "Taken as background."))
+    return [Entry(name, example), *found]
