@@ -77,7 +77,7 @@ class Candidate:
         decision, val, current_val = gate.NO_GATE, {}, None
         if spec.gate:
             evidence = api.compare(self.model, self._rival_model, self._dataset.path, spec)
-            decision = gate.decide(spec.gate, manifest.asked, evidence, drift)
+            decision = gate.decide(spec.gate, manifest.headlines, evidence, drift)
             pair = evidence.current
             val, current_val = (pair.new, pair.other) if pair else (evidence.val, None)
         # The record comes last, so that a run that is interrupted here decides again.

@@ -1,12 +1,12 @@
 """Whether a newly trained model replaces the current one."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from shardline.config.spec import Gate
 from shardline.dataset.manifest import Frozen
 from shardline.errors import InputError, plural
-from shardline.tasks import METRICS, Task
+from shardline.tasks import METRICS
 
 Figures = Mapping[str, Any]
 
@@ -62,19 +62,21 @@ class Decision(NamedTuple):
 NO_GATE = Decision("promoted", "There is no gate.")
 
 
-def metric_of(gate: Gate | None, task: Task, figures: Figures) -> str:
-    """The metric that the gate names, else the first of the task's headlines that is given."""
+def metric_of(gate: Gate | None, headlines: Sequence[str], figures: Figures) -> str:
+    """The metric that the gate names, else the first of the data's `headlines` that is given."""
     named = gate.metric if gate else None
-    return named or next(name for name in task.headlines if figures.get(name) is not None)
+    return named or next(name for name in headlines if figures.get(name) is not None)
 
 
-def decide(gate: Gate, task: Task, evidence: Evidence, drift: Mapping[str, float]) -> Decision:
-    metric = metric_of(gate, task, evidence.val)
+def decide(
+    gate: Gate, headlines: Sequence[str], evidence: Evidence, drift: Mapping[str, float]
+) -> Decision:
+    metric = metric_of(gate, headlines, evidence.val)
     if faults := _faults(gate, metric, evidence.val, drift):
         return Decision("failed", " ".join(faults))
     if pair := evidence.current:
         # The current model may lack the metric, as a model of three classes lacks auc.
-        shared = next(filter(pair.has, (metric, *task.headlines)))
+        shared = next(filter(pair.has, (metric, *headlines)))
         standing = pair.describe(shared, "the current model")
         if pair.gain(shared) <= gate.margin:
             margin = f" by more than {gate.margin:g}" if gate.margin else ""
@@ -87,7 +89,7 @@ def decide(gate: Gate, task: Task, evidence: Evidence, drift: Mapping[str, float
     # Nothing can beat a perfect guess, such as the count where each image has one object.
     perfect = 0 if METRICS[metric].lower_is_better else 1
     if any(guess.other[metric] == perfect for guess in evidence.guesses):
-        metric = metric_of(None, task, evidence.val)
+        metric = metric_of(None, headlines, evidence.val)
     hardest = min(evidence.guesses, key=lambda g: (g.is_clear_win(metric), g.gain(metric)))
     against_guessing = hardest.describe(metric, "guessing")
     if not hardest.is_clear_win(metric):

@@ -45,7 +45,7 @@ def sweep(
     for choice, its_spec in zip(choices, specs, strict=True):
         folder = f"{out}/trial-{training_key(version, its_spec)[:8]}"
         val = run_trial(version.path, folder, its_spec)
-        metric = gate.metric_of(spec.gate, version.manifest.asked, val)
+        metric = gate.metric_of(spec.gate, version.manifest.headlines, val)
         results.append({"settings": choice, "model": folder, "metric": metric, "val": val[metric]})
     lower_is_better = METRICS[results[0]["metric"]].lower_is_better
     results.sort(key=lambda result: result["val"] or 0, reverse=not lower_is_better)

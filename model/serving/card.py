@@ -35,6 +35,8 @@ class Design(Frozen, extra="allow"):
     """How many predictions an image gets."""
     box: tuple[float, float] = (0, 0)
     """The usual height and width of an object, in pixels of the input."""
+    headline: str = ""
+    """The metric that its epoch is chosen by, where the task has a choice."""
 
 
 class SeenDataset(Frozen):

@@ -210,10 +210,16 @@ class Runner(Section):
 
 
 class Augment(Section):
-    """Random changes to training images. No default mirrors an image or shifts its hue."""
+    """Random changes to training images. No default mirrors or turns them, or shifts their hue."""
 
     flip: Literal["none", "horizontal", "vertical", "both"] = setting(
         "none", "Mirror images. Only where a mirror image keeps its label."
+    )
+    turn: float = setting(
+        0, "Turn images by up to this many degrees. A box grows to hold its corners.", ge=0, le=180
+    )
+    quarter_turns: bool = setting(
+        False, "Turn images by random right angles. For views from above, and microscopes."
     )
     scale: float = setting(0.2, "Zoom in or out by up to this share.", ge=0, le=0.9)
     shift: float = setting(0.1, "Move the crop by up to this share of the side.", ge=0, le=0.5)
@@ -284,7 +290,11 @@ class Evaluate(Section):
 class Gate(Section):
     """When a newly trained model replaces the current one. All of it is judged on `val`."""
 
-    metric: str | None = setting(None, "The metric to compare. Default: `f1`, `auc` or `accuracy`.")
+    metric: str | None = setting(
+        None,
+        "The metric to compare. Default: `ap` for objects (`f1` for dots and dense scenes), "
+        "else `auc` or `accuracy`.",
+    )
     margin: float = setting(0, "How much better than the current model the new one must be.", ge=0)
     floors: dict[str, float] = setting(
         {}, "The worst that each named metric may be; for errors, that is the most."

@@ -1,5 +1,6 @@
 """The manifest: the one file that makes a folder a version of a dataset."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
@@ -80,6 +81,12 @@ class Manifest(Frozen):
     def asked(self) -> tasks.Task:
         """What is asked of each example."""
         return tasks.named(self.task)
+
+    @property
+    def headlines(self) -> Sequence[str]:
+        """Models of this data are compared by the first of these metrics that it gives."""
+        most = max(split.most_objects for split in self.splits.values())
+        return self.asked.headlines_for(self.generated, most)
 
     @property
     def present_classes(self) -> list[str]:

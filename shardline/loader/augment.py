@@ -1,5 +1,7 @@
 """Seeded augmentation of whole batches. Labels move with the pixels."""
 
+import math
+
 import tensorflow as tf
 
 from shardline.config.spec import Augment
@@ -12,19 +14,26 @@ from shardline.loader.tensors import Batch, padded
 def augment(batch: Batch, task: LoaderTask, settings: Augment, seed: tf.Tensor, most: int) -> Batch:
     """Changes each of up to `most` images in its own way, as decided by `seed` [2]."""
     images, batch = batch["image"], dict(batch)
-    draws = tf.random.stateless_uniform([8, tf.shape(images)[0]], seed, -1, 1)
+    draws = tf.random.stateless_uniform([10, tf.shape(images)[0]], seed, -1, 1)
     if settings.flip != "none":
         images, affine = _flipped(images, settings.flip, tf.transpose(draws[:2]) > 0)
         batch |= task.moved(batch, affine)
-    if settings.scale or settings.shift:
+    turns = settings.turn or settings.quarter_turns
+    if settings.scale or settings.shift or turns:
         side = 1 + settings.scale * draws[2, :, None]
         start = (1 - side) / 2 + settings.shift * tf.transpose(draws[3:5])
-        images, affine = _cropped(images, start, side, most)
+        if turns:
+            degrees = settings.turn * draws[8]
+            if settings.quarter_turns:
+                degrees += 90 * tf.floor(2 * draws[9])
+            images, affine = _turned_and_cropped(images, degrees, start, side)
+        else:
+            images, affine = _cropped(images, start, side, most)
         batch |= task.moved(batch, affine)
         batch |= task.clipped(batch)
     strengths = (settings.brightness, settings.contrast, settings.saturation)
     if any(strengths):
-        factors = 1 + tf.constant(strengths, tf.float32)[:, None] * draws[5:]
+        factors = 1 + tf.constant(strengths, tf.float32)[:, None] * draws[5:8]
         images = _recoloured(tf.cast(images, tf.float32), *tf.unstack(factors, 3))
     return batch | {"image": images if images.dtype == tf.uint8 else to_uint8(images)}
 
@@ -51,6 +60,32 @@ def _cropped(
     crops = tf.image.crop_and_resize(*filled, tf.range(most), size)[:count]
     unturned = tf.linalg.diag(tf.ones_like(start))
     return tf.ensure_shape(crops, images.shape), Affine(unturned, -start, side)
+
+
+def _turned_and_cropped(
+    images: tf.Tensor, degrees: tf.Tensor, start: tf.Tensor, side: tf.Tensor
+) -> tuple[tf.Tensor, Affine]:
+    """Turns each image about its centre, and takes the window of `_cropped` in the same pass."""
+    sides = tf.constant(tuple(images.shape[1:3]), tf.float32)
+    cos, sin = (function(degrees * (math.pi / 180)) for function in (tf.cos, tf.sin))
+    turn = tf.reshape(tf.stack([cos, -sin, sin, cos], axis=1), [-1, 2, 2])
+    # Points run from 0 to 1 along both sides, so they are turned in pixels and scaled back.
+    matrix = turn * sides[:, None] / sides
+    affine = Affine(matrix, 0.5 - tf.reduce_sum(matrix, axis=1) / 2 - start, side)
+
+    # The operation wants the way back, from the centre of a new pixel to that of an old one.
+    back = tf.linalg.matrix_transpose(turn)
+    first = ((start - 0.5) * sides + side / 2)[:, None] @ back + (sides - 1) / 2
+    steps = tf.concat([back * side[:, None], first], axis=1)
+    (yy, yx), (xy, xx), (y, x) = (tf.unstack(row, 2, axis=1) for row in tf.unstack(steps, 3, 1))
+    turned = tf.raw_ops.ImageProjectiveTransformV3(
+        images=tf.cast(images, tf.float32),
+        transforms=tf.stack([xx, yx, x, xy, yy, y, 0 * x, 0 * x], axis=1),
+        output_shape=tuple(images.shape[1:3]),
+        fill_value=0.0,
+        interpolation="BILINEAR",
+    )
+    return tf.ensure_shape(turned, images.shape), affine
 
 
 def _recoloured(

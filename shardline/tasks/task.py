@@ -57,6 +57,10 @@ class Task(ABC):
     prediction_converters: ClassVar[Mapping[str, PredictionConverter]] = {}
     """The formats besides JSON Lines and CSV that `predict` can write."""
 
+    def headlines_for(self, generated: bool, most_objects: int) -> Sequence[str]:
+        """The `headlines` that suit a dataset with up to this many objects in an example."""
+        return self.headlines
+
     @abstractmethod
     def to_listed(self, labels: Sequence[Any]) -> dict[str, list[Any]]:
         """The `listed` columns from each example's `field`, which is None for another task's."""

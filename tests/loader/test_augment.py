@@ -7,14 +7,24 @@ from shardline.loader.affine import Affine
 from shardline.loader.tasks.objects import TASK
 
 
-@pytest.mark.parametrize("augment", [False, shardline.Augment(flip="both")])
+@pytest.mark.parametrize(
+    "augment",
+    [
+        False,
+        shardline.Augment(flip="both"),
+        shardline.Augment(flip="both", quarter_turns=True),
+        shardline.Augment(turn=180, scale=0, shift=0),
+    ],
+)
 def test_boxes_stay_on_their_pixels(mixed_sizes, augment):
     ((images, labels),) = shardline.batches(mixed_sizes, image_size=(64, 96), augment=augment)
     assert images.shape == (24, 64, 96, 3)
+    slack = 1.5 if augment and augment.turn else 0.8  # The tip of a corner fills no pixel.
     for image, (box,) in zip(images, labels["boxes"] * [64, 96, 64, 96], strict=True):
         rows, columns = np.nonzero(image[..., 2] > (int(image[..., 2].max()) + 20) / 2)
         assert (
-            np.abs([rows.min(), columns.min(), rows.max() + 1, columns.max() + 1] - box).max() < 0.8
+            np.abs([rows.min(), columns.min(), rows.max() + 1, columns.max() + 1] - box).max()
+            < slack
         )
 
 

@@ -4,10 +4,10 @@ import numpy as np
 
 from shardline.model.evaluation.outcome import Arrays
 from shardline.model.tasks.objects.centres import in_blocks
+from shardline.tasks.objects import MOST_DETECTIONS
 
 THRESHOLDS = np.linspace(0.5, 0.95, 10)
 _RECALLS = np.linspace(0, 1, 101)
-_MOST_DETECTIONS = 100
 
 
 class AveragePrecision:
@@ -31,17 +31,23 @@ class AveragePrecision:
             self._classes.append((actual, image, hit[image, place].T, ~excused[image, place].T))
 
     def __call__(self, weights: np.ndarray) -> dict[str, float]:
-        scores = []
-        for actual, image, hit, counted in self._classes:
+        """The mean over the classes that have objects."""
+        by_class = self.by_class(weights)
+        present = np.isfinite(by_class["ap"])
+        return {n: v[present].mean() if present.any() else np.nan for n, v in by_class.items()}
+
+    def by_class(self, weights: np.ndarray) -> dict[str, np.ndarray]:
+        """[C] `ap50` and `ap`, which are NaN for a class without objects."""
+        scores = np.full((len(self._classes), len(THRESHOLDS)), np.nan)
+        for label, (actual, image, hit, counted) in enumerate(self._classes):
             if not (objects := weights @ actual):
                 continue
             found, tried = ((mask * weights[image]).cumsum(axis=1) for mask in (hit, counted))
             precision = np.pad(found / np.maximum(tried, 1e-30), ((0, 0), (0, 1)))
             best = np.maximum.accumulate(precision[:, ::-1], axis=1)[:, ::-1]
             places = (np.searchsorted(row / objects, _RECALLS) for row in found)
-            scores.append([row[at].mean() for row, at in zip(best, places, strict=True)])
-        by_threshold = np.mean(scores, axis=0) if scores else np.full(len(THRESHOLDS), np.nan)
-        return {"ap50": by_threshold[0], "ap": by_threshold.mean()}
+            scores[label] = [row[at].mean() for row, at in zip(best, places, strict=True)]
+        return {"ap50": scores[:, 0], "ap": scores.mean(axis=1)}
 
 
 def _most_confident(predicted: Arrays, classes: int) -> Arrays:
@@ -49,7 +55,7 @@ def _most_confident(predicted: Arrays, classes: int) -> Arrays:
     counted = np.zeros(predicted["classes"].shape, bool)
     for label in range(classes):
         own = predicted["classes"] == label
-        counted |= own & (own.cumsum(axis=1) <= _MOST_DETECTIONS)
+        counted |= own & (own.cumsum(axis=1) <= MOST_DETECTIONS)
     places = np.argsort(~counted, axis=1, kind="stable")[:, : max(1, counted.sum(axis=1).max())]
     kept = np.arange(len(places))[:, None], places
     predicted = predicted | {"classes": np.where(counted, predicted["classes"], -1)}

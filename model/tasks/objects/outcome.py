@@ -49,17 +49,24 @@ class ObjectOutcome(Outcome):
         return _figures(self._tallies, weights) | self._average_precision(weights)
 
     def validation(self, loss: float, design: Design) -> Validation:
-        """By F1. Once everything is found, what is left to improve is how closely."""
-        figures, found = (
-            _figures(self._tallies, np.ones(len(self.rows))),
-            self._hit & self._confident,
-        )
+        """By `ap`, or by F1 and then, once everything is found, by how closely."""
+        if design.headline == "ap":
+            figures = self.score(np.ones(len(self.rows)))
+            shown = finite({name: figures[name] for name in ("ap", "ap50", "f1")})
+            # Until a box is right, and where `val` has no objects, the loss decides.
+            return Validation(shown["ap"] or -loss, shown, self.min_confidence)
+        figures = _figures(self._tallies, np.ones(len(self.rows)))
+        found = self._hit & self._confident
         slack = float(self._slack[found].mean()) if found.any() else 1
         shown = {name: figures[name] for name in ("f1", "position_color_accuracy", "mean_error_px")}
         return Validation(figures["f1"] - 0.1 * slack, finite(shown), self.min_confidence)
 
     def metrics(self) -> dict[str, Any]:
-        return super().metrics() | {
+        metrics = super().metrics()
+        by_class = self._average_precision.by_class(np.ones(len(self.rows)))
+        for label, figures in enumerate(metrics["per_class"].values()):
+            figures |= finite({name: values[label] for name, values in by_class.items()})
+        return metrics | {
             "single_object_examples": int(self._tallies["single"].sum()),
             "max_distance": self.max_distance,
             "min_confidence": self.min_confidence,

@@ -44,7 +44,9 @@ class Objects(ModelTask):
         stride = heatmap.stride_for(sizes.smallest, most > 1)
         head = "tutorial" if name == "tutorial" else "heatmap"
         fields = {"size": sizes.input, "box": sizes.usual, "most_objects": max(10, 2 * most)}
-        design = bodies.design_for(dataset, name, head=head, **fields)
+        design = bodies.design_for(
+            dataset, name, head=head, headline=dataset.manifest.headlines[0], **fields
+        )
         if name == "tutorial":
             return Plan(name, design, _TUTORIAL, tutorial.body)
         if backbones.is_backbone(name):
@@ -55,7 +57,9 @@ class Objects(ModelTask):
 
     def fine_tuning_plan(self, plan: Plan, dataset: Dataset, fold: int) -> Plan:
         most = max(plan.design.most_objects, 2 * sizing.most_objects(dataset, fold))
-        design = plan.design.model_copy(update={"most_objects": most})
+        design = plan.design.model_copy(
+            update={"most_objects": most, "headline": dataset.manifest.headlines[0]}
+        )
         defaults = _TUTORIAL if design.head == "tutorial" else plan.defaults
         return plan._replace(design=design, defaults=defaults)
 

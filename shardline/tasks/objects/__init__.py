@@ -23,6 +23,8 @@ CORNERS = ("ymin", "xmin", "ymax", "xmax")
 # Two people never draw quite the same box; more than this share of the side is a disagreement.
 _BOX_SLACK = 0.02
 _MOST_NAMED_BOXES = 8
+# Average precision counts this many predictions of a class in an image, as COCO does.
+MOST_DETECTIONS = 100
 
 
 def boxes_of(rows: pa.Table) -> np.ndarray:
@@ -95,10 +97,14 @@ class Objects(Task):
         "ap50": Metric("average precision of boxes that overlap by half", is_main=True),
         "ap": Metric("average precision of boxes, from loose to tight"),
     }
-    headlines = ("f1",)
+    headlines = ("ap", "f1")
     csv_header = ("width", "height", "class", "xmin", "ymin", "xmax", "ymax", "is_crowd")
     prediction_converters: ClassVar = {"coco": converters.predictions_as_coco}
     converters: ClassVar = {"coco": converters.as_coco, "yolo": converters.as_yolo}
+
+    def headlines_for(self, generated: bool, most_objects: int) -> Sequence[str]:
+        """Dots are judged by position and colour, and so are scenes too dense for `ap`."""
+        return ("f1",) if generated or most_objects > MOST_DETECTIONS else self.headlines
 
     def to_listed(self, labels: Sequence[Sequence[Box] | None]) -> dict[str, list[Any]]:
         parts = {

@@ -2,7 +2,6 @@
 
 import pytest
 
-from shardline import tasks
 from shardline.config.spec import Gate
 from shardline.model.registry import gate
 
@@ -39,5 +38,5 @@ def test_the_rules(settings, current, guess, expected):
     evidence = gate.Evidence(
         guesses=[POOR_GUESS, guess or POOR_GUESS], current=current and pair(current)
     )
-    decision = gate.decide(Gate(**settings), tasks.named("objects"), evidence, {"classes": 0.1})
+    decision = gate.decide(Gate(**settings), ["f1"], evidence, {"classes": 0.1})
     assert decision.outcome == expected

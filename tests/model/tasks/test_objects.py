@@ -14,6 +14,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from shardline.model import tasks
+from shardline.model.serving.card import Design
 from shardline.model.tasks.objects.centres import CentreMetric
 from shardline.model.tasks.objects.outcome import ObjectOutcome
 
@@ -184,6 +185,25 @@ def test_box_metrics_agree_with_pycocotools(seed):
     assert [result.figures()[name] for name in ("ap", "ap50")] == pytest.approx(
         theirs.stats[:2], abs=1e-9
     )
+    for label, figures in enumerate(result.metrics()["per_class"].values()):
+        curves = theirs.eval["precision"][:, :, label, 0, -1]
+        assert [figures["ap"], figures["ap50"]] == pytest.approx([curves.mean(), curves[0].mean()])
+
+
+def test_real_boxes_choose_the_epoch_by_overlap_and_dots_by_place(dots):
+    truth, _ = scene(0)
+    exact = {**truth, "scores": np.float32(truth["classes"] >= 0)}
+    loose = exact | {"boxes": truth["boxes"] + np.float32([-0.02, -0.02, 0.02, 0.02])}
+
+    def scores(headline):
+        design = Design(task="objects", head="heatmap", classes=CLASSES, headline=headline)
+        return [evaluated(truth, one).validation(1, design).score for one in (exact, loose)]
+
+    assert scores("f1")[0] == pytest.approx(scores("f1")[1])
+    assert scores("ap")[0] == 1 > scores("ap")[1] + 0.2
+    manifest = dots.manifest
+    assert manifest.headlines[0] == "f1"
+    assert manifest.model_copy(update={"source_format": "voc"}).headlines[0] == "ap"
 
 
 def test_guessing_objects():
