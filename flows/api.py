@@ -22,7 +22,17 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 # The settings that each command takes.
 BUILD = ("data", "split", "runner")
-_READING = ("format", "images", "exclude", "class_from", "rename", "examples", "table", "records")
+_READING = (
+    "format",
+    "task",
+    "images",
+    "exclude",
+    "class_from",
+    "rename",
+    "examples",
+    "table",
+    "records",
+)
 AUDIT = (*(f"data.{name}" for name in _READING), "split.identity", "split.copies", "runner.workers")
 TRAIN = ("train", "evaluate.max_distance")
 EVALUATE = ("evaluate", "train.replicas")

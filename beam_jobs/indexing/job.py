@@ -16,7 +16,7 @@ from shardline.beam_jobs.indexing import classes, listing, probe, repeats, table
 from shardline.beam_jobs.indexing.index import Index, read_column
 from shardline.beam_jobs.sources.interface import Contents, Listing
 from shardline.beam_jobs.versions.workspace import Workspace
-from shardline.config.spec import MAX_EXAMPLES, Spec
+from shardline.config.spec import MAX_EXAMPLES, Data, Spec
 from shardline.dataset import Dataset
 from shardline.errors import InputError
 from shardline.fileformats import record_keys
@@ -49,7 +49,7 @@ def index_source(
     listed, facts = _list_and_check(source, rules, features_in, workspace, executor)
     found = [*source.findings, *(f for path in listed for f in listing.findings_in(path))]
     listed = [path for path in listed if len(storage.read_table(path))]
-    task = _task_of(listed, spec.data.source)
+    task = _task_of(listed, spec.data)
     known = earlier.manifest.classes if earlier else ()
     numbered = classes.number(_class_counts(listed, task), source.classes, known, spec.data.rename)
     found += numbered.findings
@@ -112,7 +112,7 @@ def _list_and_check(
     return listed, facts
 
 
-def _task_of(listed: Sequence[str], source: str) -> Task:
+def _task_of(listed: Sequence[str], data: Data) -> Task:
     found = {
         task.name: task
         for rows in map(storage.read_table, listed)
@@ -121,7 +121,13 @@ def _task_of(listed: Sequence[str], source: str) -> Task:
     }
     if len(found) > 1:
         kinds = " and ".join(sorted(found))
-        raise InputError(f"{source} mixes examples for {kinds}. Exclude one kind.")
+        raise InputError(f"{data.source} mixes examples for {kinds}. Exclude one kind.")
+    for task in found.values():
+        if data.task not in ("auto", task.name, task.name_for_tables):
+            raise InputError(
+                f"{data.source} has labels for {task.name}, and none were found for {data.task}. "
+                "Remove --task, or say where those labels are with --format."
+            )
     return next(iter(found.values()), tasks.ALL[0])
 
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from typing import Any, Literal, TypedDict
 
-from shardline.config.spec import Augment, Format, Role
+from shardline.config.spec import Augment, Format, Role, TaskName
 
 Path = str | os.PathLike[str]
 Cache = Literal["auto", "memory", "disk", "none"]
@@ -12,6 +12,7 @@ Cache = Literal["auto", "memory", "disk", "none"]
 
 class Audit(TypedDict, total=False):
     format: Format
+    task: TaskName
     images: Path | None
     exclude: list[str]
     class_from: str | None

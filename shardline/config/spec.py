@@ -16,6 +16,9 @@ Format = Literal[
     "auto", "voc", "coco", "yolo", "labelme", "cvat", "labelstudio", "via", "kitti", "folders",
     "table", "idx", "records", "tfrecord", "webdataset", "python",
 ]  # fmt: skip
+TaskName = Literal[
+    "auto", "classification", "objects", "table", "masks", "keypoints", "multilabel", "regression",
+]  # fmt: skip
 Role = Literal[
     "image", "label", "split", "id", "xmin", "ymin", "xmax", "ymax", "x", "y", "box_width",
     "box_height", "x_centre", "y_centre", "width", "height", "crowd",
@@ -111,6 +114,7 @@ class Data(Section):
 
     source: str = setting("dots", "A path, `dots`, or `file.py:name`.", min_length=1)
     format: Format = setting("auto", "The source's format.")
+    task: TaskName = setting("auto", "What to learn. Default: what the labels say.")
     images: str | None = setting(None, "The folder of images, if it is not beside the labels.")
     exclude: list[str] = setting([], "Files to leave out, as patterns such as `blurry/*`.")
     class_from: Pattern | None = setting(
