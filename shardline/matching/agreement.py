@@ -17,13 +17,15 @@ _CLASH, _CLASH_ENERGY = 0.35, 1.0
 class Agreement(NamedTuple):
     score: float
     """The mean correlation of the textures, from -1 to 1."""
+    of_strong: float
+    """The same, where there is strong contrast."""
     windows: float
     """How many windows with texture, side by side, it rests on."""
     clash: float
     """The share of the overlap taken by its largest inner region that does not agree at all."""
 
 
-_NONE = Agreement(0, 0, 0)
+_NONE = Agreement(0, 0, 0, 0)
 
 
 def measure(overlay: Overlay) -> Agreement:
@@ -45,6 +47,7 @@ def measure(overlay: Overlay) -> Agreement:
     energy = np.sqrt(np.abs(in_a * in_b)) + 1e-6
     correlation, noise = in_both / energy, _added_noise(in_a[inside], in_b[inside])
     say = inside * cover * energy / (energy + _FAINT) * (energy / (energy + 2 * noise)) ** 2
+    strong = say * energy / (energy + _CLASH_ENERGY)
 
     # Near the rim of the overlap, one picture may show fill that was mirrored or smeared outwards.
     inner = cv2.erode(inside.view(np.uint8), np.ones((5, 5), np.uint8), borderValue=(0,))
@@ -53,6 +56,7 @@ def measure(overlay: Overlay) -> Agreement:
     regions = np.bincount(cv2.connectedComponents(clashes)[1].ravel())[1:]
     return Agreement(
         float((say * correlation).sum() / (say.sum() + 1e-6)),
+        float((strong * correlation).sum() / (strong.sum() + 1e-6)),
         float(say.sum() / 4),
         float(regions.max(initial=0) / inside.sum()),
     )

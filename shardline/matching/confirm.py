@@ -17,16 +17,18 @@ from shardline.matching.features import Features
 _UNMOVED = 0.7  # lies exactly where it did, as after noise or recolouring;
 _STILL = 0.92  # has barely moved, as things of one make do in a rig;
 _MOVED = 0.8  # lies elsewhere in the frame;
-_NEAR_FRAME = 0.67  # agrees only when bent, as before a camera that moved;
+_NEAR_FRAME = 0.69  # agrees only when bent, as before a camera that moved;
+_SPOILT, _STRONG = 0.62, 0.9  # has moved, and lost only faint texture, as of a sky, in editing;
 _LITTLE_EVIDENCE = 0.88  # is smooth, or has few keypoints that match.
 
 # Keypoints that must follow the map: at all, for a near frame, and in a still picture.
 _FEWEST_KEYPOINTS, _SOME_KEYPOINTS, _MANY_KEYPOINTS = 5, 13, 20
-_FEWEST_WINDOWS, _LARGEST_CLASH = 7, 0.03
+_FEW_WINDOWS, _CERTAIN = (7, 24), 0.97
+_LARGEST_CLASH = 0.03
 # How far keypoints move, as a share of the side, in a picture that may be unmoved or is still.
-_IN_PLACE_SHIFT, _STILL_SHIFT = 0.008, 0.025
+_NO_SHIFT, _IN_PLACE_SHIFT, _STILL_SHIFT = 0.003, 0.008, 0.025
 _DRIFT = (0.15, 0.3)  # In pixels: surely none, and surely some.
-_WORTH_BENDING, _WORTH_BENDING_FRAMES, _PARALLAX = 0.5, 0.3, 0.12
+_WORTH_BENDING, _WORTH_BENDING_FRAMES, _PARALLAX = 0.5, 0.35, 0.12
 _TURNED = 0.35  # About 20 degrees.
 _MOST_ZOOM, _MOST_STRETCH = 4, 3
 _WHOLE_CODE = 14
@@ -63,7 +65,9 @@ class _Aligned(NamedTuple):
         return overlay.lay(self.a, self.b, in_pixels[:2], with_fill=with_fill)
 
     def match(self, kind: Kind, found: Agreement, needed: float) -> Match | None:
-        if found.score < needed or found.windows < _FEWEST_WINDOWS or found.clash > _LARGEST_CLASH:
+        # A few shapes on a plain ground can agree by chance.
+        needed = float(np.interp(found.windows, _FEW_WINDOWS, (max(needed, _CERTAIN), needed)))
+        if found.score < needed or found.windows < _FEW_WINDOWS[0] or found.clash > _LARGEST_CLASH:
             return None
         return Match(kind, found.score, self.map[:2])
 
@@ -79,7 +83,9 @@ def compare(a: Features, b: Features) -> Match | None:
     steps = (symmetries.MAPS - fitted) @ from_a @ followers.T
     shifts = np.sqrt((steps**2).sum(axis=1).mean(axis=1))
     if shifts.min() <= _IN_PLACE_SHIFT:
-        return _in_place(pair, int(shifts.argmin()))
+        match = _in_place(pair, int(shifts.argmin()))
+        if match or shifts.min() <= _NO_SHIFT:
+            return match
     return _elsewhere(pair, is_still=shifts.min() <= _STILL_SHIFT)
 
 
@@ -105,14 +111,12 @@ def _in_place(fitted: _Aligned, symmetry: int) -> Match | None:
     if overlay.is_smooth(laid):
         return exact.match(Kind.EDITED_COPY, agreement.measure_coarsely(laid), _LITTLE_EVIDENCE)
     found = agreement.measure(laid)._replace(clash=0)
-    if not _UNMOVED <= found.score < _STILL:
-        return exact.match(Kind.EDITED_COPY, found, _STILL)
-    # An edit in place moves nothing, where two photos are never framed quite alike.
-    least = _UNMOVED if fitted.followers >= _MANY_KEYPOINTS else _LITTLE_EVIDENCE
-    needed = float(np.interp(overlay.drift(laid), _DRIFT, (least, _STILL)))
-    return exact.match(Kind.EDITED_COPY, found, needed) or fitted.match(
-        Kind.EDITED_COPY, agreement.measure(fitted.laid()), _STILL
-    )
+    needed = _STILL
+    if _UNMOVED <= found.score < _STILL:
+        # An edit in place moves nothing, where two photos are never framed quite alike.
+        least = _UNMOVED if fitted.followers >= _MANY_KEYPOINTS else _LITTLE_EVIDENCE
+        needed = float(np.interp(overlay.drift(laid), _DRIFT, (least, _STILL)))
+    return exact.match(Kind.EDITED_COPY, found, needed)
 
 
 def _elsewhere(pair: _Aligned, *, is_still: bool) -> Match | None:
@@ -122,9 +126,13 @@ def _elsewhere(pair: _Aligned, *, is_still: bool) -> Match | None:
     if overlay.is_smooth(laid):
         return pair.match(kind, agreement.measure_coarsely(laid), _LITTLE_EVIDENCE)
     rigid, needed = agreement.measure(laid), _STILL if is_still else _MOVED
+    if not is_still and pair.followers >= _SOME_KEYPOINTS and rigid.of_strong >= _STRONG:
+        needed = _SPOILT
     if match := pair.match(kind, rigid, needed):
         return None if is_still and intruders.has_intruder(laid) else match
 
+    if rigid.windows < _FEW_WINDOWS[1]:
+        return None
     # A camera turns little from one frame to the next. Other views of a scene are other pictures.
     enough = _MANY_KEYPOINTS if is_still else _SOME_KEYPOINTS
     if pair.followers >= enough and not is_turned and rigid.score >= _WORTH_BENDING_FRAMES:

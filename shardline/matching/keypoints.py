@@ -1,13 +1,16 @@
-"""Keypoints: spots that are found again in an edited copy, each with a 64-bit code of its looks.
+"""Keypoints: spots of a picture that are found again in an edited copy of it.
 
 A keypoint is a peak, over place and scale, of the determinant of the Hessian. So it is a blob or a
-saddle, which smooth, blurred and noisy pictures have too, and never a straight edge. Its code holds
-the signs of the low frequencies of rings around it, after turning and mirroring them to a standard
-pose. No change of size, angle, handedness, brightness or contrast alters a code.
+saddle, which smooth, blurred and noisy pictures have too, and never a straight edge.
 """
+
+import functools
+from typing import NamedTuple
 
 import cv2
 import numpy as np
+
+from shardline.matching import codes
 
 MOST = 200
 WHOLE = 2
@@ -17,163 +20,125 @@ KEYPOINT = np.dtype([("code", "<u8"), ("pose", "<f2", (2, 3))])
 
 _SIGMAS = 1.4 * 2 ** (np.arange(-1, 4) / 3)  # An octave, and one level on either side.
 _BLUR_STEPS = np.sqrt(np.diff(_SIGMAS**2, prepend=0)).tolist()
-_RINGS = np.linspace(1, 7, 7)  # Radii, in sigmas.
-_SPOKES, _HARMONICS = 24, 8
+_GAINS = ((_SIGMAS**2 + 0.5) ** 2 / 16).astype(np.float32)[:, None]  # These equalise the levels.
 _MARGIN = 4.5  # In sigmas. A keypoint nearer the edge would mostly describe what is not there.
-_GUTTER = 4
 _FAINTEST, _SPARE = 0.3, 0.05
-_GRID = 3
-_WHOLE_SIDE = 32
+_GUTTER, _GRID, _SQUARE = 4, 3, 32
+_NEIGHBOURS = np.ones((3, 3), np.uint8)
 
-_ANGLES = 2 * np.pi * np.arange(_SPOKES) / _SPOKES
-_OFFSETS = np.outer(_RINGS, np.exp(1j * _ANGLES)).ravel().astype(np.complex64)
-_ONE_AND_OFFSETS = np.stack([np.ones_like(_OFFSETS), _OFFSETS])
-
-
-def _frequencies() -> tuple[np.ndarray, np.ndarray]:
-    """The matrix from samples on the rings to frequencies, and the 64 parts that make a code."""
-    along = np.arange(len(_RINGS))
-    radial = np.cos(np.pi * np.outer(along + 0.5, along) / len(along))
-    around = np.exp(-1j * np.outer(_ANGLES, np.arange(_HARMONICS)))
-    waves = np.einsum("rk,sm->mrsk", radial, around).reshape(_HARMONICS, len(_OFFSETS), -1)
-    # In photos, near samples are alike. Allowing for that makes each bit tell something new.
-    apart = np.abs(_OFFSETS[:, None] - _OFFSETS).astype(float)
-    alike = np.exp(-np.hypot(apart, 2) / 8) + 0.02 * np.eye(len(apart))
-    mixing = np.linalg.cholesky((waves.conj().mT @ alike @ waves).real)
-    waves = np.hstack(list(waves @ np.linalg.inv(mixing).mT))
-    harmonic, ripple, imaginary = np.indices((_HARMONICS, len(along), 2)).reshape(3, -1)
-    # These parts are always zero, tell only the brightness, or are fixed by the standard pose.
-    idle = ((harmonic == 0) & (imaginary == 1)) | ((ripple == 0) & (harmonic + 1 - imaginary <= 2))
-    order = np.argsort(harmonic + 1.3 * ripple, kind="stable")
-    return np.ascontiguousarray(waves, np.complex64).view(np.float32), order[~idle[order]][:64]
-
-
-_WAVES, _PARTS = _frequencies()
 # Until it has freed one large block, glibc's allocator hands each picture's working arrays back
 # to the system, and fetching them again doubles the time.
 np.empty(16 << 20, np.uint8)
 
 
+class _Layout(NamedTuple):
+    """A picture at several sizes on one sheet, which is quicker to filter than each by itself."""
+
+    panes: np.ndarray
+    """[P,4] left, top, width and height: full, half, square, quarter and a smaller square."""
+    pane_at: np.ndarray
+    """[H,W] the pane of each pixel of the sheet."""
+    cell_at: np.ndarray
+    """[3,H,W] for the octave's levels, its cell of a grid over the picture; -1 near the edge."""
+
+
 def find(grey: np.ndarray) -> np.ndarray:
     """The `KEYPOINT`s of a small uint8 picture [H,W]."""
-    sheet, panes, pane_at = _sheet(grey)
-    levels = np.empty((len(_SIGMAS), *sheet.shape), np.float32)
-    for level, step in zip(levels, _BLUR_STEPS, strict=True):
-        sheet = cv2.GaussianBlur(sheet, (2 * round(2.4 * step) + 1,) * 2, step, level)
-    level, spot, sigma, strength = _peaks(levels, grey.shape[1] + 2 * _GUTTER)
-
-    pane = panes[pane_at[spot[:, 1].astype(int), spot[:, 0].astype(int)]]
-    inside, size = spot - pane[:, :2] + 0.5, pane[:, 2:]
-    room = np.minimum(inside, size - inside)
-    fits = np.flatnonzero(np.minimum(room[:, 0], room[:, 1]) >= _MARGIN * sigma)
-    chosen = fits[_spread(inside[fits] / size[fits], strength[fits])]
+    layout = _layout(*grey.shape)
+    levels = np.empty((len(_SIGMAS), *layout.pane_at.shape), np.float32)
+    sheet = _sheet(grey, layout)
+    for blurred, step in zip(levels, _BLUR_STEPS, strict=True):
+        sheet = cv2.GaussianBlur(sheet, (2 * round(2.4 * step) + 1,) * 2, step, blurred)
+    response = _response(levels)
+    at = _peaks(response, layout)
+    level, y, x = np.unravel_index(at, levels.shape)
+    spots = np.column_stack([x, y, level]) + _shifts(response, at)
+    spots[:, 2] = _SIGMAS[0] * 2 ** (spots[:, 2] / 3)
 
     # The whole picture is described on the last pane, within two circles.
-    middle, reach = panes[-1, :2] + (_WHOLE_SIDE - 1) / 2, _WHOLE_SIDE / 2 / _RINGS[-1]
-    spot = np.vstack([[middle] * WHOLE, spot[chosen]])
-    sigma = np.append([reach, 0.75 * reach], sigma[chosen])
-    level = np.append([1] * WHOLE, level[chosen])
-    pane = np.vstack([[panes[-1]] * WHOLE, pane[chosen]])
-    zoom = grey.shape[::-1] / pane[:, 2:]
+    middle, size = layout.panes[-1, :2] + (_SQUARE - 1) / 2, _SQUARE / 2 / codes.REACH
+    spots = np.vstack([(*middle, size), (*middle, 0.75 * size), spots])
+    pane = layout.panes[np.append([-1] * WHOLE, layout.pane_at[y, x])]
+    on_levels = spots + np.outer(np.append([1] * WHOLE, level), (0, len(sheet), 0))
 
-    found = np.empty(len(spot), KEYPOINT)
-    found["code"], axes = _describe(levels, level, spot, sigma)
-    found["pose"][:, :, :2] = axes * sigma[:, None, None] * zoom[:, :, None]
-    found["pose"][:, :, 2] = (spot - pane[:, :2] + 0.5) * zoom - 0.5
+    found, zoom = np.empty(len(spots), KEYPOINT), grey.shape[::-1] / pane[:, 2:]
+    found["code"], axes = codes.describe(levels.reshape(-1, sheet.shape[1]), on_levels)
+    found["pose"][:, :, :2] = axes * (spots[:, 2:] * zoom)[:, :, None]
+    found["pose"][:, :, 2] = (spots[:, :2] - pane[:, :2] + 0.5) * zoom - 0.5
     return found
 
 
-def _sheet(grey: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The picture at several sizes on one sheet, which is quicker to filter than each by itself.
-
-    The square panes are the same for a picture and for a stretched copy of it.
-
-    Returns:
-        The sheet, the left, top, width and height of each pane, and the pane at each pixel.
-    """
-    height, width = grey.shape
-    full = grey.astype(np.float32)
-    half = cv2.resize(full, (width // 2, height // 2))
-    pictures = [full, half, cv2.resize(half, (width // 4, height // 4))]
-    square = cv2.resize(half, (2 * _WHOLE_SIDE,) * 2, interpolation=cv2.INTER_AREA)
+@functools.lru_cache(maxsize=64)
+def _layout(height: int, width: int) -> _Layout:
+    sizes = [(width // step, height // step) for step in (1, 2, 4)] + [(_SQUARE, _SQUARE)]
     if max(height, width) > 1.1 * min(height, width):
-        pictures.insert(2, square)
-    pictures.append(cv2.resize(square, (_WHOLE_SIDE,) * 2))
-
-    tallest = max(len(picture) for picture in pictures)
+        sizes.insert(2, (2 * _SQUARE, 2 * _SQUARE))  # The same for a stretched copy.
+    tallest = max(down for _, down in sizes)
     panes, left, top, right = [], 0, 0, 0
-    for picture in pictures:
-        if top + len(picture) > tallest:
+    for across, down in sizes:
+        if top + down > tallest:
             left, top = right, 0
-        panes.append((left + _GUTTER, top + _GUTTER, *picture.shape[::-1]))
-        right = max(right, left + picture.shape[1] + 2 * _GUTTER)
-        top += len(picture) + 2 * _GUTTER
-    sheet = np.zeros((tallest + 2 * _GUTTER, right), np.float32)
-    pane_at = np.zeros(sheet.shape, np.uint8)
-    for number, (picture, (x, y, w, h)) in enumerate(zip(pictures, panes, strict=True)):
-        framed = np.s_[y - _GUTTER : y + h + _GUTTER, x - _GUTTER : x + w + _GUTTER]
-        sheet[framed] = cv2.copyMakeBorder(picture, *[_GUTTER] * 4, cv2.BORDER_REPLICATE)
-        pane_at[framed] = number
-    return sheet, np.array(panes, np.float64), pane_at
+        panes.append((left + _GUTTER, top + _GUTTER, across, down))
+        right, top = max(right, left + across + 2 * _GUTTER), top + down + 2 * _GUTTER
+    pane_at = np.zeros((tallest + 2 * _GUTTER, right), np.int8)
+    cell_at = np.full((3, *pane_at.shape), -1, np.int8)
+    for number, (x, y, across, down) in enumerate(panes):
+        pane_at[y : y + down, x : x + across] = number
+        rows, columns = ((np.arange(n) * _GRID // n).astype(np.int8) for n in (down, across))
+        cells = _GRID * rows[:, None] + columns
+        for level, m in zip(cell_at, np.rint(_MARGIN * _SIGMAS[1:-1]).astype(int), strict=True):
+            level[y : y + down, x : x + across][m:-m, m:-m] = cells[m:-m, m:-m]
+    return _Layout(np.array(panes), pane_at, cell_at)
 
 
-def _peaks(
-    levels: np.ndarray, coarse_from: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """The level, x and y, sigma and strength of each peak. Smaller panes begin at `coarse_from`."""
-    count, height, width = levels.shape
-    stacked = levels.reshape(-1, width)
-    xx, yy, xy = (cv2.Sobel(stacked, -1, *order) for order in ((2, 0), (0, 2), (1, 1)))
+def _sheet(grey: np.ndarray, layout: _Layout) -> np.ndarray:
+    sizes = layout.panes[:, 2:].tolist()
+    full = grey.astype(np.float32)
+    half = cv2.resize(full, sizes[1])
+    square = cv2.resize(half, (2 * _SQUARE, 2 * _SQUARE), interpolation=cv2.INTER_AREA)
+    pictures = [full, half, square][: len(sizes) - 2]
+    pictures += [cv2.resize(half, sizes[-2]), cv2.resize(square, sizes[-1])]
+    sheet, g = np.zeros(layout.pane_at.shape, np.float32), _GUTTER
+    for picture, (x, y, across, down) in zip(pictures, layout.panes.tolist(), strict=True):
+        framed = cv2.copyMakeBorder(picture, g, g, g, g, cv2.BORDER_REPLICATE)
+        sheet[y - g : y + down + g, x - g : x + across + g] = framed
+    return sheet
+
+
+def _response(levels: np.ndarray) -> np.ndarray:
+    """The size of the Hessian's determinant at each pixel of each level."""
+    stacked = levels.reshape(-1, levels.shape[2])
+    xx, yy, xy = (cv2.Sobel(stacked, -1, dx, dy) for dx, dy in ((2, 0), (0, 2), (1, 1)))
     xx *= yy
     xy *= xy
-    response = cv2.absdiff(xx, xy, xx).reshape(count, -1)
-    response *= ((_SIGMAS**2 + 0.5) ** 2 / 16).astype(np.float32)[:, None]
-    around = cv2.dilate(response.reshape(-1, width), None, yy).reshape(count, -1)
-    middle = response[1:-1]
-    at = np.flatnonzero((middle == around[1:-1]) & (middle > _FAINTEST))
-    over_scale = middle.take(at) > np.maximum(around[:-2].take(at), around[2:].take(at))
+    response = cv2.absdiff(xx, xy, xx).reshape(len(levels), -1)
+    response *= _GAINS
+    return response.reshape(levels.shape)
+
+
+def _peaks(response: np.ndarray, layout: _Layout) -> np.ndarray:
+    """The flat indices of the peaks to keep."""
+    width = response.shape[2]
+    around = cv2.dilate(response.reshape(-1, width), _NEIGHBOURS).reshape(response.shape)
+    at = np.flatnonzero((response[1:-1] == around[1:-1]) & (layout.cell_at >= 0))
+    strength = response[1:-1].take(at)
+    over_scale = strength > np.maximum(around[:-2].take(at), around[2:].take(at))
     # A smooth picture has few such peaks. Coarse peaks over place alone make up the number.
-    kept = over_scale | (at % width > coarse_from)
-    at, worth = at[kept], np.where(over_scale[kept], 1, _SPARE)
-    at += height * width
+    is_coarse = at % width > layout.panes[0, 2] + _GUTTER
+    kept = (strength > _FAINTEST) & (over_scale | is_coarse)
+    worth = np.where(over_scale, strength, _SPARE * strength)[kept]
+    at = at[kept][np.argsort(-worth, kind="stable")]
 
-    # A parabola through each peak and its neighbours places it between pixels and levels.
-    flat, steps = response.ravel(), np.array([1, width, height * width])
-    strength, before, after = flat[at], flat[at[:, None] - steps], flat[at[:, None] + steps]
-    bend = np.maximum(2 * strength[:, None] - before - after, np.abs(after - before))
-    shift = (after - before) / (2 * bend + 1e-6)
-    level, y, x = np.unravel_index(at, levels.shape)
-    spot = np.stack([x, y], axis=1) + shift[:, :2]
-    return level, spot, _SIGMAS[level] * 2 ** (shift[:, 2] / 3), strength * worth
+    # Each cell of the grid takes its turn, as any part may be all that a copy shares.
+    cell = layout.cell_at.take(at)
+    by_cell, turn = np.argsort(cell, kind="stable"), np.empty(len(at), np.int16)
+    turn[by_cell] = np.arange(len(at)) - np.searchsorted(cell[by_cell], cell[by_cell])
+    return at[np.argsort(turn, kind="stable")[: MOST - WHOLE]] + response[0].size
 
 
-def _spread(places: np.ndarray, strength: np.ndarray) -> np.ndarray:
-    """The strongest of each cell of a grid in turn, as any part may be all that a copy shares."""
-    cell = (places * _GRID).astype(int) @ (1, _GRID)
-    order = np.lexsort((-strength, cell))
-    rank = np.arange(len(order)) - np.searchsorted(cell[order], cell[order])
-    return order[np.lexsort((-strength[order], rank))[: MOST - WHOLE]]
-
-
-def _describe(
-    levels: np.ndarray, level: np.ndarray, spot: np.ndarray, sigma: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each keypoint's code, and the axes [K,2,2] of its standard pose."""
-    centre = spot[:, 0] + 1j * (spot[:, 1] + level * levels.shape[1])
-    places = np.stack([centre, sigma], axis=1).astype(np.complex64) @ _ONE_AND_OFFSETS
-    samples = cv2.remap(
-        levels.reshape(-1, levels.shape[2]),
-        places.view(np.float32).reshape(len(spot), -1, 2),
-        None,
-        cv2.INTER_LINEAR,
-        borderMode=cv2.BORDER_REPLICATE,
-    )
-    spectrum = (samples @ _WAVES).view(np.complex64).reshape(len(spot), _HARMONICS, -1)
-    # The first harmonic points to the bright side. The second then leans left or right of it.
-    turn = np.exp(-1j * np.angle(spectrum[:, 1, 0]))
-    spectrum *= np.vander(turn, _HARMONICS, increasing=True).astype(np.complex64)[:, :, None]
-    hand = np.where(spectrum[:, 2, 0].imag < 0, np.float32(-1), np.float32(1))
-    spectrum.imag *= hand[:, None, None]
-    bits = spectrum.reshape(len(spot), -1).view(np.float32).take(_PARTS, axis=1) > 0
-    axes = np.stack([turn.real, -hand * turn.imag, turn.imag, hand * turn.real], axis=1)
-    return np.packbits(bits, axis=1, bitorder="little").view("<u8").ravel(), axes.reshape(-1, 2, 2)
+def _shifts(response: np.ndarray, at: np.ndarray) -> np.ndarray:
+    """[K,3] where a parabola through its neighbours puts each peak: in x, y and level."""
+    steps = np.array([1, response.shape[2], response[0].size])
+    before, after = response.take(at[:, None] - steps), response.take(at[:, None] + steps)
+    bend = np.maximum(2 * response.take(at)[:, None] - before - after, np.abs(after - before))
+    return (after - before) / (2 * bend + 1e-6)
