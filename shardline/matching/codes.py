@@ -37,7 +37,7 @@ _WAVES, _PARTS = _frequencies()
 
 
 def describe(picture: np.ndarray, spots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The code [K] of each spot [K,3] (x, y and size), and the axes [K,2,2] of its standard pose."""
+    """The code [K] of each spot [K,3] (x, y, size), and the axes [K,2,2] of its standard pose."""
     places = (spots.astype(np.float32) @ _TO_SAMPLES).reshape(len(spots), -1, 2)
     samples = cv2.remap(picture, places, None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
     spectrum = (samples @ _WAVES).view(np.complex64).reshape(len(spots), _HARMONICS, -1)

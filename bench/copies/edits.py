@@ -1,6 +1,6 @@
 """Seeded edits and tiles of real photos: copies whose origin is known.
 
-`python -m bench.edits PHOTOS OUT [SEED]` writes each photo to train and its copy to test.
+`python -m bench.copies.edits PHOTOS OUT [SEED]` writes each photo to train and its copy to test.
 """
 
 import io
