@@ -44,6 +44,16 @@ def photo(seed, size=(96, 72)):
     return Image.fromarray(coarse).resize(size, Image.Resampling.BICUBIC)
 
 
+def scene(seed, size=(320, 240)):
+    """A picture with detail of every size, as a real photo has."""
+    random, pixels = np.random.default_rng(seed), np.full((size[1], size[0], 3), 128.0)
+    for step in (48, 24, 12, 6, 3):
+        noise = random.normal(0, 20, (size[1] // step, size[0] // step)).astype(np.float32)
+        layer = np.asarray(Image.fromarray(noise).resize(size, Image.Resampling.BICUBIC))
+        pixels += layer[..., None] * random.uniform(0.6, 1.4, 3)
+    return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
+
+
 def encoded(image, kind="jpeg", **options):
     image.save(stream := io.BytesIO(), kind, **options)
     return stream.getvalue()

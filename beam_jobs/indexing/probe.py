@@ -63,7 +63,7 @@ def probe_images(table: pa.Table, features: str | None = None) -> pa.Table:
     wanted = [Reference(**row) for row in table.to_pylist()]
     limit = images.MAX_FILE_BYTES
     spans = ((r.path, r.start, r.length if r.length <= limit else 0) for r in wanted)
-    rows = []
+    rows: list[dict[str, Any]] = []
     for reference, content in zip(wanted, references.fetch(spans), strict=True):
         try:
             if isinstance(content, OSError):
@@ -134,7 +134,7 @@ def _of_jpeg(
     scale = min(8, 8 * max(small.size) // max(image.size)) / 8
     extent: Any = min(image.width * scale, small.width), min(image.height * scale, small.height)
     if turn > 1:
-        small, extent = small.resize(small.size, box=(0, 0, *extent)), None
+        small, extent = small.resize(small.size, box=(0, 0, extent[0], extent[1])), None
         small.getexif()[ExifTags.Base.Orientation] = turn
         small = ImageOps.exif_transpose(small)
     size = (image.height, image.width) if turn >= 5 else image.size

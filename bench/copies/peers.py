@@ -1,6 +1,6 @@
 """Other ways to find copies. Each gives how alike every two images are; a threshold does the rest.
 
-They need `pip install imagehash timm transformers`, which brings PyTorch, and download their weights.
+They need `pip install imagehash timm transformers`, which brings PyTorch, and download weights.
 """
 
 import io

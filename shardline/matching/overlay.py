@@ -42,7 +42,8 @@ def lay(a: np.ndarray, b: np.ndarray, a_to_b: np.ndarray, *, with_fill: bool = F
     area = cv2.countNonZero(shared)
     shares = area / cv2.countNonZero(own), area * zoom**2 / cv2.countNonZero(other)
     shared = cv2.erode(shared, _RIM, borderValue=(0,))
-    return Overlay(a, b, *_equally_sharp(_grey(a), _grey(b), shared), shared, shares)
+    grey_a, grey_b = _equally_sharp(_grey(a), _grey(b), shared)
+    return Overlay(a, b, grey_a, grey_b, shared, shares)
 
 
 def bent(overlay: Overlay) -> Overlay:
