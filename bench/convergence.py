@@ -15,15 +15,16 @@ import shardline
 from shardline.config.settings import make_spec
 from shardline.model.evaluation.split_reader import SplitReader
 from shardline.model.training import devices, loop
+from shardline.model.training.trainer import Trainer
 
 TARGET = 7.9e-4
 
 if __name__ == "__main__":
     name, path = sys.argv[1:]
     dataset, place = shardline.open(path), devices.set_up(None)
-    network, trainer = loop.prepare(
-        dataset, 0, make_spec(None, ["train"], {"network": name}), place
-    )
+    settings = make_spec(None, ["train"], {"network": name}).train
+    network = loop.first_network(dataset, 0, settings, place)
+    trainer = Trainer(network, SplitReader(dataset, "train", 0, network.design), settings, place)
     val = SplitReader(dataset, "val", 0, network.design)
     truth, predict = val.truth(), val.predictor(network.core, place, cache="auto", with_loss=False)
     # The tutorial's raw outputs come in the loader's order, and `predict`'s in the index's.

@@ -143,7 +143,9 @@ def evaluate_model(spec: Spec, out: Out, model: ModelPath, dataset: DatasetPath)
         out = f"{out}-{split}"
     reads = [asset(model, "model"), asset(dataset, "dataset")]
     metrics = step(models.evaluate, spec, reads=reads)(model, dataset, spec, out).result()
-    artifacts.of_metrics(f"Metrics on {split}", {split: metrics}, *metrics["notes"])
+    artifacts.of_metrics(
+        f"Metrics on {split}", {split: metrics}, *metrics["verdict"], *metrics["notes"]
+    )
     artifacts.of_evaluation(out)
     return metrics
 

@@ -77,6 +77,16 @@ def audit(result: Result) -> None:
 
 
 def metrics(result: Result) -> None:
+    _figures(result)
+    _how_good(result)
+
+
+def _how_good(result: Result) -> None:
+    if sentences := result.get("verdict"):  # A run of 0.2.0 has none.
+        say(f"\n{' '.join(sentences)}")
+
+
+def _figures(result: Result) -> None:
     def margin(name: str) -> str:
         if name in result.get("spread", ()):
             return f"± {result['spread'][name]:.4f}"
@@ -92,11 +102,12 @@ def metrics(result: Result) -> None:
 
 def run(result: Result) -> None:
     say()
-    metrics(result["metrics"])
+    _figures(result["metrics"])
     if val := result["val"]:
         say()
         corner = f"val, {plural(val['examples'], 'example')}"
         table(*side_by_side(corner, {"new": val, "current": result["current_val"]}))
+    _how_good(result["metrics"])
     say(f"\n{_verdict(result)}")
     if result["is_current"] != (result["outcome"] == "promoted"):
         say(f"After a rollback it is {'' if result['is_current'] else 'not '}the current model.")

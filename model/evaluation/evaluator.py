@@ -9,7 +9,7 @@ import numpy as np
 from shardline.config.spec import Spec
 from shardline.dataset import open_dataset
 from shardline.errors import plural
-from shardline.model.evaluation import intervals, report
+from shardline.model.evaluation import intervals, report, verdict
 from shardline.model.evaluation.scorer import Scorer
 from shardline.model.evaluation.split_reader import SplitReader
 from shardline.model.serving import card as cards
@@ -32,7 +32,11 @@ def evaluate(model: str, dataset: str | None, spec: Spec, out: str | None) -> di
     folders = [out and f"{out}/fold{fold}" for fold in range(len(files))] if files[1:] else [out]
     pairs = zip(files, folders, strict=True)
     results = [_evaluate_one(file, dataset, spec, devices, folder) for file, folder in pairs]
-    metrics = _over_folds(results) if files[1:] else results[0]
+    metrics = results[0]
+    if files[1:]:
+        made, scored = [cards.read_card(file) for file in files], open_dataset(metrics["dataset"])
+        metrics = _over_folds(results)
+        metrics["verdict"] = verdict.sentences(results, made, scored, metrics["split"])
     if out and files[1:]:
         storage.write(f"{out}/report.html", pages.render("folds.html", metrics=metrics))
     if out:
@@ -47,13 +51,16 @@ def _evaluate_one(
     dataset = open_dataset(path) if path else locations.own_dataset(file)
     scorer = Scorer(file, dataset, spec.evaluate.split)
     card, split, unseen = scorer.card, scorer.split, scorer.unseen
-    result = scorer.outcome(scorer.predict(devices), spec.evaluate.max_distance)
+    predicted = scorer.predict(devices)
+    result = scorer.outcome(predicted, spec.evaluate.max_distance)
     metrics = {
         "split": split.name,
         "dataset": dataset.path,
         "left_out": int((~unseen).sum()),
         **result.metrics(),
+        "guessing": verdict.of_guessing(split, predicted, unseen, result),
     }
+    metrics["verdict"] = verdict.sentences([metrics], [card], dataset, split.name)
     metrics["notes"] = list(_notes(card, split, metrics))
     if out:
         report.write(out, card, dataset, metrics, result)

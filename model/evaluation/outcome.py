@@ -83,18 +83,20 @@ class Outcome(ABC):
     def identity_numbers(self) -> np.ndarray:
         return groups.number(hashing.of_rows(self.rows.select(["identity"])))[1]
 
-    def metrics(self) -> dict[str, Any]:
-        identity = self.identity_numbers()
-        metrics = {
+    def summary(self) -> dict[str, Any]:
+        """The part of `metrics` that is quick to compute."""
+        return {
             "examples": len(self.rows),
-            "identities": int(identity.max()) + 1,
+            "identities": int(self.identity_numbers().max()) + 1,
             **self.figures(),
-            "intervals": intervals(self.score, identity),
             "per_class": {
                 name: {column: values[label].item() for column, values in self.per_class.items()}
                 for label, name in enumerate(self.classes[: self.existing])
             },
         }
+
+    def metrics(self) -> dict[str, Any]:
+        metrics = self.summary() | {"intervals": intervals(self.score, self.identity_numbers())}
         if (matrix := self.confusion()) is not None:
             metrics["confusion_matrix"] = self._shown(matrix)[0].tolist()
         return metrics

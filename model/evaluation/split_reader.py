@@ -19,6 +19,7 @@ from shardline.loader.tensors import Batch
 from shardline.model import tasks
 from shardline.model.evaluation.class_matching import present_names
 from shardline.model.evaluation.outcome import Arrays, Outcome
+from shardline.model.networks import frozen
 from shardline.model.serving.card import Design
 from shardline.model.training.devices import Devices
 from shardline.splitting import groups
@@ -60,27 +61,46 @@ class SplitReader:
         inputs = parsing.inputs_of(batch)
         return {name: inputs[name] for name in self.design.columns} or inputs
 
+    def outputs(self, core: keras.Model, batch: Batch, *, training: bool) -> tf.Tensor:
+        """A network's raw outputs. Where the batch has its body's features, the body is skipped."""
+        if features := frozen.features_in(batch):
+            return tf.cast(frozen.learning_part(core)(features, training=training), tf.float32)
+        return tf.cast(core(self.inputs(batch), training=training), tf.float32)
+
     def loss(self, batch: Batch, outputs: tf.Tensor) -> tf.Tensor:
         """[B] for a network's raw outputs."""
         batch = batch | part_of(self.dataset.manifest.asked).renumbered(batch, self._numbers)
         return self.task.heads[self.design.head].loss(batch, outputs, self.design)
 
     def predictor(
-        self, core: keras.Model, devices: Devices, *, cache: str, with_loss: bool
+        self,
+        core: keras.Model,
+        devices: Devices,
+        *,
+        cache: str,
+        with_loss: bool,
+        batches_of: Callable[[int], tf.data.Dataset] | None = None,
     ) -> Callable[[], Arrays]:
-        """A call that runs the core, with its weights of the moment, over the split."""
+        """A call that runs the core, with its weights of the moment, over the split.
+
+        `batches_of(size)` can give the batches in place of the loader.
+        """
         design, size = self.design, _ROWS_PER_REPLICA
         if design.size:
             size = min(_IMAGES_PER_REPLICA, max(2, _PIXELS_PER_REPLICA // math.prod(design.size)))
         size *= devices.local_replicas
 
         def on_batch(batch: Batch) -> dict[str, Any]:
-            outputs = tf.cast(core(self.inputs(batch), training=False), tf.float32)
+            outputs = self.outputs(core, batch, training=False)
             decoded = self.task.heads[design.head].decode(outputs, design)
             return decoded | {"loss": self.loss(batch, outputs)} if with_loss else decoded
 
-        loader = self.loader(devices, batch_size=size, shuffle=False, cache=cache)
-        collect = devices.collector(on_batch, loader, size)
+        if batches_of:
+            batches = batches_of(size)
+        else:
+            batches = self.loader(devices, batch_size=size, shuffle=False, cache=cache).epochs()
+        fillers = part_of(self.dataset.manifest.asked).fillers
+        collect = devices.collector(on_batch, batches, size, fillers)
 
         def predict() -> Arrays:
             with explained(self.dataset):

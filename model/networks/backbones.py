@@ -7,11 +7,10 @@ import keras
 from keras import ops
 
 from shardline.errors import InputError
-from shardline.model.networks import layers
+from shardline.model.networks import layers, resnet
 from shardline.model.serving.card import Design
 from shardline.runtime import usercode
 
-_IMAGENET_MEAN, _IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _NECK_FILTERS = 64
 
 
@@ -21,11 +20,23 @@ def is_backbone(name: str) -> bool:
 
 
 def backbone(name: str, pixels: Any, stride: int | None = None, largest: float = 0) -> Any:
-    """A keras-hub backbone. With `stride`, its pyramid is merged down to that."""
+    """A convolutional backbone. With `stride`, its pyramid is merged down to that."""
+    strides = stride and [s for s in (4, 8, 16, 32, 64, 128) if stride <= s <= max(16, largest / 6)]
+    if name == resnet.RELEASE.name:
+        levels = resnet.pyramid(pixels, coarsest=max(strides or [32]))
+        features = [levels[s] for s in strides or [32] if s in levels]
+    else:
+        features = _from_keras_hub(name, pixels, strides or [])
+    if not stride:
+        return features[0]
+    return keras.layers.SpatialDropout2D(0.2)(layers.merge_upwards(features, _NECK_FILTERS))
+
+
+def _from_keras_hub(name: str, pixels: Any, strides: list[int]) -> list[Any]:
     try:
         import keras_hub
     except ImportError:
-        raise InputError("Pretrained backbones need Shardline's `backbones` extra.") from None
+        raise InputError(f"The backbone {name} needs Shardline's `backbones` extra.") from None
     try:
         preset = f"hf://{name}" if "/" in name and "://" not in name else name
         network = keras_hub.models.Backbone.from_preset(preset)
@@ -35,19 +46,14 @@ def backbone(name: str, pixels: Any, stride: int | None = None, largest: float =
             f'The backbone "{name}" cannot be loaded: {cause} Check its name.'
         ) from None
     outputs = network.output
-    if stride:
+    if strides:
         if not (pyramid := getattr(network, "pyramid_outputs", None)):
             raise InputError(f'"{name}" has no feature pyramid to locate with. Try a ResNet.')
         levels = {2 ** int(key[1:]): level for key, level in pyramid.items()}
-        outputs = [levels[s] for s in sorted(levels) if stride <= s <= max(16, largest / 6)]
+        outputs = [levels[s] for s in strides if s in levels]
     # A plain Model over the same layers loads without keras-hub.
     plain = keras.Model(network.input, outputs, name="backbone")
-    variance = [deviation**2 for deviation in _IMAGENET_DEVIATION]
-    features = plain(keras.layers.Normalization(mean=_IMAGENET_MEAN, variance=variance)(pixels))
-    if not stride:
-        return features
-    merged = layers.merge_upwards(keras.tree.flatten(features), _NECK_FILTERS)
-    return keras.layers.SpatialDropout2D(0.2)(merged)
+    return keras.tree.flatten(plain(layers.imagenet_normalised(pixels)))
 
 
 def users_network(

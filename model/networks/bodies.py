@@ -1,39 +1,20 @@
 """Choosing a body for a dataset, and the two bodies that sum up a whole example."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 from keras import ops
 
 from shardline.dataset import Dataset
 from shardline.errors import InputError, suggest
-from shardline.model.networks import backbones, inputs, layers
+from shardline.model.networks import backbones, dinov2, inputs, layers, pretrained
+from shardline.model.networks.plan import Plan, TrainingDefaults
 from shardline.model.serving.card import Design
 from shardline.runtime import usercode
 
 _CONVNET_SIDE, _BACKBONE_SIDE = 96, 224
-
-
-class TrainingDefaults(NamedTuple):
-    batch_size: int
-    learning_rate: float
-    """For that batch size."""
-    steps: int
-    """About how many steps a small dataset needs."""
-    plain_sgd: bool = False
-    augment: bool = True
-
-
-class Plan(NamedTuple):
-    """A network before it is built."""
-
-    name: str
-    design: Design
-    defaults: TrainingDefaults
-    body: Callable[[Any], Any]
-    """From prepared inputs to features. A user's `file.py:function` takes its place."""
 
 
 FINE_TUNING = TrainingDefaults(16, 5e-4, 600)
@@ -70,6 +51,11 @@ def for_whole_examples(
         return Plan(
             name, design_for(dataset, name, head=head), TrainingDefaults(64, 5e-3, 600), body
         )
+    if network == "auto" and pretrained.suits(dataset, dinov2.RELEASE):
+        name = pretrained.FROZEN
+    if name in (pretrained.FROZEN, pretrained.TUNED):
+        size = pretrained.size_for(dataset, longer_side)
+        return pretrained.plan(name, design_for(dataset, name, head=head, size=size))
     side = min(inputs.native_side(dataset), _CONVNET_SIDE if name == "convnet" else _BACKBONE_SIDE)
     if is_backbone := backbones.is_backbone(name):
         side = max(side, 64)  # A backbone shrinks its input 32 times.

@@ -4,6 +4,8 @@ from typing import Any
 
 import keras
 
+_IMAGENET_MEAN, _IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
 
 def convolve(features: Any, filters: int, *, stride: int = 1, kernel: int = 3) -> Any:
     features = keras.layers.Conv2D(filters, kernel, stride, "same", use_bias=False)(features)
@@ -21,3 +23,15 @@ def merge_upwards(levels: list[Any], filters: int) -> Any:
         coarse = keras.layers.Cropping2D(surplus)(coarse)
         features = convolve(coarse + keras.layers.Conv2D(filters, 1)(level), filters)
     return features
+
+
+def imagenet_normalised(pixels: Any) -> Any:
+    variance = [deviation**2 for deviation in _IMAGENET_DEVIATION]
+    return keras.layers.Normalization(mean=_IMAGENET_MEAN, variance=variance)(pixels)
+
+
+def with_weights(layer: keras.Layer, inputs: Any, *weights: Any) -> Any:
+    """The layer's output, with the layer set to these weights."""
+    outputs = layer(inputs)
+    layer.set_weights(weights)
+    return outputs

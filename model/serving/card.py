@@ -31,6 +31,8 @@ class Design(Frozen, extra="allow"):
     size: tuple[int, int] | None = None
     channels: int | None = None
     columns: dict[str, str] = Field(default_factory=dict)
+    is_frozen: bool = False
+    """Whether the body keeps its pretrained weights."""
     most_objects: int = 1
     """How many predictions an image gets."""
     box: tuple[float, float] = (0, 0)
@@ -66,6 +68,8 @@ class Card(Frozen):
     history: list[dict[str, float | None]]
     best_epoch: int
     seconds: float
+    val_metrics: dict[str, Any] = Field(default_factory=dict)
+    """Of the best epoch, with those of guessing."""
 
 
 def files_in(folder: str) -> list[str]:

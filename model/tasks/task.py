@@ -11,7 +11,7 @@ from shardline.dataset import Dataset
 from shardline.imaging.drawing import Mark
 from shardline.loader.tensors import Batch
 from shardline.model.evaluation.outcome import Arrays, Outcome
-from shardline.model.networks.bodies import Plan
+from shardline.model.networks.plan import Plan
 from shardline.model.serving.card import Card, Design
 
 
@@ -35,6 +35,10 @@ class ModelTask(ABC):
     @abstractmethod
     def plan(self, dataset: Dataset, fold: int, network: str, longer_side: int | None) -> Plan:
         """The network that the `network` setting asks for, sized to the training data."""
+
+    def rivals(self, first: Plan, dataset: Dataset, fold: int, val: Outcome) -> list[Plan]:
+        """More plans for `auto` to train, given how its first did. The best on `val` is kept."""
+        return []
 
     def fine_tuning_plan(self, plan: Plan, dataset: Dataset, fold: int) -> Plan:
         """The usual plan for training an earlier model further, adjusted to this dataset."""

@@ -16,6 +16,8 @@ CHECKPOINT = "checkpoint.npz"
 
 @dataclass
 class Position:
+    attempt: int = 0
+    """Which of the networks that are tried in turn."""
     epoch: int = 0
     step: int = 0
     loss_sum: float = 0.0

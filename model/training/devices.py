@@ -1,7 +1,7 @@
 """The distribution strategy, and running a network over a split under it."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,6 @@ import numpy as np
 import tensorflow as tf
 
 from shardline.errors import InputError
-from shardline.loader.loading import Loader
 from shardline.loader.tensors import Batch, joined, padded
 
 _LOGICAL_GPU_MEGABYTES = 2048
@@ -36,9 +35,14 @@ class Devices:
 
     def wait_for_all(self) -> None:
         """Returns once every worker is here. One that left early would take the others down."""
-        if self.workers > 1:
-            ones = self.strategy.run(lambda: tf.constant(1.0))
-            self.strategy.reduce("SUM", ones, axis=None).numpy()
+        self.mean(np.ones(1, np.float32))
+
+    def mean(self, values: np.ndarray) -> np.ndarray:
+        """The mean of what each worker gives."""
+        if self.workers == 1:
+            return values
+        each = self.strategy.run(lambda: tf.constant(values))
+        return self.strategy.reduce("MEAN", each, axis=None).numpy()
 
     def run(self, function: Callable[[Batch], Any], batch: Batch) -> Any:
         """Calls `function` on each of this worker's replicas, with an equal share of the batch.
@@ -57,14 +61,18 @@ class Devices:
         return self.strategy.run(function, (distributed,))
 
     def collector(
-        self, function: Callable[[Batch], dict[str, Any]], loader: Loader, size: int
+        self,
+        function: Callable[[Batch], dict[str, Any]],
+        batches: tf.data.Dataset,
+        size: int,
+        fillers: Mapping[str, int],
     ) -> Callable[[], dict[str, np.ndarray]]:
         """A call that runs `function` on every example of every worker's batches exactly once.
 
         A short last batch is padded to `size`, so that each replica has a full share, and the
         padding is taken out of the results by its id of -1.
         """
-        fillers = {"id": -1, **loader.parse.task.fillers}
+        fillers = {"id": -1, **fillers}
 
         def filled(batch: Batch) -> Batch:
             return {n: padded(v, size, axis=0, filler=fillers.get(n)) for n, v in batch.items()}
@@ -74,7 +82,7 @@ class Devices:
             results = self.run(lambda share: function(share) | {"id": share["id"]}, batch)
             return {name: self.strategy.gather(results[name], axis=0) for name in sorted(results)}
 
-        full = loader.epochs().map(filled)
+        full = batches.map(filled)
 
         def collect() -> dict[str, np.ndarray]:
             results = joined(map(step, full))

@@ -7,9 +7,10 @@ from typing import Any
 
 from shardline.config.spec import Spec
 from shardline.dataset import open_dataset
-from shardline.model.evaluation.split_reader import explained
+from shardline.model.evaluation.split_reader import SplitReader, explained
 from shardline.model.training import devices as device_setup
 from shardline.model.training import loop
+from shardline.model.training.trainer import Trainer
 from shardline.progress import Progress
 
 _SECONDS_EACH, _ROUNDS = 1.5, 3
@@ -21,7 +22,10 @@ _DRAIN_BATCHES = 12
 def diagnose(path: str, spec: Spec) -> dict[str, Any]:
     """Times steps on real batches, steps on one replayed batch, and the loader alone."""
     dataset, devices = open_dataset(path), device_setup.set_up(spec.train.replicas)
-    _, trainer = loop.prepare(dataset, 0, spec, devices)
+    network = loop.first_network(dataset, 0, spec.train, devices)
+    trainer = Trainer(
+        network, SplitReader(dataset, "train", 0, network.design), spec.train, devices
+    )
     loader = trainer.loader()
     batches = iter(loader.epochs().repeat())
     with explained(dataset):

@@ -4,6 +4,8 @@ Keras's `fit` fails under MultiWorkerMirroredStrategy, so the step is ours.
 """
 
 import math
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import keras
@@ -15,12 +17,14 @@ from shardline.errors import InputError
 from shardline.loader.loading import Loader
 from shardline.loader.tensors import Batch
 from shardline.model.evaluation.split_reader import SplitReader
+from shardline.model.networks import frozen
 from shardline.model.networks.assembly import Network
 from shardline.model.training import devices as device_setup
 from shardline.model.training.devices import Devices
+from shardline.model.training.features import Features
 from shardline.model.training.kernels import FusedAdam, fuse_normalisation, set_precision
 
-_LEAST_EPOCHS, _MOST_EPOCHS = 8, 100
+_MOST_EPOCHS = 100
 _WARM_UP_STEPS = 50
 # Memory grows with the heat-map cells in a batch. This many take about 1.5 GB.
 _MOST_CELLS = 1 << 20
@@ -37,7 +41,7 @@ class Schedule(NamedTuple):
 
 def schedule(network: Network, settings: Train, examples: int, devices: Devices) -> Schedule:
     """Every batch is full: BatchNorm turns a replica's share of a short one into NaN weights."""
-    defaults, replicas = network.defaults, devices.replicas
+    defaults, replicas = network.plan.defaults, devices.replicas
     if examples < replicas:
         raise InputError(f"train has {examples} examples, too few for {replicas} replicas.")
     if settings.batch_size and settings.batch_size % replicas:
@@ -47,13 +51,13 @@ def schedule(network: Network, settings: Train, examples: int, devices: Devices)
         )
     # A GPU is worth a batch of its own; logical devices share the cores that one would have had.
     gpus = len(tf.config.get_visible_devices("GPU")) or 1
-    cells = math.prod(network.core.output.shape[1:-1])
+    cells = math.prod(side or 1 for side in network.core.output.shape[1:-1])
     each = min(defaults.batch_size, _MOST_CELLS // cells)
     wanted = settings.batch_size or max(each * gpus * devices.workers, 2 * replicas)
     batch_size = min(wanted, examples) // replicas * replicas
     steps = examples // batch_size
     needed = round(defaults.steps * defaults.batch_size / (steps * batch_size))
-    epochs = settings.epochs or min(max(needed, _LEAST_EPOCHS), _MOST_EPOCHS)
+    epochs = settings.epochs or min(max(needed, defaults.least_epochs), _MOST_EPOCHS)
     growth = batch_size / defaults.batch_size
     rate = defaults.learning_rate * (growth if defaults.plain_sgd else math.sqrt(growth))
     return Schedule(batch_size, steps, epochs, settings.learning_rate or rate)
@@ -65,7 +69,14 @@ class Trainer:
     ) -> None:
         self._network, self._split = network, split
         self._settings, self._devices = settings, devices
-        self.schedule = schedule(network, settings, len(split.rows), devices)
+        self._defaults, self.learning = network.plan.defaults, frozen.learning_part(network.core)
+        self.views = views = self._defaults.views
+        if views:
+            affordable = views.count if settings.augment else views.most_images // len(split.rows)
+            count = min(views.count, max(1, affordable)) if self._augments else 1
+            self.views = views = replace(views, count=count)
+        examples = len(split.rows) * (views.count if views else 1)
+        self.schedule = schedule(network, settings, examples, devices)
         policy = device_setup.precision(settings.precision)
         set_precision(network.core, policy)
         with devices.strategy.scope():
@@ -76,19 +87,21 @@ class Trainer:
         fuse_normalisation(network.core, self._optimizer.iterations)
         self.step = tf.function(self._step, autograph=False)
 
+    def batches(self, epoch: int, step: int, features: Features | None) -> Iterator[Batch]:
+        """This worker's training batches from a position on: of `features`, else of the loader."""
+        if not features:
+            return iter(self.loader(epoch=epoch, step=step).epochs().repeat())
+        size, steps = self.schedule.batch_size // self._devices.workers, self.schedule.steps
+        return iter(features.shuffled(size, steps, epoch * steps + step))
+
     def loader(self, **position: int) -> Loader:
-        """The training batches of this worker."""
-        settings, manifest = self._settings, self._split.dataset.manifest
-        wanted = settings.augment
-        if wanted is None:
-            is_photos = manifest.images is not None and not manifest.generated
-            wanted = is_photos and self._network.defaults.augment
+        settings = self._settings
         loader = self._split.loader(
             self._devices,
             batch_size=self.schedule.batch_size // self._devices.workers,
             drop_remainder=True,
             seed=settings.seed,
-            augment=wanted and settings.augmentation,
+            augment=self._augments and settings.augmentation,
             transform=settings.transform,
             cache=settings.cache,
             **position,
@@ -112,12 +125,19 @@ class Trainer:
             variable.assign(value)
 
     @property
+    def _augments(self) -> bool:
+        if self._settings.augment is not None:
+            return self._settings.augment
+        manifest = self._split.dataset.manifest
+        return manifest.images is not None and not manifest.generated and self._defaults.augment
+
+    @property
     def _variables(self) -> list[Any]:
-        return [*self._network.core.variables, *self._optimizer.variables]
+        return [*self.learning.variables, *self._optimizer.variables]
 
     def _make_optimizer(self) -> keras.optimizers.Optimizer:
         _, steps, epochs, rate = self.schedule
-        if self._network.defaults.plain_sgd:
+        if self._defaults.plain_sgd:
             return keras.optimizers.SGD(rate, momentum=0.9)
         warm_up = min(_WARM_UP_STEPS, steps * epochs // 10)
         rates = keras.optimizers.schedules.CosineDecay(
@@ -127,7 +147,9 @@ class Trainer:
             warmup_target=rate,
             warmup_steps=warm_up,
         )
-        return FusedAdam(rates)
+        optimizer = FusedAdam(rates, weight_decay=self._defaults.weight_decay)
+        optimizer.exclude_from_weight_decay(var_names=["bias", "gamma", "beta"])
+        return optimizer
 
     def _step(self, batch: Any) -> tf.Tensor:
         """Learns from one global batch and returns its mean loss."""
@@ -135,9 +157,12 @@ class Trainer:
 
         def on_replica(share: Batch) -> tf.Tensor:
             with tf.GradientTape() as tape:
-                outputs = tf.cast(core(self._split.inputs(share), training=True), tf.float32)
+                outputs = self._split.outputs(core, share, training=True)
+                losses = self._split.loss(share, outputs)
+                if self._defaults.weigh:
+                    losses *= self._defaults.weigh(share)
                 # Gradients are summed over replicas, so each divides by the global batch.
-                loss = tf.reduce_sum(self._split.loss(share, outputs)) / self.schedule.batch_size
+                loss = tf.reduce_sum(losses) / self.schedule.batch_size
                 penalty = sum(tf.cast(term, tf.float32) for term in core.losses)
                 scaled = optimizer.scale_loss(loss + penalty / self._devices.replicas)
             variables = core.trainable_variables

@@ -237,8 +237,8 @@ class Train(Section):
 
     network: str = setting(
         "auto",
-        "`auto` (heatmap, convnet or mlp, by the task), `tutorial`, a pretrained backbone such as "
-        "`timm/resnet18.a1_in1k`, or `file.py:function`.",
+        "`auto` (pretrained for photos, else a small network), `dinov2`, `convnet`, `heatmap`, "
+        "`tutorial`, a backbone such as `timm/resnet18.a1_in1k`, or `file.py:function`.",
     )
     epochs: int | None = setting(None, "The most epochs. Default: by the data's size.", ge=1)
     patience: int | None = setting(
@@ -259,7 +259,7 @@ class Train(Section):
     seed: int = setting(0, "Seeds the weights, the order and the augmentation.", **_SEEDS)
     from_model: str | None = setting(None, "An earlier model to fine-tune.", flag="from")
     cache: Literal["auto", "memory", "disk", "none"] = setting(
-        "auto", "Where decoded images are kept between epochs."
+        "auto", "Where decoded images are kept between epochs. `none` also stores no features."
     )
     augment: bool | None = setting(None, "Augment images. Default: yes, unless generated.")
     augmentation: Augment = Augment()

@@ -12,17 +12,23 @@ from keras import ops
 from shardline.dataset import Dataset
 from shardline.imaging.drawing import Mark, colour_of
 from shardline.loader.tensors import Batch
-from shardline.model.evaluation.outcome import Arrays
-from shardline.model.networks import bodies
+from shardline.model.evaluation.outcome import Arrays, Outcome
+from shardline.model.networks import bodies, pretrained
+from shardline.model.networks.plan import Plan
 from shardline.model.serving.card import Card, Design
 from shardline.model.tasks.classification.outcome import ClassOutcome
 from shardline.model.tasks.task import Head, ModelTask
+
+# With fewer mistakes than this on val, a gain could not be told from chance.
+_MISTAKES_TO_LEARN_FROM = 10
+# A class is rare when the commonest has this many times its examples.
+_RARE = 3
 
 
 def _head(features: Any, design: Design) -> Any:
     if len(features.shape) == 4:
         features = keras.layers.GlobalAveragePooling2D()(features)
-    start = "zeros" if design.columns else "glorot_uniform"
+    start = "zeros" if design.columns or design.is_frozen else "glorot_uniform"
     dense = keras.layers.Dense(len(design.classes), kernel_initializer=start, name="per_class")
     return dense(features)
 
@@ -39,10 +45,19 @@ class Classification(ModelTask):
     heads: ClassVar = {"classes": Head(_head, _loss, _decode)}
     outcome = ClassOutcome
 
-    def plan(
-        self, dataset: Dataset, fold: int, network: str, longer_side: int | None
-    ) -> bodies.Plan:
+    def plan(self, dataset: Dataset, fold: int, network: str, longer_side: int | None) -> Plan:
         return bodies.for_whole_examples(dataset, fold, network, longer_side, head="classes")
+
+    def rivals(self, first: Plan, dataset: Dataset, fold: int, val: Outcome) -> list[Plan]:
+        mistakes = np.sum(val.errors["label"] != val.errors["predicted"])
+        found = pretrained.rivals(first, dataset, has_room=mistakes >= _MISTAKES_TO_LEARN_FROM)
+        labels = dataset.read_index(["label"], dataset.stored_splits("train", fold))["label"]
+        counts = np.bincount(labels.to_numpy())
+        if first.neck and counts.max() >= _RARE * counts[counts > 0].min():
+            weights = np.float32(counts.sum() / np.count_nonzero(counts) / counts.clip(1))
+            even = first.defaults._replace(weigh=lambda batch: tf.gather(weights, batch["label"]))
+            found.insert(1, first._replace(defaults=even, variant="with weights for rare classes"))
+        return found
 
     def truth(self, rows: pa.Table, numbers: np.ndarray) -> Arrays:
         return {"label": numbers[rows["label"].to_numpy()]}

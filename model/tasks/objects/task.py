@@ -15,7 +15,7 @@ from shardline.imaging import letterboxing
 from shardline.imaging.drawing import Mark, colour_of
 from shardline.model.evaluation.outcome import Arrays
 from shardline.model.networks import backbones, bodies
-from shardline.model.networks.bodies import Plan, TrainingDefaults
+from shardline.model.networks.plan import Plan, TrainingDefaults
 from shardline.model.serving.card import Card, Design
 from shardline.model.tasks.objects import centres, heatmap, sizing, tutorial
 from shardline.model.tasks.objects.outcome import ObjectOutcome

@@ -19,6 +19,7 @@ from shardline.model.networks import assembly
 from shardline.model.serving import card as cards
 from shardline.model.serving import prediction
 from shardline.model.serving.card import Design
+from shardline.model.training import devices, loop
 
 
 def relabelled(dataset, classes, counts, renamed):
@@ -71,8 +72,8 @@ def test_a_renamed_class_keeps_its_weights_and_its_objects():
     dataset = shardline.open(STORED / "dataset")
     first, *others = dataset.manifest.classes
     later = relabelled(dataset, [first, *others, "new"], [0, *[1] * len(others), 1], {first: "new"})
-    old = assembly.assemble(dataset, Train(), 0)
-    tuned = assembly.adapt(old.core, old.name, old.design, later, 0)
+    old = loop.first_network(dataset, 0, Train(), devices.set_up(None))
+    tuned = assembly.adapt(old.core, old.plan.name, old.design, later, 0)
     assert tuned.design.classes == [*others, "new"]
     before, after = (one.core.get_layer("per_class").get_weights()[0] for one in (old, tuned))
     np.testing.assert_array_equal(after, np.roll(before, -1, axis=-1))

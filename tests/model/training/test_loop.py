@@ -17,15 +17,15 @@ from shardline.config.settings import make_spec
 from shardline.config.spec import Spec, Train
 from shardline.errors import CheckError, InputError
 from shardline.model.evaluation import evaluator
-from shardline.model.networks import assembly
 from shardline.model.serving import card as cards
 from shardline.model.serving import export, saving
-from shardline.model.training import checkpoint, diagnosis, loop
+from shardline.model.training import checkpoint, devices, diagnosis, epochs, loop
 
 
 def test_the_tutorial_network_is_the_known_one(dots, tmp_path):
     full_size = build("dots", tmp_path / "out", examples=30)
-    assert assembly.assemble(full_size, Train(network="tutorial"), 0).core.count_params() == 706_277
+    tutorial = loop.first_network(full_size, 0, Train(network="tutorial"), devices.set_up(None))
+    assert tutorial.core.count_params() == 706_277
     history = cards.read_card(train(dots, tmp_path / "model", network="tutorial", epochs=6)).history
     assert history[-1]["loss"] < history[0]["loss"] / 2
 
@@ -153,7 +153,7 @@ def test_a_training_resumes_in_the_middle_of_an_epoch(shapes, tmp_path, monkeypa
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+        patch.setattr(epochs, "CHECKPOINT_SECONDS", 0)
         patch.setattr(checkpoint, "save", save_and_die)
         train(shapes, tmp_path / "broken", epochs=2)
     files = whole, train(shapes, tmp_path / "broken", epochs=2)

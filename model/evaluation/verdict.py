@@ -1,0 +1,119 @@
+"""How good a model is, in a few plain sentences."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from shardline import tasks
+from shardline.dataset import Dataset
+from shardline.errors import plural
+from shardline.model.evaluation.outcome import Outcome
+from shardline.model.evaluation.split_reader import SplitReader
+from shardline.model.networks import pretrained
+from shardline.model.serving.card import Card
+
+_FEW_EXAMPLES, _FEW_IDENTITIES = 50, 10
+# Shares of the way from guessing to a perfect score.
+_BARELY, _NEARLY_ALL = 0.1, 0.95
+# A model overfits when its loss on val is this many times that on train.
+_OVERFIT = 2
+_MOST_CLASSES_NAMED = 5
+
+
+def of_guessing(
+    split: SplitReader, predicted: Any, rows: np.ndarray, own: Outcome
+) -> dict[str, float]:
+    """The best that each of the task's headline metrics gets without a look at the examples."""
+    ways = split.task.guesses(split.truth(), rows, predicted)
+    figures = [
+        split.outcome(way, own.max_distance, own.min_confidence, rows).figures() for way in ways
+    ]
+    best = {}
+    for name in split.dataset.manifest.asked.headlines:
+        if values := [value for f in figures if (value := f.get(name)) is not None]:
+            best[name] = (min if tasks.METRICS[name].lower_is_better else max)(values)
+    return best
+
+
+def sentences(
+    results: Sequence[dict[str, Any]], cards: Sequence[Card], dataset: Dataset, split: str
+) -> list[str]:
+    """From the metrics of one model, or of each fold's. The last sentence says what to change."""
+    known = (
+        n
+        for n in dataset.manifest.asked.headlines
+        if all(n in r["guessing"] and r.get(n) is not None for r in results)
+    )
+    if not (name := next(known, None)):
+        return [f"{split} has too few labels to score the model. Add examples."]
+    score = float(np.mean([result[name] for result in results]))
+    guess = float(np.mean([result["guessing"][name] for result in results]))
+    perfect = 0 if tasks.METRICS[name].lower_is_better else 1
+    gain = (score - guess) / (perfect - guess) if guess != perfect else 0
+    first = (
+        f"On {split}, {name} is {score:.3g}, where guessing gets {guess:.3g} "
+        f"({name} is {tasks.METRICS[name].meaning})."
+    )
+    problems = list(_problems(results, cards, dataset, gain))
+    advice = next((a for _, a in problems if a), None) or _usual_advice(cards[0], gain)
+    return [first, *(problem for problem, _ in problems if problem), advice]
+
+
+def _problems(
+    results: Sequence[dict[str, Any]], cards: Sequence[Card], dataset: Dataset, gain: float
+) -> Iterator[tuple[str, str]]:
+    """What is wrong and its cure, where there is one, the most pressing first."""
+
+    def cure(change: str) -> str:
+        return f"The change most likely to help: {change}."
+
+    if gain < _NEARLY_ALL and pretrained.is_photos(dataset) and cards[0].network.isalpha():
+        yield (
+            "The network learnt from scratch, which takes many thousands of photos.",
+            cure("start from pretrained weights, with --network auto and a way to download them"),
+        )
+    if gain < _BARELY:
+        yield (
+            "The model is little or no better than guessing.",
+            cure("check that the labels are right, and that they can be told from the examples"),
+        )
+    if missed := _never_found(results):
+        more = len(missed) - _MOST_CLASSES_NAMED
+        names = ", ".join(missed[:_MOST_CLASSES_NAMED]) + (f" and {more} more" if more > 0 else "")
+        yield f"It never finds {names}.", cure(f"add examples of {missed[0]}")
+    examples, identities = (sum(r[n] for r in results) for n in ("examples", "identities"))
+    if examples < _FEW_EXAMPLES or identities < _FEW_IDENTITIES:
+        of = f" of {plural(identities, 'identity')}" if identities < examples else ""
+        folds = "" if dataset.manifest.folds else ", or build with --folds 5 to score on all"
+        yield (
+            f"With only {plural(examples, 'example')}{of} to score on, the true figure may be far "
+            "from this one.",
+            cure(f"add examples{folds}"),
+        )
+    kept = [card.history[card.best_epoch - 1] for card in cards]
+    on_train, on_val = (np.mean([epoch[n] or 0 for epoch in kept]) for n in ("loss", "val_loss"))
+    if gain < _NEARLY_ALL and on_val > _OVERFIT * on_train > 0:
+        yield (
+            f"It overfits: its loss is {on_train:.2g} on train and {on_val:.2g} on val.",
+            cure("add examples that differ from those in train"),
+        )
+
+
+def _never_found(results: Sequence[dict[str, Any]]) -> list[str]:
+    """Classes that have labels here and a recall of 0. A row's first figure is its count."""
+    is_found: dict[str, bool] = {}
+    for result in results:
+        for name, figures in result["per_class"].items():
+            if "recall" in figures and next(iter(figures.values())):
+                is_found[name] = is_found.get(name, False) or figures["recall"] > 0
+    return [name for name, found in is_found.items() if not found]
+
+
+def _usual_advice(card: Card, gain: float) -> str:
+    if gain >= _NEARLY_ALL:
+        return "There is little left to gain here. Try it on examples from where it will be used."
+    losses = [epoch["val_loss"] or 0 for epoch in card.history]
+    if card.best_epoch == len(losses) and (len(losses) == 1 or losses[-1] < 0.95 * losses[-2]):
+        return "The change most likely to help: raise --epochs, as it was still improving."
+    return "The change most likely to help: correct wrong labels, then add more examples."

@@ -1,0 +1,115 @@
+"""When to start from a pretrained network, and the plans that sum up an image with DINOv2."""
+
+from functools import partial
+from typing import Any
+
+import keras
+import tensorflow as tf
+from keras import ops
+
+from shardline.dataset import Dataset
+from shardline.imaging.letterboxing import Size
+from shardline.model.networks import dinov2, frozen, inputs, weights
+from shardline.model.networks.frozen import Views
+from shardline.model.networks.plan import Plan, TrainingDefaults
+from shardline.model.serving.card import Design
+
+FROZEN, TUNED = "dinov2", "dinov2-tuned"
+
+# An image with fewer pixels is tiny: a small network learns those well, and far sooner.
+_LEAST_PIXELS = 96 * 96
+_LEAST_SIDE, _USUAL_SIDE = 112, 224
+# On a CPU, the side of the input by the most examples that it is for. Cost grows with its square.
+_CPU_SIDES = {3000: _USUAL_SIDE, 6000: 168}
+_MOST_TO_TUNE_ON_CPU = 1000
+# Early blocks know colour and texture, and the last knows what things are.
+_BLOCKS = (3, 6, 9, 12)
+_LAST_BLOCK = 2 * dinov2.WIDTH
+
+
+def is_photos(dataset: Dataset) -> bool:
+    """Whether the examples are images that are neither generated nor tiny."""
+    info = dataset.manifest.images
+    if not info or dataset.manifest.generated:
+        return False
+    return info.height * info.width >= _LEAST_PIXELS
+
+
+def suits(dataset: Dataset, *releases: weights.Release) -> bool:
+    """Whether `auto` starts from these weights. It downloads them, or says why it cannot."""
+    return is_photos(dataset) and weights.can_have(*releases)
+
+
+def has_gpu() -> bool:
+    return bool(tf.config.get_visible_devices("GPU"))
+
+
+def size_for(dataset: Dataset, longer_side: int | None = None) -> Size:
+    """The input for summing up an image: whole patches, and fewer where a CPU has much to do."""
+    examples = _examples(dataset)
+    affordable = next((s for most, s in _CPU_SIDES.items() if examples <= most), _LEAST_SIDE)
+    side = min(
+        max(inputs.native_side(dataset), _LEAST_SIDE), _USUAL_SIDE if has_gpu() else affordable
+    )
+    return dinov2.fitted(inputs.size_for(dataset, longer_side or side))
+
+
+def plan(name: str, design: Design) -> Plan:
+    """A linear head on the frozen network, or with `TUNED` also its last blocks."""
+    if name == FROZEN:
+        defaults = TrainingDefaults(32, 1e-3, 500, weight_decay=1, views=Views(4, most_images=400))
+        return Plan(name, design, defaults, summary, _scaled)
+    if has_gpu():
+        kept, steps, views = 6, 1000, Views(8, most_images=20_000)
+    else:
+        kept, steps, views = 10, 150, Views(4, most_images=400)
+    defaults = TrainingDefaults(16, 4e-5, steps, least_epochs=3, views=views)
+    return Plan(name, design, defaults, partial(_first_blocks, kept), partial(_last_blocks, kept))
+
+
+def rivals(first: Plan, dataset: Dataset, *, has_room: bool) -> list[Plan]:
+    """Plans to try after the frozen one. `has_room` says whether val could show a gain."""
+    if first.name != FROZEN:
+        return []
+    found = [first._replace(neck=_last_block_only, variant="on its last block only")]
+    if has_gpu() or (has_room and _examples(dataset) <= _MOST_TO_TUNE_ON_CPU):
+        found.append(plan(TUNED, first.design))
+    return found
+
+
+def summary(pixels: Any) -> list[Any]:
+    """One vector for each image: the class token and the mean patch of four blocks."""
+    found = dinov2.through(dinov2.embedded(pixels), range(1, dinov2.BLOCKS + 1))
+    return [ops.concatenate(_pooled(found), axis=1)]
+
+
+def _pooled(found: dict[int, Any]) -> list[Any]:
+    levels = [dinov2.normalised(found[block]) for block in _BLOCKS if block in found]
+    return [part for level in levels for part in (level[:, 0], ops.mean(level[:, 1:], axis=1))]
+
+
+def _scaled(features: list[Any], length: float = 20) -> Any:
+    """Standardised to about one `length`, so that one learning rate suits any number of them."""
+    (vector,) = features
+    scaled = keras.layers.Rescaling(length / vector.shape[1] ** 0.5)(frozen.standardised(vector))
+    return keras.layers.Dropout(0.3)(scaled)
+
+
+def _last_block_only(features: list[Any]) -> Any:
+    return _scaled([features[0][:, -_LAST_BLOCK:]])
+
+
+def _first_blocks(kept: int, pixels: Any) -> list[Any]:
+    found = dinov2.through(dinov2.embedded(pixels), range(1, kept + 1))
+    return [ops.concatenate(_pooled(found), axis=1), found[kept]]
+
+
+def _last_blocks(kept: int, features: list[Any]) -> Any:
+    early, tokens = features
+    late = _pooled(dinov2.through(tokens, range(kept + 1, dinov2.BLOCKS + 1)))
+    # The blocks need a low learning rate. A longer vector lets the fresh head learn faster at it.
+    return _scaled([ops.concatenate([early, *late], axis=1)], length=250)
+
+
+def _examples(dataset: Dataset) -> int:
+    return sum(split.examples for split in dataset.manifest.splits.values())

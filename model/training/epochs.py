@@ -1,0 +1,175 @@
+"""Training one network: epochs of steps, each followed by validation and a checkpoint."""
+
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from shardline.config.spec import Spec
+from shardline.dataset import Dataset
+from shardline.errors import CheckError, plural
+from shardline.model.evaluation.outcome import Arrays, finite
+from shardline.model.evaluation.split_reader import SplitReader, explained
+from shardline.model.networks.assembly import Network
+from shardline.model.networks.frozen import Views
+from shardline.model.training import checkpoint
+from shardline.model.training.checkpoint import Checkpoint, Position
+from shardline.model.training.devices import Devices
+from shardline.model.training.features import Features
+from shardline.model.training.tensorboard_logs import TensorBoardLogs
+from shardline.model.training.trainer import Trainer
+from shardline.progress import Progress, log
+
+CHECKPOINT_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Job:
+    """The making of one model."""
+
+    dataset: Dataset
+    fold: int
+    folder: str
+    spec: Spec
+    key: str
+    """Of its checkpoints."""
+    devices: Devices
+    features: dict[Any, Features] = field(default_factory=dict)
+    """By frozen body and split, for the networks that share one."""
+
+
+class Training:
+    """Once `run`, the network has the weights of its best epoch, and `at` has the history."""
+
+    def __init__(self, job: Job, network: Network, attempt: int = 0) -> None:
+        self._job, self.network, settings = job, network, job.spec.train
+        self._train, self.val = (
+            SplitReader(job.dataset, name, job.fold, network.design) for name in ("train", "val")
+        )
+        self._trainer = Trainer(network, self._train, settings, job.devices)
+        logs = f"{job.folder}/logs" + (f"/attempt{attempt + 1}" if attempt else "")
+        self._logs = TensorBoardLogs(logs, settings, job.devices.is_chief)
+        self.at, self._best = Position(attempt), list[np.ndarray]()
+        self._best_predictions: Arrays | None = None
+        self._clock = self._saved = time.monotonic()
+
+    def run(self) -> None:
+        job, (_, steps, epochs, _) = self._job, self._trainer.schedule
+        self._announce()
+        train, val = self._features()
+        self._predict = self.val.predictor(
+            self.network.core,
+            job.devices,
+            cache=job.spec.train.cache,
+            with_loss=True,
+            batches_of=val.in_order if val else None,
+        )
+        stored = checkpoint.load(job.folder, job.key)
+        # An earlier attempt is quick, so it is made again, and leaves a later one's checkpoint.
+        self._may_save = job.devices.is_chief and not (
+            stored and stored.position.attempt > self.at.attempt
+        )
+        if stored and stored.position.attempt == self.at.attempt:
+            self._trainer.restore(stored.state)
+            self.at, self._best = stored.position, stored.best_weights
+            log.info("Resuming at epoch %d, step %d.", self.at.epoch + 1, self.at.step)
+        title = f"Training fold {job.fold}" if job.dataset.manifest.folds else "Training"
+        progress = Progress(title, epochs * steps)
+        patience = job.spec.train.patience or math.ceil(epochs / 2)
+        batches = self._trainer.batches(self.at.epoch, self.at.step, train)
+        with explained(job.dataset):
+            while self.at.epoch < epochs and self.at.epoch - self.at.best_epoch < patience:
+                with self._logs.profiling(self.at.epoch, epochs):
+                    self._learn(batches, progress)
+                self._validate()
+        best = self.at.best_epoch
+        progress.update(
+            epochs * steps, f"kept epoch {best} of {self.at.epoch}: {self._shown(best)}"
+        )
+        self._trainer.learning.set_weights(self._best)
+        if job.devices.is_chief:
+            self._logs.close()
+
+    def predictions(self) -> Arrays:
+        """The best epoch's, for `val`."""
+        self._best_predictions = self._best_predictions or self._predict()
+        return self._best_predictions
+
+    def _announce(self) -> None:
+        plan, (batch_size, _, epochs, rate) = self.network.plan, self._trainer.schedule
+        size = plan.design.size
+        log.info(
+            "Training %s (%s%s) on %s: batch %d, rate %.2g, up to %s.",
+            plan.title,
+            plural(self.network.core.count_params(), "parameter"),
+            f", input {size[1]}×{size[0]}" if size else "",
+            plural(self._job.devices.replicas, "replica"),
+            batch_size,
+            rate,
+            plural(epochs, "epoch"),
+        )
+
+    def _features(self) -> tuple[Features | None, Features | None]:
+        """Of `train` and `val`, if the network trains on its frozen body's features."""
+        job, core, views = self._job, self.network.core, self._trainer.views
+        if not views:
+            return None, None
+        body, found = core.get_layer("body"), []
+        for split, own in ((self._train, views), (self.val, Views())):
+            if (key := (body, split.name, own)) not in job.features:
+                job.features[key] = Features(body, split, job.spec.train, job.devices, own)
+            found.append(job.features[key])
+        train, val = found
+        if job.spec.train.from_model is None:
+            train.standardise(core.get_layer("head").get_layer("neck"))
+        return train, val
+
+    def _learn(self, batches: Iterator[Any], progress: Progress) -> None:
+        at, (_, steps, epochs, _) = self.at, self._trainer.schedule
+        detail = f"epoch {at.epoch + 1}/{epochs}  {self._shown(at.epoch)}"
+        while at.step < steps:
+            at.loss_sum += float(self._trainer.step(next(batches)))
+            at.step += 1
+            self._check_finite("loss", [at.loss_sum])
+            progress.update(min(at.epoch * steps + at.step, epochs * steps - 1), detail)
+            if at.step < steps and time.monotonic() - self._saved > CHECKPOINT_SECONDS:
+                self._save()
+
+    def _validate(self) -> None:
+        at, weights = self.at, self._trainer.learning.get_weights()
+        self._check_finite("weights", weights)
+        loss = float((predicted := self._predict()).pop("loss").mean())
+        outcome = self.val.outcome(predicted, self._job.spec.evaluate.training_distance)
+        result = outcome.validation(loss, self.network.design)
+        at.seconds, self._clock = at.seconds + time.monotonic() - self._clock, time.monotonic()
+        figures = {f"val_{n}": v for n, v in (finite({"loss": loss}) | result.figures).items()}
+        at.history.append({"loss": at.loss_sum / at.step, **figures, "seconds": at.seconds})
+        at.epoch, at.step, at.loss_sum = at.epoch + 1, 0, 0.0
+        if result.score > at.best_score or not self._best:
+            at.best_score, at.best_epoch, self._best = float(result.score), at.epoch, weights
+            at.min_confidence, self._best_predictions = result.min_confidence, predicted
+        self._logs.record(at.epoch, at.history[-1])
+        self._save()
+
+    def _shown(self, epoch: int) -> str:
+        figures = self.at.history[epoch - 1] if epoch else {}
+        known = {n: v for n, v in figures.items() if n.startswith("val_") and v is not None}
+        shown = [f"{name.removeprefix('val_')} {value:.4g}" for name, value in known.items()]
+        return f"val {'  '.join(shown)}" if shown else ""
+
+    def _check_finite(self, what: str, values: list[Any]) -> None:
+        if not all(np.isfinite(value).all() for value in values):
+            raise CheckError(
+                f"The {what} stopped being finite in epoch {self.at.epoch + 1}, step "
+                f"{self.at.step}, so no model was saved. Lower --learning-rate (it was "
+                f"{self._trainer.schedule.learning_rate:.2g})."
+            )
+
+    def _save(self) -> None:
+        if self._may_save:
+            state = Checkpoint(self.at, self._trainer.state(), self._best)
+            checkpoint.save(self._job.folder, self._job.key, state)
+        self._saved = time.monotonic()
