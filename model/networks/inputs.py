@@ -21,7 +21,7 @@ _CLIP = 6
 _THINNEST = 2
 
 
-def size_for(dataset: Dataset, longer_side: float) -> Size:
+def size_for(dataset: Dataset, longer_side: float, cell: int = 16) -> Size:
     """The usual shape of the images, with this longer side unless they would then vanish."""
     info = dataset.manifest.images
     assert info
@@ -29,8 +29,8 @@ def size_for(dataset: Dataset, longer_side: float) -> Size:
     scale = max(longer_side / max(info.height, info.width), least_scale)
     if scale == 1:
         return max(info.height, _THINNEST), max(info.width, _THINNEST)
-    down, across = (math.ceil(side * scale / 16 - 0.01) for side in (info.height, info.width))
-    return 16 * max(1, down), 16 * max(1, across)
+    down, across = (math.ceil(side * scale / cell - 0.01) for side in (info.height, info.width))
+    return cell * max(1, down), cell * max(1, across)
 
 
 def native_side(dataset: Dataset) -> int:

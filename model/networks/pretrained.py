@@ -51,7 +51,7 @@ def size_for(dataset: Dataset, longer_side: int | None = None) -> Size:
     side = min(
         max(inputs.native_side(dataset), _LEAST_SIDE), _USUAL_SIDE if has_gpu() else affordable
     )
-    return dinov2.fitted(inputs.size_for(dataset, longer_side or side))
+    return dinov2.fitted(inputs.size_for(dataset, longer_side or side, dinov2.PATCH))
 
 
 def plan(name: str, design: Design) -> Plan:
