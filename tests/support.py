@@ -59,6 +59,21 @@ def encoded(image, kind="jpeg", **options):
     return stream.getvalue()
 
 
+def video(path, pictures, rate=10, turn=0, mirror=False):
+    """An H.264 file, to be shown turned anticlockwise by `turn` degrees and then mirrored."""
+    import av
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("libx264", rate, {"crf": "5"})
+        stream.width, stream.height = pictures[0].size
+        if turn or mirror:
+            stream.set_display_rotation(turn, hflip=mirror)
+        for picture in [*pictures, None]:
+            container.mux(stream.encode(picture and av.VideoFrame.from_image(picture)))
+    return path
+
+
 def put(path, content):
     path.parent.mkdir(parents=True, exist_ok=True)
     if isinstance(content, Image.Image):
