@@ -7,6 +7,7 @@ from shardline.beam_jobs import sources
 from shardline.beam_jobs.copies import search
 from shardline.beam_jobs.execution import clusters
 from shardline.beam_jobs.execution.executor import Executor
+from shardline.beam_jobs.indexing import plausibility
 from shardline.beam_jobs.indexing.index import Index
 from shardline.beam_jobs.indexing.job import index_source
 from shardline.beam_jobs.sources.interface import Contents
@@ -49,7 +50,8 @@ def build(spec: Spec, out: str, stage: Stage = lambda name, work: work()) -> Bui
     check(spec, out)
     with workspace.claim(storage.absolute(out)) as space:
         past = history.read(space, spec)
-        source = sources.read(spec.data, spec.split, space.work)
+        earlier = past.earlier and past.earlier.manifest
+        source = sources.read(spec.data, spec.split, space.work, earlier)
         stamp = history.source_stamp(source.listing, spec)
         version = past.version_from(stamp) or _next_version(spec, source, past, space, stage)
         space.tidy()
@@ -79,10 +81,12 @@ def _index(
     as_in_source = spec.split.shares == "source"
     index = index_source(spec, source, space, executor, past.earlier, keep_repeats=as_in_source)
     compatibility.check_few_rejects(index.findings, index.examples, spec.data, space.root)
+    plausibility.check(index, past.earlier, spec.data)
     if not past.earlier:
         return index, {}
     renamed = renames.find(past.earlier, index)
     compatibility.check_same_kind(past.earlier, index, renamed)
+    compatibility.check_same_reading(past.earlier, index.layout, spec.data)
     return index, renamed
 
 

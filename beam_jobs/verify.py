@@ -142,7 +142,7 @@ def _rewrite(version: Dataset, numbers: list[int], current: Spec) -> None:
     clusters.check_reachable(spec, sources.location(spec.data))
     root = posixpath.dirname(version.path)
     with workspace.claim(root) as space, Executor(spec.runner, space.work) as executor:
-        source = sources.read(spec.data, spec.split, space.work)
+        source = sources.read(spec.data, spec.split, space.work, manifest)
         index = index_source(
             spec, source, space, executor, None, keep_repeats=True, for_search=False
         )

@@ -46,11 +46,13 @@ def number(
     spellings = defaultdict(list)
     for name in sorted(counts, key=lambda name: (-counts[name], name)):
         spellings[class_key(renamed(name))].append(name)
-    chosen: dict[str, str] = {}
+    # Two earlier classes can have one key, if an earlier release told them apart. Both stay.
+    ordered, places = list(earlier), {class_key(n): i for i, n in reversed([*enumerate(earlier)])}
     commonest = sorted((renamed(names[0]) for names in spellings.values()), key=natural_order)
-    for name in (*earlier, *map(renamed, declared), *commonest):
-        chosen.setdefault(class_key(name), " ".join(name.split()))
-    places = {name: place for place, name in enumerate(chosen)}
+    for name in (*map(renamed, declared), *commonest):
+        if places.setdefault(class_key(name), len(ordered)) == len(ordered):
+            ordered.append(" ".join(name.split()))
+    chosen = {key: ordered[place] for key, place in places.items()}
     found = [
         rejects.repaired(
             f'class "{name}"',
@@ -63,4 +65,4 @@ def number(
         if len(names) > 1 and name != chosen[same] and renamed(name) == name
     ]
     numbers = {name: places[class_key(renamed(name))] for name in counts}
-    return Classes(list(chosen.values()), numbers, found)
+    return Classes(ordered, numbers, found)

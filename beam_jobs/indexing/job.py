@@ -12,7 +12,15 @@ from shardline.beam_jobs.copies import store
 from shardline.beam_jobs.execution import results
 from shardline.beam_jobs.execution.executor import Executor
 from shardline.beam_jobs.execution.work_units import Sequel, Step
-from shardline.beam_jobs.indexing import classes, listing, probe, repeats, table_rows, validation
+from shardline.beam_jobs.indexing import (
+    classes,
+    listing,
+    plausibility,
+    probe,
+    repeats,
+    table_rows,
+    validation,
+)
 from shardline.beam_jobs.indexing.index import Index, read_column
 from shardline.beam_jobs.sources.interface import Contents, Listing
 from shardline.beam_jobs.versions.workspace import Workspace
@@ -51,6 +59,9 @@ def index_source(
     listed = [path for path in listed if len(storage.read_table(path))]
     task = _task_of(listed, spec.data)
     known = earlier.manifest.classes if earlier else ()
+    labelled = f"{workspace.work}/labelled"
+    listed, withheld = plausibility.without_withheld(listed, task, known, labelled)
+    found += withheld
     numbered = classes.number(_class_counts(listed, task), source.classes, known, spec.data.rename)
     found += numbered.findings
     if not listed:

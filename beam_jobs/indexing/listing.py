@@ -143,12 +143,18 @@ def _by_rule(
 
 
 def _without_a_class(rows: pa.Table) -> dict[int, Finding]:
+    """An example with no class at all is unlabelled. One that lacks only some is at fault."""
     faults = {}
     for owner, classes in (task.class_names(rows) for task in tasks.ALL):
-        is_empty = pc.equal(pc.utf8_trim_whitespace(classes), "").fill_null(False)
-        for row in owner[is_empty.to_numpy()].tolist():
-            reason = "A label's class is empty. Fill it in."
-            faults[row] = rejects.rejected(rows["name"][row].as_py(), "no class", reason)
+        is_empty = pc.equal(pc.utf8_trim_whitespace(classes), "").fill_null(False).to_numpy()
+        empty = owner[is_empty]
+        for row, has_others in zip(empty.tolist(), np.isin(empty, owner[~is_empty]), strict=True):
+            name, reason = rows["name"][row].as_py(), "A label's class is empty. Fill it in."
+            faults[row] = (
+                rejects.rejected(name, "no class", reason)
+                if has_others
+                else rejects.unlabelled(name, "It has no class.")
+            )
     return faults
 
 

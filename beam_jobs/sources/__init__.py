@@ -2,8 +2,6 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Iterable
-from typing import Any, NamedTuple
 
 from shardline.beam_jobs.sources import class_folders
 from shardline.beam_jobs.sources.annotations import (
@@ -16,10 +14,13 @@ from shardline.beam_jobs.sources.annotations import (
     voc,
     yolo,
 )
+from shardline.beam_jobs.sources.discovery import archives
 from shardline.beam_jobs.sources.discovery.names import suffix
 from shardline.beam_jobs.sources.discovery.tree import Tree
 from shardline.beam_jobs.sources.dots import source as dots
-from shardline.beam_jobs.sources.interface import Contents, Layout, Source
+from shardline.beam_jobs.sources.evidence.choice import Choice, choose
+from shardline.beam_jobs.sources.evidence.reading import Reading
+from shardline.beam_jobs.sources.interface import Contents, Source
 from shardline.beam_jobs.sources.packed import (
     fixed_length,
     idx,
@@ -30,36 +31,30 @@ from shardline.beam_jobs.sources.packed import (
 from shardline.beam_jobs.sources.python import source as python
 from shardline.beam_jobs.sources.tables import source as tables
 from shardline.config.spec import Data, Split
+from shardline.dataset.manifest import Manifest
 from shardline.errors import InputError
+from shardline.progress import log
 from shardline.runtime import storage, usercode, workers
 
 # Sources that say what they are, so that no other format is asked.
 _CERTAIN: dict[str, Source] = {"dots": dots, "python": python, "tfrecord": own_dataset}
-# The others, by rank. The lowest rank that fits is read; within one rank the user must choose.
-_FORMATS: dict[str, tuple[Source, int]] = {
-    "records": (fixed_length, 0),
-    "voc": (voc, 1),
-    "coco": (coco, 1),
-    "yolo": (yolo, 1),
-    "labelme": (labelme, 2),
-    "cvat": (cvat, 2),
-    "labelstudio": (labelstudio, 2),
-    "via": (via, 2),
-    "kitti": (kitti, 2),
-    "idx": (idx, 3),
-    "table": (tables, 3),
-    "tfrecord": (tf_examples, 4),
-    "webdataset": (webdataset, 4),
-    "folders": (class_folders, 5),
+# The others. Of those that explain a source equally well, the first is read.
+_FORMATS: dict[str, Source] = {
+    "records": fixed_length,
+    "voc": voc,
+    "coco": coco,
+    "yolo": yolo,
+    "labelme": labelme,
+    "cvat": cvat,
+    "labelstudio": labelstudio,
+    "via": via,
+    "kitti": kitti,
+    "idx": idx,
+    "table": tables,
+    "tfrecord": tf_examples,
+    "webdataset": webdataset,
+    "folders": class_folders,
 }
-_ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".rar", ".7z")
-
-
-class _Reading(NamedTuple):
-    format: str
-    source: Source
-    layout: Layout[Any] | InputError
-    """The error, if the format fits but cannot be read."""
 
 
 def location(data: Data) -> str | None:
@@ -75,68 +70,96 @@ def location(data: Data) -> str | None:
     return path
 
 
-def read(data: Data, split: Split, work: str) -> Contents:
-    """How the source is laid out, and what it holds. `work` is a folder for temporary files."""
-    tree = Tree(data, split, work)
-    chosen, notes = _choose(tree)
-    if data.examples and chosen.format not in ("dots", "python"):
+@workers.no_collection()
+def read(data: Data, split: Split, work: str, earlier: Manifest | None = None) -> Contents:
+    """How the source is laid out, and what it holds.
+
+    `work` is a folder for temporary files. `earlier` is the version that was last built from it.
+    """
+    tree = Tree(data, split, work, earlier.present_classes if earlier else ())
+    reading, doubts, notes = _choose(tree, earlier.source_format if earlier else None)
+    if doubts and not _is_settled(reading.format, earlier):
+        raise InputError(f"{tree.source}: {doubts[0].cause}\n{doubts[0].remedy}")
+    if data.examples and reading.format not in ("dots", "python"):
         raise InputError(
             "`examples` applies to dots and Python sources. To leave files out, use `exclude`."
         )
-    if isinstance(chosen.layout, InputError):
-        raise chosen.layout
-    with workers.no_collection():
-        listing = chosen.source.list_examples(tree, chosen.layout)
+    listing = reading.listing
+    if reading.format not in ("dots", "python"):
+        log.info("Reading %s as %s: %s.", tree.source, reading.format, reading)
     listing.findings += tree.findings
-    listing.notes = [*notes, *listing.notes]
+    listing.notes = [*(doubt.cause for doubt in doubts), *notes, *listing.notes]
+    is_settled = bool(doubts or tree.format_is_given or data.class_from)
     # The content can be as large as the label files, and the build has no more use for it.
-    return Contents(dataclasses.replace(chosen.layout, format=chosen.format, content=None), listing)
+    layout = dataclasses.replace(
+        reading.layout, format=reading.format, is_settled=is_settled, content=None
+    )
+    return Contents(layout, listing)
 
 
-def _choose(tree: Tree) -> tuple[_Reading, list[str]]:
-    """The reading to use, and notes for the user on that choice."""
+def _is_settled(name: str, earlier: Manifest | None) -> bool:
+    """A version without a layout is from 0.2.0, and its source must stay readable."""
+    if not earlier or earlier.source_format != name:
+        return False
+    return not earlier.layout or earlier.layout.is_settled
+
+
+def _choose(tree: Tree, earlier: str | None) -> Choice:
     for name, source in _CERTAIN.items():
         if layout := source.detect(tree):
-            return _Reading(name, source, layout), []
-    asked = tree.data.format
-    if tree.data.class_from:
-        if asked not in ("auto", "folders"):
-            raise InputError(f"`class_from` does not go with --format {asked}. Remove one.")
-        asked = "folders"
-    if asked == "auto" and tree.source.lower().endswith(_ARCHIVES) and not webdataset.detect(tree):
-        raise InputError(f"{tree.source} is an archive. Unpack it and give the folder.")
-    readings = _readings(tree, _FORMATS if asked == "auto" else [asked])
-    if not readings and asked != "auto":
-        raise InputError(
-            f"{tree.source} is not {asked}, which needs {_FORMATS[asked][0].NEEDS}. Check the "
-            "path and --format."
-        )
-    if not readings:
-        raise InputError(_unrecognised(tree))
-    first, *others = names = [reading.format for reading in readings]
-    if len(rivals := [name for name in names if _FORMATS[name][1] == _FORMATS[first][1]]) > 1:
-        choices = " or ".join(f"--format {name}" for name in rivals)
-        raise InputError(f"{tree.source} has labels in several formats. Choose one: {choices}.")
-    # Any labelled images in two folders also look like two classes, which is not worth saying.
-    if also := " or ".join(name for name in others if name != "folders"):
-        return readings[0], [f"Reading it as {first}. It also fits --format {also}."]
-    return readings[0], []
+            return Choice(Reading(name, source, layout, tree), [], [])
+    asked = _asked(tree.data)
+    if tree.single and tree.source.lower().endswith((".rar", ".7z")):
+        raise InputError(f"{tree.source}: only .zip and .tar are read. Unpack it first.")
+    is_archive = tree.single and tree.source.lower().endswith(archives.ENDINGS)
+    if is_archive and not (asked in (None, "webdataset") and webdataset.detect(tree)):
+        tree.unpack()
+    if not asked:
+        return _by_evidence(tree, earlier)
+    if layout := _FORMATS[asked].detect(tree):
+        return Choice(Reading(asked, _FORMATS[asked], layout, tree), [], [])
+    raise InputError(
+        f"{tree.source} is not {asked}, which needs {_FORMATS[asked].NEEDS}. Check the path and "
+        "--format."
+    )
 
 
-@workers.no_collection()
-def _readings(tree: Tree, names: Iterable[str]) -> list[_Reading]:
-    readings, _ = [], tree.files  # A folder that cannot be listed is no fault of one format.
-    for name in names:
-        source = _FORMATS[name][0]
+def _asked(data: Data) -> str | None:
+    """The format that the options name or imply."""
+    if data.class_from:
+        if data.format not in ("auto", "folders"):
+            raise InputError(f"`class_from` does not go with --format {data.format}. Remove one.")
+        return "folders"
+    if data.format != "auto":
+        return data.format
+    return "records" if data.records.record_bytes else None
+
+
+def _by_evidence(tree: Tree, earlier: str | None) -> Choice:
+    readings, failures = [], dict[str, InputError]()
+    _ = tree.files  # A folder that cannot be listed is no fault of one format.
+    for name, source in _FORMATS.items():
         try:
             if layout := source.detect(tree):
-                readings.append(_Reading(name, source, layout))
+                readings.append(Reading(name, source, layout, tree))
         except InputError as error:
-            readings.append(_Reading(name, source, error))
-    return readings
+            failures[name] = error
+    if earlier in failures:
+        raise failures[earlier]
+    if any(r.images if tree.single else r.weight for r in readings) or (readings and not failures):
+        return choose(tree, readings, failures, earlier)
+    if len(packed := tree.with_suffix(*archives.ENDINGS)) == 1 and not tree.photos:
+        raise InputError(f"{tree.source}: the data seems to be in {packed[0]}. Give that file.")
+    raise next(iter(failures.values()), None) or InputError(_unrecognised(tree))
 
 
 def _unrecognised(tree: Tree) -> str:
+    if not tree.single and tree.masks:
+        return (
+            f"{tree.source} has images with masks, such as {min(tree.masks)}, and no classes or "
+            "boxes. Shardline does not learn masks yet. Put the images in a folder for each class, "
+            "or export boxes."
+        )
     kinds = Counter(suffix(name) or "without an ending" for name in tree.files).most_common(5)
     ways = [
         f"To see what a format lacks, name it with --format ({', '.join(_FORMATS)}).",

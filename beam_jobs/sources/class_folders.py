@@ -2,8 +2,11 @@
 
 import posixpath
 import re
-from collections import defaultdict
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Any
 
 from shardline.beam_jobs.indexing import references
 from shardline.beam_jobs.sources.discovery.splits import split_named, split_of_folder
@@ -15,6 +18,7 @@ from shardline.fileformats import rejects
 NEEDS = "a folder of images"
 # Folders that name a kind of file, not a class.
 _NOT_CLASSES = {"images", "jpegimages", "masks", "labels", "annotations"}
+_COLLECTION = re.compile(r"(?i)(?<![a-z])(data|dataset|augmented|processed|resized)(?![a-z])")
 _NO_MATCH = "`class_from` finds no class in its path."
 
 
@@ -24,6 +28,9 @@ class ClassFolders(Layout[dict[str, tuple[str | None, str | None]]]):
 
     class_depths: list[int]
     """How many folders lie above those that name the classes."""
+
+    def meanings(self) -> dict[str, Any]:
+        return {"the depth of the class folders": min(self.class_depths, default=None)}
 
 
 def detect(tree: Tree) -> ClassFolders | None:
@@ -36,10 +43,10 @@ def detect(tree: Tree) -> ClassFolders | None:
     if not rule:
         _check_level(tree, meanings)
     said = {}
-    for name in tree.files:
+    for name in (name for name in tree.files if name not in tree.masks):
         label, split = meanings.get(posixpath.dirname(name)) or (None, split_of_folder(name))
         said[name] = _class_by_rule(rule, name) if rule else label, split
-    if not (files := [name for name in tree.own_images if said[name][0]]) and rule:
+    if not (files := [name for name in tree.own_images if name in said and said[name][0]]) and rule:
         raise InputError(
             f"`class_from` is '{rule}', which finds no class in any path, such as "
             f"{min(tree.own_images)}. Put the class in a group, as in '([a-z]+)_'."
@@ -54,15 +61,23 @@ def list_examples(tree: Tree, layout: ClassFolders) -> Listing:
             examples.append(Example(name, references.whole(tree.files[name]), label, split=split))
         elif name in tree.own_images:
             reason = _NO_MATCH if tree.data.class_from else "It is in no class folder."
+            if name in tree.illustrations and not tree.data.class_from:
+                reason = (
+                    "Its folder seems to hold illustrations. If it is a class: --class-from folder."
+                )
             found.append(rejects.ignored(name, "outside the classes", reason))
         elif label:
             found.append(rejects.ignored(name, "not an image", "It is not an image."))
+    found += (rejects.ignored(name, "mask", "It is another image's mask.") for name in tree.masks)
     return Listing(already_read(examples), findings=found)
 
 
 def fits(tree: Tree) -> bool:
     """Whether the images lie in two or more folders that could be classes."""
-    classes = set() if tree.single else {label.lower() for label, _ in _meanings(tree).values()}
+    said = [] if tree.single else _meanings(tree).values()
+    # A test split often has one folder, such as `images`, for want of labels.
+    classes = {label.lower() for label, split in said if split not in ("val", "test")}
+    classes = classes or {label.lower() for label, _ in said}
     only_splits = all(split_named(label.rstrip("_-0123456789")) for label in classes)
     return len(classes) > 1 and not classes & _NOT_CLASSES and not only_splits
 
@@ -73,7 +88,8 @@ def _meanings(tree: Tree) -> dict[str, tuple[str, str | None]]:
     The class is the first folder, splits aside, at which the images' paths part ways.
     """
     paths = {
-        tuple(filter(None, f.split("/"))) for f in {n.rpartition("/")[0] for n in tree.own_images}
+        tuple(filter(None, f.split("/")))
+        for f in {n.rpartition("/")[0] for n in tree.photos or tree.own_images.keys() - tree.masks}
     }
     children = defaultdict(set)
     for path in paths:
@@ -95,11 +111,23 @@ def _meanings(tree: Tree) -> dict[str, tuple[str, str | None]]:
         rest = {path: parts for path, parts in rest.items() if splits[path]}
     while True:
         rest = {path: parts for path, parts in rest.items() if parts}
+        rest = _without_copies_of_the_layout(rest, tree.classes)
         if len({parts[0] for parts in rest.values()}) > 1 or all(
             len(p) == 1 for p in rest.values()
         ):
             return {"/".join(path): (parts[0], splits[path]) for path, parts in rest.items()}
         rest = {path: parts[1:] for path, parts in rest.items()}
+
+
+def _without_copies_of_the_layout(
+    rest: dict[tuple[str, ...], list[str]], known: Collection[str]
+) -> dict[tuple[str, ...], list[str]]:
+    """Beside `cat` and `dog`, a folder that holds `cat` and `dog` is more of them and no class."""
+    classes, inside = {parts[0] for parts in rest.values() if len(parts) == 1}, defaultdict(set)
+    for outer, *inner in rest.values():
+        inside[outer].update(inner[:1])
+    holders = {outer for outer in inside.keys() - classes - {*known} if inside[outer] <= classes}
+    return {path: parts[1:] if parts[0] in holders else parts for path, parts in rest.items()}
 
 
 def _class_by_rule(rule: str, name: str) -> str | None:
@@ -114,7 +142,13 @@ def _check_level(tree: Tree, meanings: dict[str, tuple[str, str | None]]) -> Non
     pairs = {(label, posixpath.basename(folder)) for folder, (label, _) in meanings.items()}
     outer, inner = ({pair[side] for pair in pairs} for side in (0, 1))
     stems = {re.sub(r"\d+", "#", label) for label in outer}
-    if len(stems) > 1 or not 1 < len(inner) < len(outer) or tree.split.identity == "folder":
+    if tree.split.identity == "folder" or outer <= set(tree.classes):
+        return
+    if not tree.format_is_given:
+        _check_one_branch(tree, meanings)
+    is_numbered = len(stems) == 1 and (len(inner) < len(outer) or not "".join(outer).isdecimal())
+    is_repeated = len(inner) > 1 and len(pairs) > len(inner)
+    if not is_repeated or not (is_numbered or any(map(_COLLECTION.search, outer))):
         return
     if not any(split_named(name) or name.lower() in _NOT_CLASSES for name in inner):
         raise InputError(
@@ -122,4 +156,30 @@ def _check_level(tree: Tree, meanings: dict[str, tuple[str, str | None]]) -> Non
             f"{', '.join(sorted(outer)[:3])} and so on? For the first give --class-from folder, "
             "and --identity '([^/]+)/[^/]+/[^/]+$' if the folders above are people. For the "
             "second give that expression to --class-from."
+        )
+
+
+def _check_one_branch(tree: Tree, meanings: dict[str, tuple[str, str | None]]) -> None:
+    """Refuses to take a few stray pictures for a class, and all the data for another."""
+    folders = Counter(name.rpartition("/")[0] for name in tree.photos)
+    sizes, deeper = Counter[str](), defaultdict(list)
+    for folder, (label, _) in meanings.items():
+        sizes[label] += folders[folder]
+        if posixpath.basename(folder) != label and not split_of_folder(
+            f"{folder.partition(label)[2]}/"
+        ):
+            deeper[label].append(folder)
+    (largest, count), *others = sizes.most_common()
+    strays = [label for label, _ in others if len(deeper[label]) < 2]
+    if (
+        strays
+        and len(strays) == len(others)
+        and len(deeper[largest]) > 1
+        and count > 0.8 * sizes.total()
+    ):
+        raise InputError(
+            f"{tree.source}: nearly all images lie in folders below {largest}. Are the classes "
+            f"those folders, or {largest} and {', '.join(strays[:3])}? For the first give "
+            f"{' '.join(f'--exclude {shlex.quote(name)}' for name in strays)}. For the second give "
+            "--format folders."
         )

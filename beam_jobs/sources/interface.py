@@ -90,6 +90,19 @@ class Layout(Generic[Content]):
     format: str = field(default="", kw_only=True)
     """Set by `sources.read`, from the name that the format is registered under."""
 
+    rows: int | None = field(default=None, kw_only=True)
+    """For tables that hold their examples and name no image files: how many they hold."""
+    is_settled: bool = field(default=False, kw_only=True)
+    """Set by `sources.read`: whether the format stands whatever it leaves unexplained."""
+
+    def meanings(self) -> dict[str, Any]:
+        """The guesses that decide what labels mean, such as units, by a name that users understand.
+
+        A build stops if one differs from the last version's. So leave out what changes as a source
+        grows, and give None for what nothing shows yet.
+        """
+        return {}
+
     def guesses(self) -> dict[str, Any]:
         """The subclass's fields, as JSON values."""
         added = dataclasses.fields(self)[len(dataclasses.fields(Layout)) :]

@@ -1,10 +1,12 @@
 """The reasons for which a build refuses to go on."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from shardline.beam_jobs.indexing.index import Index
+from shardline.beam_jobs.sources.interface import Layout
 from shardline.beam_jobs.versions import workspace
-from shardline.config.spec import Data, Split
+from shardline.config.spec import Data, Split, Table
 from shardline.dataset import Dataset
 from shardline.errors import InputError, plural
 from shardline.fileformats import rejects
@@ -14,6 +16,8 @@ from shardline.text import class_key
 
 # Changing one of these would move identities between splits.
 _BINDING = ("identity", "shares", "seed", "folds", "time", "stratify", "copies")
+# These say how to read a source.
+_CHOICES = ("format", "class_from", "table")
 
 
 def check_same_rules(earlier: Dataset, settings: Split) -> None:
@@ -40,6 +44,26 @@ def check_same_kind(earlier: Dataset, index: Index, renamed: dict[str, str]) -> 
             f"{', '.join(known[:5])}. Choose another output folder, or add --resplit "
             "to start afresh."
         )
+
+
+def check_same_reading(earlier: Dataset, layout: Layout[Any], data: Data) -> None:
+    """A source may be read in another way only if an option says so."""
+    manifest = earlier.manifest
+    told = Data.model_validate(manifest.spec["data"])
+    choices = ((getattr(told, name), getattr(data, name)) for name in _CHOICES)
+    if data.trust or any(a != b and b not in ("auto", None, Table()) for a, b in choices):
+        return
+    before = {
+        "the format": manifest.source_format,
+        **(manifest.layout.meanings if manifest.layout else {}),
+    }
+    for what, now in {"the format": layout.format, **layout.meanings()}.items():
+        if None not in (now, before.get(what)) and now != before[what]:
+            raise InputError(
+                f"{data.source} would be read in another way than for {earlier.path}: {what} was "
+                f"{before[what]}, and is now {now}. Check what changed in the source. If this is "
+                "right, add --trust."
+            )
 
 
 def check_few_rejects(found: Sequence[Finding], accepted: int, data: Data, out: str) -> None:

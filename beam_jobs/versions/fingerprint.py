@@ -15,7 +15,13 @@ from shardline.runtime import hashing
 
 # Where the data lies is not a change. What lies there is covered by the examples.
 _NO_CHANGE: Any = {
-    "data": {"source": True, "images": True, "dots": {"background"}, "table": {"labels_file"}},
+    "data": {
+        "source": True,
+        "images": True,
+        "trust": True,
+        "dots": {"background"},
+        "table": {"labels_file"},
+    },
     "split": {"resplit"},
 }
 
@@ -34,7 +40,7 @@ def of_content(
     )
     placed = split >= 0
     rows = hashing.mix(signatures[placed], hashing.of_texts(split_names)[split[placed]])
-    listed = sorted((f.file, f.action, f.fault) for f in found if f.fault != rejects.CLUTTER)
+    listed = sorted((f.file, f.action, f.fault) for f in found if f.action != "ignored")
     said = json.dumps([_without_empty(settings), classes, listed], sort_keys=True)
     return f"{hashing.of_text(hashing.of_set(rows), said):016x}"
 

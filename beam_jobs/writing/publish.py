@@ -15,7 +15,7 @@ from shardline.beam_jobs.writing.draft import Draft
 from shardline.beam_jobs.writing.job import Written
 from shardline.dataset import Dataset, tfds
 from shardline.dataset import manifest as files
-from shardline.dataset.manifest import Images, Manifest, SplitInfo
+from shardline.dataset.manifest import Images, Manifest, SourceLayout, SplitInfo
 from shardline.errors import SourceChangedError
 from shardline.fileformats import rejects
 from shardline.runtime import storage
@@ -66,6 +66,11 @@ def _describe(draft: Draft, shards: Sequence[Written], renamed: dict[str, str]) 
         fingerprint=draft.fingerprint,
         spec=draft.spec.of_dataset(),
         source_format=index.layout.format,
+        layout=SourceLayout(
+            guesses=index.layout.guesses(),
+            meanings=index.layout.meanings(),
+            is_settled=index.layout.is_settled,
+        ),
         task=index.task_name,
         classes=index.classes,
         renamed=renamed,

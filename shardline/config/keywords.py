@@ -44,6 +44,7 @@ class Build(Audit, Verify, total=False):
     encoding: Literal["auto", "encoded", "raw", "png", "jpeg"]
     resize: int | None
     max_rejected: float
+    trust: bool
     image_size: int
     dot_size: int
     colors: list[str]

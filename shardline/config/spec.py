@@ -138,6 +138,9 @@ class Data(Section):
     max_rejected: float = setting(
         0.05, "The build fails if a larger share of the examples is rejected.", ge=0, le=1
     )
+    trust: bool = setting(
+        False, "Publish even if the labels look wrong, or are read in another way than last time."
+    )
     dots: Dots = Dots()
     table: Table = Table()
     records: Records = Records()
@@ -350,7 +353,9 @@ class Spec(Section):
     def of_dataset(self) -> dict[str, Any]:
         """The settings that a manifest records."""
         return self.model_dump(
-            mode="json", include={"data", "split"}, exclude={"split": {"resplit"}}
+            mode="json",
+            include={"data", "split"},
+            exclude={"data": {"trust"}, "split": {"resplit"}},
         )
 
     @model_validator(mode="after")

@@ -1,7 +1,7 @@
 """The manifest: the one file that makes a folder a version of a dataset."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
@@ -50,6 +50,17 @@ class Images(Frozen):
     """With `height`, the median size."""
 
 
+class SourceLayout(Frozen):
+    """How the source was read."""
+
+    guesses: dict[str, Any]
+    """All that was guessed, in the terms of its format."""
+    meanings: dict[str, Any]
+    """The guesses that decide what labels mean. The next version must have the same."""
+    is_settled: bool
+    """Whether the format stands whatever it leaves unexplained, as when the user named it."""
+
+
 class Manifest(Frozen):
     format_version: int = FORMAT_VERSION
     version: str
@@ -57,6 +68,8 @@ class Manifest(Frozen):
     """A hash of all that decides the version's content."""
     spec: dict[str, dict[str, object]]
     source_format: str
+    layout: SourceLayout | None = None
+    """None in versions that 0.2.0 built."""
     task: str
     """As users know it, which is `table` for the classification of table rows."""
     classes: list[str]

@@ -33,6 +33,10 @@ def ignored(file: str, fault: str, reason: str) -> Finding:
     return Finding(file, "ignored", fault, reason)
 
 
+def unlabelled(file: str, reason: str) -> Finding:
+    return ignored(file, "unlabelled", reason)
+
+
 def count(findings: Iterable[Finding], action: str) -> int:
     return sum(finding.action == action for finding in findings)
 

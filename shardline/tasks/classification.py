@@ -1,6 +1,7 @@
 """Classification: one class for each image or table row."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -36,6 +37,21 @@ class Classification(Task):
         self, listed: pa.Table, classes: np.ndarray, count: int
     ) -> tuple[pa.Table, list[Finding]]:
         return pa.table([classes], self.indexed), []
+
+    def implausible(
+        self, tables: Iterable[pa.Table], found: Sequence[Finding], classes: Sequence[str]
+    ) -> Iterator[tuple[str, str]]:
+        alone = set(classes)
+        parts = {name: set(re.split(r"\s*[\s,;|]\s*", name)) for name in classes}
+        joined = [name for name in classes if len(parts[name]) > 1 and parts[name] <= alone]
+        if joined and 5 * len(joined) >= len(classes):
+            yield (
+                "several",
+                (
+                    f'"{joined[0]}" is several classes at once, and Shardline does not yet learn '
+                    "several labels for one example. Give each example one class."
+                ),
+            )
 
     def labels(self, rows: pa.Table) -> Labels:
         return Labels(np.arange(len(rows)), rows["label"].to_numpy())

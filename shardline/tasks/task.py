@@ -5,7 +5,7 @@ checked and numbered, as index.parquet does.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -77,6 +77,15 @@ class Task(ABC):
 
         `classes` numbers the `class_names` from 0 up to `count`, with -1 where a name is null.
         """
+
+    def implausible(
+        self, tables: Iterable[pa.Table], found: Sequence[Finding], classes: Sequence[str]
+    ) -> Iterator[tuple[str, str]]:
+        """Signs that a whole source was misread: the kind of each, and its cause and remedy.
+
+        `tables` are all its indexed rows, and `classes` those that have labels.
+        """
+        return iter(())
 
     @abstractmethod
     def labels(self, rows: pa.Table) -> Labels:

@@ -32,6 +32,9 @@ class Coco(Layout[tuple[entries.Pairs, list[Finding]]]):
     boxes: dict[str, coco_boxes.Style]
     """How each file writes its boxes."""
 
+    def meanings(self) -> dict[str, Any]:
+        return {f"a box in {name}": str(style) for name, style in self.boxes.items()}
+
 
 def detect(tree: Tree) -> Coco | None:
     names = sorted(tree.with_suffix(".json"), key=lambda name: -tree.files[name].size)

@@ -17,7 +17,7 @@ from shardline.beam_jobs.sources.discovery.pairing import Mention, Unpaired
 from shardline.beam_jobs.sources.discovery.splits import split_of_folder
 from shardline.beam_jobs.sources.discovery.tree import Tree
 from shardline.beam_jobs.sources.interface import Example, Item, LabelError, Listing, already_read
-from shardline.errors import InputError
+from shardline.errors import InputError, plural
 from shardline.fileformats import rejects
 from shardline.fileformats.rejects import Finding
 from shardline.runtime import hashing
@@ -134,8 +134,14 @@ def listing(
             found.append(report(origin, fault, why.reason))
     disputed = {name for why in unpaired.values() for name in why.candidates}
     pieces = (functools.partial(_read, read, piece) for piece in _by_age(entries.values()))
-    others = already_read(_unlabelled(tree, entries, disputed, splits_of, background))
-    return Listing([*pieces, *others], findings=found, lasting=True)
+    others = _unlabelled(tree, entries, disputed, splits_of, background)
+    readers, notes = [*pieces, *already_read(others)], []
+    if empty := sorted({item.name for item in others if isinstance(item, Example)}):
+        notes.append(
+            f"Assumed that {plural(len(empty), 'image')} without a label file, such as {empty[0]}, "
+            "show no object. If they are only not labelled yet, leave them out with --exclude."
+        )
+    return Listing(readers, findings=found, notes=notes, lasting=True)
 
 
 def _are_twins(names: Sequence[str]) -> bool:
@@ -209,6 +215,9 @@ def _unlabelled(
             items.append(rejects.ignored(name, "image with a namesake", reason))
         elif tree.is_left_out(name):
             items.append(rejects.ignored(name, "excluded", "Its label file is excluded."))
+        elif splits and not is_one_label_file and (name in tree.shown or name in tree.masks):
+            reason = "It is a mask, or a picture that a README or a notebook shows."
+            items.append(rejects.ignored(name, "image not in the labels", reason))
         elif splits and not is_one_label_file:
             items.append(rejects.repaired(name, "no label file", "Taken as background."))
             items += [Example(name, references.whole(file), boxes=[], split=s) for s in splits]

@@ -1,6 +1,8 @@
-"""Label Studio's JSON and JSON-MIN exports: a list of tasks, each an image with its annotations."""
+"""Label Studio's JSON, JSON-MIN and CSV exports: tasks, each an image with its annotations."""
 
+import csv
 import functools
+import io
 import json
 import math
 import posixpath
@@ -22,7 +24,7 @@ from shardline.fileformats.rejects import Finding
 from shardline.imaging import images
 from shardline.tasks.objects.box import Box
 
-NEEDS = "a JSON file of tasks, as Label Studio exports it"
+NEEDS = "a JSON or CSV file of tasks, as Label Studio exports it"
 Json = Mapping[str, Any]
 _SIGNS = re.compile(rb'"(from_name|annotation_id|original_width|completed_by|total_annotations)"')
 _START = re.compile(rb'"(annotations|completions)"\s*:\s*\[\s*(\]|\{)|"annotator"|"result"\s*:')
@@ -33,15 +35,23 @@ list_examples = exports.list_examples
 
 def detect(tree: Tree) -> exports.Export | None:
     def is_export(name: str) -> object:
+        if suffix(name) == ".csv":
+            return is_csv_export(tree, name)
         head = tree.sniff(name, 1 << 16)
         is_minimal = b'"original_width"' in head and b'labels"' in head
         return _SIGNS.search(head) and (is_minimal or _START.search(head))
 
-    names = tree.with_suffix(".json")
+    names = tree.with_suffix(".json", ".csv")
     if not any(map(is_export, names if tree.format_is_given else label_files.sample(names))):
         return None
     read = functools.partial(_images, tree, image_names(tree))
-    return exports.read(tree, list(filter(is_export, names)), "Label Studio JSON", read)
+    return exports.read(tree, list(filter(is_export, names)), "a Label Studio export", read)
+
+
+def is_csv_export(tree: Tree, name: str) -> bool:
+    """Whether a table has shapes or addresses that only Label Studio would write."""
+    header, _, rows = tree.sniff(name, 1 << 16).partition(b"\n")
+    return b"original_width" in rows or (b"annotation_id" in header and b"/data/" in rows)
 
 
 def image_names(tree: Tree) -> dict[str, str]:
@@ -67,7 +77,8 @@ def boxes_in(regions: Iterable[Json]) -> list[Box]:
 
 
 def _images(tree: Tree, uploaded: Mapping[str, str], origin: str) -> Iterator[Described | Finding]:
-    content = json.loads(tree.text(origin))
+    text = tree.text(origin)
+    content = _csv_tasks(text) if suffix(origin) == ".csv" else json.loads(text)
     by_image, data_of = defaultdict[str, list[Json]](list), {}
     for task in content if isinstance(content, list) else [content]:
         if "task" in task and "result" in task:  # Cloud storage gets a file for each annotation.
@@ -88,6 +99,17 @@ def _images(tree: Tree, uploaded: Mapping[str, str], origin: str) -> Iterator[De
             reason = f"{origin} has {len(done)} annotations of it. Took the {which}."
             yield rejects.repaired(name, "labelled twice", reason)
         yield Described(example, functools.partial(_labels, example, done))
+
+
+def _csv_tasks(text: str) -> list[Json]:
+    """The CSV export is JSON-MIN with a row for each task, and JSON in the cells that need it."""
+    csv.field_size_limit(images.MAX_FILE_BYTES)
+    separator = max(",;\t", key=text.partition("\n")[0].count)
+    rows = csv.DictReader(io.StringIO(text, newline=None), delimiter=separator)
+    return [
+        {k: json.loads(v) if v.startswith(("[{", '{"')) else v for k, v in row.items() if k and v}
+        for row in rows
+    ]
 
 
 def _address(data: Json) -> str:

@@ -5,7 +5,7 @@ import functools
 import posixpath
 import re
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from shardline.beam_jobs.sources.annotations import (
     label_files,
@@ -45,6 +45,9 @@ class Yolo(Layout[_Content]):
     rows_end_in: yolo_rows.Ending
     splits: dict[str, list[str]]
     """For each split, its folders or lists of images, as written."""
+
+    def meanings(self) -> dict[str, Any]:
+        return {"what the rows end in": self.rows_end_in}
 
 
 def detect(tree: Tree) -> Yolo | None:
@@ -95,7 +98,8 @@ def list_examples(tree: Tree, layout: Yolo) -> Listing:
     listing.classes = [*dict.fromkeys(n for one in layout.classes.values() for n in one.values())]
     listing.findings += found
     if layout.rows_end_in != "corners":
-        listing.notes = [f"The rows end in their {layout.rows_end_in}. Took only their boxes."]
+        note = f"The rows end in their {layout.rows_end_in}. Took only their boxes."
+        listing.notes = [*listing.notes, note]
     return listing
 
 

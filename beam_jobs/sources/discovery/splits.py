@@ -26,7 +26,7 @@ def split_named(word: str) -> str | None:
 
 def split_in_cell(value: object) -> str | None:
     """The split that a `split` column or key names, if it is filled in."""
-    if not (text := label_text(value)):
+    if (text := label_text(value)).lower() in ("", "unassigned"):
         return None
     if split := split_named(text):
         return split

@@ -4,10 +4,13 @@ import fnmatch
 import functools
 import gzip
 import posixpath
+import re
 import shutil
 import zlib
+from collections.abc import Sequence
 
 from shardline import dataset
+from shardline.beam_jobs.sources.discovery import archives, clutter, masks
 from shardline.beam_jobs.sources.discovery.names import stem, suffix
 from shardline.beam_jobs.sources.discovery.pairing import IMAGE_FOLDERS
 from shardline.beam_jobs.sources.discovery.splits import split_named
@@ -22,24 +25,34 @@ from shardline.runtime import hashing, storage
 from shardline.runtime.storage import File
 from shardline.text import fold
 
-_CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__", "@eadir", "$recycle.bin"}
+_NUMBER = re.compile(r"[-\d.]+")
 _NEVER_IMAGES = {
     ".txt", ".xml", ".json", ".jsonl", ".csv", ".tsv", ".yaml", ".yml", ".md", ".py", ".gz", ".zip",
-    ".parquet", ".npy", ".toml",
+    ".parquet", ".npy", ".toml", ".ipynb", ".xlsx", ".log", ".arrow", ".mat",
 }  # fmt: skip
 
 
 class Tree:
     """A source folder, or a source file with the images around it. Names are relative paths."""
 
-    def __init__(self, data: Data, split: Split, work: str) -> None:
-        self.data, self.split, self.work = data, split, work
+    def __init__(self, data: Data, split: Split, work: str, classes: Sequence[str] = ()) -> None:
+        """`classes` are those that the dataset has already."""
+        self.data, self.split, self.work, self.classes = data, split, work, classes
         self.source = storage.absolute(data.source)
         self.single = storage.stat(self.source)
         self.root = posixpath.dirname(self.source) if self.single else self.source
         self.findings: list[Finding] = []
+        self._unpacked: dict[str, File] | None = None
         # A format that the user names is read without first sampling the files.
         self.format_is_given = data.format != "auto"
+
+    def unpack(self) -> None:
+        """Makes the source, which is an archive, stand for the folder that it holds."""
+        assert self.single
+        self._unpacked = archives.unpack(self.single, self.work)
+        self.single, self.root = None, self.source
+        for listed in ("files", "around", "own_images", "images"):
+            self.__dict__.pop(listed, None)
 
     @functools.cached_property
     def files(self) -> dict[str, File]:
@@ -58,13 +71,35 @@ class Tree:
         return _only_images(self.around)
 
     @functools.cached_property
+    def masks(self) -> set[str]:
+        """Those of `own_images` that are the masks of others."""
+        is_told = self.data.format == "folders" or bool(self.data.class_from)
+        return masks.among(self.own_images, by_looks_alone=not is_told)
+
+    @functools.cached_property
+    def shown(self) -> set[str]:
+        """The files that a README or a notebook shows. Those with labels are still examples."""
+        return clutter.shown_in_documents(self.around)
+
+    @functools.cached_property
+    def illustrations(self) -> set[str]:
+        """Those of `own_images` that lie in folders of figures, screenshots and the like."""
+        return clutter.illustrations(self.own_images, self.shown, self.classes)
+
+    @functools.cached_property
+    def photos(self) -> list[str]:
+        """The other `own_images`, each of which should have labels."""
+        others = self.masks | self.illustrations
+        return [name for name in self.own_images if name not in others]
+
+    @functools.cached_property
     def images(self) -> dict[str, File]:
         """The images that labels can refer to: in the source's folder, else in one beside it."""
         if self.data.images:
             if not storage.names(folder := storage.absolute(self.data.images)):
                 raise InputError(f"{folder}: no such folder of images. Check `images`.")
             return _only_images(self._list(folder))
-        if self.own_images:
+        if self.own_images or self._unpacked is not None:
             return self.own_images
         parent, found = posixpath.dirname(self.root), dict[str, File]()
         for name in storage.names(parent):
@@ -108,6 +143,11 @@ class Tree:
 
     def has_image(self, written: str) -> bool:
         return fold(posixpath.basename(written.replace("\\", "/"))) in self._stems
+
+    def mentions_images(self, name: str) -> bool:
+        """Whether the start of a text file names several of the images."""
+        words = set(re.findall(r"[\w.-]+", self.sniff(name, 1 << 16).decode(errors="replace")))
+        return sum(self.has_image(stem(word)) for word in words if not _NUMBER.fullmatch(word)) > 1
 
     def is_left_out(self, written: str) -> bool:
         """Whether a label's image was excluded, and so is not missing."""
@@ -154,12 +194,15 @@ class Tree:
 
     def _list(self, folder: str) -> dict[str, File]:
         def enter(path: str) -> bool:
-            return not posixpath.basename(path).startswith(".") and not dataset.versions(path)
+            return not clutter.is_of_a_tool(path[inner:]) and not dataset.versions(path)
 
         inner, kept = len(folder.rstrip("/")) + 1, {}
         prefix = "" if folder == self.root else posixpath.relpath(folder, self.root) + "/"
-        for file in storage.walk(folder, enter):
-            name = prefix + file.path[inner:]
+        if folder == self.root and self._unpacked is not None:
+            named = self._unpacked
+        else:
+            named = {prefix + file.path[inner:]: file for file in storage.walk(folder, enter)}
+        for name, file in named.items():
             if finding := self._unusable(name, file):
                 self.findings.append(finding)
             else:
@@ -168,9 +211,8 @@ class Tree:
 
     def _unusable(self, name: str, file: File) -> Finding | None:
         readable = name if name.isascii() else name.encode(errors="replace").decode()
-        hidden = "/." in f"/{name.replace('../', '')}"
-        if hidden or not _CLUTTER.isdisjoint(name.lower().split("/")):
-            return rejects.ignored(readable, rejects.CLUTTER, "A hidden or system file.")
+        if clutter.is_of_a_tool(name):
+            return rejects.ignored(readable, rejects.CLUTTER, "A hidden or system file, or a log.")
         if self._is_excluded(name):
             return rejects.ignored(readable, "excluded", "It matches a pattern of `exclude`.")
         if readable == name and file.stamp != -1:
@@ -178,7 +220,9 @@ class Tree:
         report = rejects.rejected if suffix(name) in images.EXTENSIONS else rejects.ignored
         if readable != name:
             return report(readable, "bad file name", "Its name is not valid Unicode. Rename it.")
-        return report(name, "broken link", "The link leads nowhere. Mend or remove it.")
+        return report(
+            name, "broken link", "The link leads nowhere, or is in an archive. Replace it."
+        )
 
 
 def _only_images(files: dict[str, File]) -> dict[str, File]:

@@ -13,7 +13,7 @@ USUAL = {
     "image": "filename imagepath filepath image path file imagename imagefile img imgpath imgname "
     "imagefilename imageid imgid",
     "label": "label class classname labelname target category categoryname outcome diagnosis "
-    "celltype species breed classid categoryid labelid labels classes",
+    "celltype species breed classid categoryid labelid labels classes finelabel choice",
     "split": "split set subset partition",
     "id": "id index rowid unnamed0 unnamed1 indexlevel0",
     "xmin": "xmin x1 left x0 bboxx1",
@@ -28,7 +28,7 @@ USUAL = {
     "box_height": "boxheight bboxheight bboxh h",
     "width": "width imagewidth imgwidth",
     "height": "height imageheight imgheight",
-    "crowd": "iscrowd crowd",
+    "crowd": "iscrowd crowd isgroupof",
 }
 _ID_ENDINGS = ("key", "no", "nr", "#")
 _NO_IDS = ("aid", "oid", "bid", "acid", "fluid", "liquid", "solid", "valid", "lipid", "covid")
@@ -62,6 +62,11 @@ def roles(tree: Tree, table: TableFile) -> dict[str, str]:
     for role, names in USUAL.items():
         if role not in found and (name := next((n for n in names.split() if n in free), None)):
             found[role] = free[name]
+    if (
+        "label" not in found
+        and len(own := [c for c in table.classes if plain(c) != "objects"]) == 1
+    ):
+        found["label"] = own[0]
     return found
 
 

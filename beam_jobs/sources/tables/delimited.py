@@ -35,7 +35,9 @@ def read(
     ):
         found.append(rejects.ignored(f"{name}:{line}", "title", "It is above the table."))
     columns, lines, unusual = _parse(content, form.separator, max(width, form.width))
-    first = form.first_line + bool(form.header)
+    first = (form.units_line or form.first_line) + bool(form.header)
+    if form.units_line:
+        found.append(rejects.ignored(f"{name}:{form.units_line}", "title", "It gives the units."))
     is_row = (lines >= first) & _any(pc.not_equal(column, "") for column in columns)
     # Few rows need a closer look: those of several lines, with extra cells, or like the header.
     is_odd = np.diff(lines, append=0) != 1

@@ -27,6 +27,8 @@ class Dialect:
     header: list[str] | None
     width: int
     """How many cells most lines have."""
+    units_line: int | None = None
+    """A line under the header that gives the columns' units."""
 
 
 def detect(name: str, content: bytes, known: Collection[str], has_header: bool | None) -> Dialect:
@@ -43,7 +45,8 @@ def detect(name: str, content: bytes, known: Collection[str], has_header: bool |
     first, *body = (cells for _, cells in sample)
     if has_header is None:
         has_header = _is_header(first, body, known)
-    return Dialect(separator, sample[0][0], first if has_header else None, width)
+    units = sample[1][0] if has_header and len(body) > 2 and _is_units(body[0], body[1:]) else None
+    return Dialect(separator, sample[0][0], first if has_header else None, width, units)
 
 
 def records(content: bytes, separator: str) -> Any:
@@ -82,6 +85,16 @@ def _is_title(cells: list[str], width: int) -> bool:
         return False
     filled = sum(map(bool, cells))
     return len(cells) < width - 1 or (width > 1 and 2 * filled <= width) or cells[0][:4] == "sep="
+
+
+def _is_units(first: list[str], body: list[list[str]]) -> bool:
+    """Whether a row has text such as `cm` above numbers, and nothing that an example would have."""
+    columns = zip(first, *(cells for cells in body if len(cells) >= len(first)), strict=False)
+    filled = [(top, cells) for top, *cells in columns if not numbers.is_missing(top)]
+    if any(numbers.is_number(top) or suffix(top) in images.EXTENSIONS for top, _ in filled):
+        return False
+    is_new = not any(top in cells for top, cells in filled)
+    return is_new and any(numbers.mostly_numbers(cells) for _, cells in filled)
 
 
 def _is_header(first: list[str], body: list[list[str]], known: Collection[str]) -> bool:

@@ -1,9 +1,10 @@
-"""Tables that hold the bytes of their images, in Parquet or as base64."""
+"""Tables that hold the bytes of their images, in Parquet or Arrow, or as base64."""
 
 import base64
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shardline.beam_jobs.indexing.references import Reference, Spool
@@ -29,14 +30,22 @@ def parquet_readers(file: File, column: str, rows: list[Entry]) -> list[Reader]:
     return readers
 
 
+def read_arrow(file: File, column: str, rows: list[Entry], spool: Spool) -> Iterator[Item]:
+    with storage.arrow_reader(file.path) as stream:
+        yield from _with_bytes(_contents(pa.ipc.open_stream(stream), column), rows, spool)
+
+
+def _contents(batches: Iterable[pa.RecordBatch], column: str) -> Iterator[bytes | None]:
+    cells = (cell for batch in batches for cell in batch[column].to_pylist())
+    return (cell["bytes"] if isinstance(cell, dict) else cell for cell in cells)
+
+
 def _read_parquet(
     file: File, column: str, groups: list[int] | None, rows: list[Entry], spool: Spool
 ) -> Iterator[Item]:
     with storage.arrow_reader(file.path) as stream:
         batches = pq.ParquetFile(stream).iter_batches(64, row_groups=groups, columns=[column])
-        cells = (cell for batch in batches for cell in batch[0].to_pylist())
-        contents = (cell["bytes"] if isinstance(cell, dict) else cell for cell in cells)
-        yield from _with_bytes(contents, rows, spool)
+        yield from _with_bytes(_contents(batches, column), rows, spool)
 
 
 def read_base64(rows: list[Entry], spool: Spool) -> Iterator[Item]:

@@ -31,12 +31,19 @@ class FeatureColumns:
     """The guesses that the user is told of."""
 
 
-def guess(tree: Tree, table: TableFile) -> FeatureColumns:
+def guess(tree: Tree, table: TableFile, withheld: str | None) -> FeatureColumns:
+    """`withheld` is the one column that a test table lacks."""
     roles = columns.roles(tree, table)
     said = cells.values(table.columns[roles["split"]]) if "split" in roles else []
     if "split" in roles and not any(split_named(str(cell)) for cell in said):
         del roles["split"]
-    label, named = _label_column(table, roles), columns.split_columns(tree, table)
+    if withheld and "label" not in roles:
+        values = set(map(label_text, table.head(withheld, _SAMPLE_ROWS)))
+        withheld = withheld if not tree.classes or values & {*tree.classes} else None
+    label, named = (
+        _label_column(table, roles.get("label") or withheld),
+        columns.split_columns(tree, table),
+    )
     notes = []
     if "label" not in roles:
         notes.append(f'Took "{label}" as the label. To choose another: --columns label=NAME.')
@@ -60,9 +67,9 @@ def guess(tree: Tree, table: TableFile) -> FeatureColumns:
     return FeatureColumns(label, roles.get("split"), own_id, named, kept, numeric, notes)
 
 
-def _label_column(table: TableFile, roles: dict[str, str]) -> str:
+def _label_column(table: TableFile, given: str | None) -> str:
     *others, last = table.columns
-    label = roles.get("label") or next((c for c in table.columns if plain(c) == "y"), None) or last
+    label = given or next((c for c in table.columns if plain(c) == "y"), None) or last
     distinct = cells.distinct(table.columns[label])
     if not others or distinct > max(10, min(MAX_CLASSES, len(table.lines) // 3)):
         raise InputError(

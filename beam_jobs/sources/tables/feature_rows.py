@@ -35,8 +35,12 @@ class FeatureTables(Layout[Tables]):
     decimal_marks: dict[str, Marks]
     dialects: dict[str, Dialect | None]
 
+    def meanings(self) -> dict[str, Any]:
+        has_header = all(not dialect or dialect.header for dialect in self.dialects.values())
+        return {"the column of classes": plain(self.columns.label) if has_header else None}
 
-def detect(tree: Tree, tables: Tables) -> FeatureTables:
+
+def detect(tree: Tree, tables: Tables, withheld: str | None) -> FeatureTables:
     if not any(table.lines for table in tables.used):
         raise InputError(f"{tables.used[0].name} has no rows that can be read. Check the file.")
     # The columns have the names and the order of the training table, and all rows have a say.
@@ -46,9 +50,10 @@ def detect(tree: Tree, tables: Tables) -> FeatureTables:
     every = sorted(tables.used, key=lambda table: table is not first)
     joined = {c: cells.joined([table.columns[c] for table in every]) for c in first.columns}
     lines = [line for table in every for line in table.lines]
-    roles = guess(tree, TableFile(first.name, joined, lines))
+    roles = guess(tree, TableFile(first.name, joined, lines, classes=first.classes), withheld)
     marks = {table.name: columns.decimal_marks(tree, table, roles.numeric) for table in every}
-    return FeatureTables(list(marks), tables, roles, marks, {t.name: t.dialect for t in every})
+    dialects = {table.name: table.dialect for table in every}
+    return FeatureTables(list(marks), tables, roles, marks, dialects, rows=len(lines))
 
 
 def list_examples(layout: FeatureTables) -> Listing:
@@ -61,7 +66,8 @@ def list_examples(layout: FeatureTables) -> Listing:
     # `take` copies; a slice would be pickled with the whole table behind it.
     pieces = map(rows.take, chunks(np.arange(len(rows)), _ROWS_PER_READER))
     readers = [reader for piece in pieces for reader in already_read([piece])]
-    return Listing(readers, findings=found, notes=layout.columns.notes)
+    classes = layout.content.used[0].classes.get(layout.columns.label, ())
+    return Listing(readers, classes, findings=found, notes=layout.columns.notes)
 
 
 @workers.no_collection()

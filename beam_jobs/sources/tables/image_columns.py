@@ -7,9 +7,10 @@ import numpy as np
 
 from shardline.beam_jobs.sources import class_folders
 from shardline.beam_jobs.sources.discovery.names import plain, suffix
+from shardline.beam_jobs.sources.discovery.splits import split_named
 from shardline.beam_jobs.sources.discovery.tree import Tree
 from shardline.beam_jobs.sources.parsing import label_text
-from shardline.beam_jobs.sources.tables import columns
+from shardline.beam_jobs.sources.tables import box_cells, columns, numbers
 from shardline.beam_jobs.sources.tables.table_file import TableFile
 from shardline.errors import InputError
 from shardline.imaging import images
@@ -24,8 +25,6 @@ _BOX_FORMS = (
         for size in (("box_width", "box_height"), ("width", "height"))
     ),
 )
-# Without a header: keras-retinanet's order, or an image and its class.
-_HEADERLESS = {6: ("image", "xmin", "ymin", "xmax", "ymax", "label"), 2: ("image", "label")}
 _BASE64_IMAGE = re.compile(r"(data:image/\w+;base64,)?(/9j/|iVBORw0|R0lGOD|UklGR)")
 
 
@@ -41,6 +40,8 @@ class ImageColumns:
     """The columns of 0 and 1 that give the class, if no one column does."""
     decimal_marks: dict[str, str | None]
     relative: bool
+    has_corners: bool
+    """Whether `box_list` ends each box with xmax and ymax, and not with its width and height."""
     notes: list[str]
     """The guesses that the user is told of."""
 
@@ -62,7 +63,20 @@ def guess(tree: Tree, table: TableFile) -> ImageColumns:
             f"{table.name} has no column of classes or boxes among {', '.join(table.columns)}. "
             "Name it: --columns label=NAME."
         )
-    if box_list and not form:
+    units = box_cells.units(table.head(box_list, 1000) if box_list and not form else [])
+    if (
+        "label" in roles
+        and not form
+        and table.dialect
+        and not table.dialect.header
+        and len(table.columns) > 2
+        and "label" not in tree.data.table.columns
+    ):
+        notes.append(
+            f"Took {roles['label']} of {table.name} as the class. To choose another: "
+            "--columns label=NUMBER."
+        )
+    if box_list and not form and not units.corners:
         notes.append(f'{table.name}: took "{box_list}" as x, y, width, height, as COCO has it.')
     measures = [roles[role] for role in (*form, "width", "height") if role in roles]
     marks = columns.decimal_marks(tree, table, measures)
@@ -70,7 +84,17 @@ def guess(tree: Tree, table: TableFile) -> ImageColumns:
     relative = 0 < max((np.nanmax(values, initial=0) for values in given), default=0) < 1.5
     is_base64 = any(_BASE64_IMAGE.match(str(cell)) for cell in table.head(roles["image"], 20))
     held = "bytes" if table.embedded else "base64" if is_base64 else "files"
-    return ImageColumns(roles, held, form, box_list, flags, marks, bool(relative), notes)
+    return ImageColumns(
+        roles,
+        held,
+        form,
+        box_list,
+        flags,
+        marks,
+        bool(relative) or units.relative,
+        units.corners,
+        notes,
+    )
 
 
 def _check_no_class_column(tree: Tree, table: TableFile, used: set[str | None]) -> None:
@@ -133,10 +157,37 @@ def is_labelled(tree: Tree, table: TableFile) -> bool:
 
 def _roles_of(tree: Tree, table: TableFile) -> dict[str, str]:
     roles = columns.roles(tree, table) | {"image": image_column(tree, table) or ""}
-    if roles["image"] == "column_1" and (order := _HEADERLESS.get(len(table.columns))):
-        return dict(zip(order, table.columns, strict=True)) | roles
+    if table.dialect and not table.dialect.header:
+        roles = _by_position(table, roles["image"]) | roles
     if "label" not in roles and len(table.columns) == 2 and tree.single:
         roles["label"] = next(column for column in table.columns if column != roles["image"])
+    return roles
+
+
+def _by_position(table: TableFile, image: str) -> dict[str, str]:
+    """The roles in a table without a header, in which empty columns have been dropped."""
+    names = list(table.columns)
+    before, after = names[: names.index(image)], names[names.index(image) + 1 :]
+    is_amount = [numbers.mostly_numbers(table.head(column, 200)) for column in after]
+    corners = ("xmin", "ymin", "xmax", "ymax")
+    roles = {}
+    if before and all(
+        split_named(c) or c.lower() in ("", "unassigned") for c in table.head(before[-1], 20)
+    ):
+        roles["split"] = before[-1]
+    elif before:
+        return {}
+    span = (
+        int(after[-1].removeprefix("column_")) - int(image.removeprefix("column_")) if after else 0
+    )
+    if len(after) == 9 and all(is_amount[1:]):  # AutoML, with all four corners
+        after = [after[i] for i in (0, 1, 2, 5, 6)]
+    if len(after) == 5 and (span > 5 or is_amount == [False, True, True, True, True]):  # AutoML
+        return roles | dict(zip(("label", *corners), after, strict=True))
+    if len(after) == 5:  # keras-retinanet
+        return roles | dict(zip((*corners, "label"), after, strict=True))
+    if len(after) == 1 or (1 < len(after) < 4 and not is_amount[0]):
+        return roles | {"label": after[0]}
     return roles
 
 

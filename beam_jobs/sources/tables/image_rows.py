@@ -1,18 +1,28 @@
 """Tables with a row for each image or box, which name image files or hold their bytes."""
 
 import functools
-import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from shardline.beam_jobs.sources.annotations import entries
 from shardline.beam_jobs.sources.annotations.entries import Entry
+from shardline.beam_jobs.sources.discovery.names import plain, suffix
 from shardline.beam_jobs.sources.discovery.splits import split_in_cell, split_of_file
 from shardline.beam_jobs.sources.discovery.tree import Tree
 from shardline.beam_jobs.sources.interface import Example, LabelError, Layout, Listing, already_read
 from shardline.beam_jobs.sources.parsing import declared_size, is_set, label_text, number
-from shardline.beam_jobs.sources.tables import cells, columns, embedded, image_columns, numbers
+from shardline.beam_jobs.sources.tables import (
+    box_cells,
+    cells,
+    class_names,
+    columns,
+    embedded,
+    image_columns,
+    numbers,
+    table_file,
+)
 from shardline.beam_jobs.sources.tables.dialect import Dialect
 from shardline.beam_jobs.sources.tables.image_columns import ImageColumns
 from shardline.beam_jobs.sources.tables.table_file import TableFile, Tables
@@ -24,14 +34,47 @@ class ImageTables(Layout[tuple[Tables, entries.Pairs]]):
     columns: dict[str, ImageColumns]
     dialects: dict[str, Dialect | None]
 
+    def meanings(self) -> dict[str, Any]:
+        said: dict[str, Any] = {}
+        for name, guessed in self.columns.items():
+            has_header = not (dialect := self.dialects[name]) or dialect.header
+            if has_header and "label" in guessed.roles:
+                said[f"the column of classes in {name}"] = plain(guessed.roles["label"])
+            if guessed.box_form or guessed.box_list:
+                said[f"the unit of the boxes in {name}"] = (
+                    "shares" if guessed.relative else "pixels"
+                )
+            if guessed.box_list:
+                said[f"the end of a box in {name}"] = (
+                    "a corner" if guessed.has_corners else "its size"
+                )
+        return said
+
 
 def detect(tree: Tree, tables: Tables) -> ImageTables:
     guessed = {table.name: image_columns.guess(tree, table) for table in tables.used}
     naming = [table for table in tables.used if guessed[table.name].images == "files"]
     rows = [row for t in naming for row in entries.joined(_rows(tree, t, guessed[t.name]))]
-    pairs = entries.pair(tree, rows) if naming else []
+    pairs = entries.pair(tree, _in_class_folders(tree, rows)) if naming else []
     dialects = {table.name: table.dialect for table in tables.used}
-    return ImageTables({*guessed, *entries.explained(pairs)}, (tables, pairs), guessed, dialects)
+    held = sum(len(table.lines) for table in tables.used if guessed[table.name].images != "files")
+    files = {*guessed, *entries.explained(pairs)}
+    return ImageTables(files, (tables, pairs), guessed, dialects, rows=held)
+
+
+def _in_class_folders(tree: Tree, rows: list[Entry]) -> list[Entry]:
+    """Where class folders reuse names, a row's class says which folder it means."""
+    folders = {name.rpartition("/")[0].rpartition("/")[2] for name in tree.images}
+    if folders.isdisjoint(row.example.label for row in rows):
+        return rows
+    uses = Counter(name.rpartition("/")[2] for name in tree.images)
+    ends = {"/".join(name.split("/")[-2:]) for name in tree.images}
+    return [
+        row._replace(written=path)
+        if uses[row.written] > 1 and (path := f"{row.example.label}/{row.written}") in ends
+        else row
+        for row in rows
+    ]
 
 
 def list_examples(tree: Tree, layout: ImageTables) -> Listing:
@@ -40,12 +83,17 @@ def list_examples(tree: Tree, layout: ImageTables) -> Listing:
     readers = already_read(examples)
     for table in tables.used:
         rows = _rows(tree, table, layout.columns[table.name])
-        if table.embedded:
+        if table.embedded and suffix(table.name) in table_file.ARROW:
+            file = tree.files[table.name]
+            readers.append(functools.partial(embedded.read_arrow, file, table.embedded, list(rows)))
+        elif table.embedded:
             readers += embedded.parquet_readers(tree.files[table.name], table.embedded, list(rows))
         elif layout.columns[table.name].images == "base64":
             readers.append(functools.partial(embedded.read_base64, list(rows)))
     notes = [note for guessed in layout.columns.values() for note in guessed.notes]
-    return Listing(readers, findings=tables.findings + found, notes=notes)
+    first, guessed = tables.used[0], layout.columns[tables.used[0].name]
+    classes = first.classes.get(guessed.roles.get("label") or guessed.box_list or "", ())
+    return Listing(readers, classes, findings=tables.findings + found, notes=notes)
 
 
 def _rows(tree: Tree, table: TableFile, guessed: ImageColumns) -> Iterator[Entry]:
@@ -56,7 +104,8 @@ def _rows(tree: Tree, table: TableFile, guessed: ImageColumns) -> Iterator[Entry
     values |= {c: columns.amounts(table, c, m).cells() for c, m in guessed.decimal_marks.items()}
     further = {name: cells.values(table.columns[column]) for name, column in named.items()}
     is_sized = {"width", "height"} <= roles.keys() - form
-    for i, line in enumerate(table.lines):
+    names = _names_of_codes(tree, table, roles.get("label"))
+    for i, line in _present(table, guessed):
         cell, fault = {role: values[column][i] for role, column in roles.items()}, None
         example = Example(f"{table.name}:{line}", relative=guessed.relative, origin=table.name)
         example.columns = {name: column[i] for name, column in further.items()}
@@ -64,19 +113,41 @@ def _rows(tree: Tree, table: TableFile, guessed: ImageColumns) -> Iterator[Entry
         try:
             example.split = split_in_cell(cell.get("split")) or own_split
             label = label_text(cell.get("label", "object"))
+            label = names.get(label, label)
             if form:
                 example.boxes = _box(label, form, cell, roles)
             elif guessed.box_list:
-                example.boxes = _listed_boxes(label, values[guessed.box_list][i])
+                example.boxes = box_cells.boxes(
+                    values[guessed.box_list][i], label, guessed.has_corners
+                )
             elif guessed.class_flags:
                 example.label = _only([c for c in guessed.class_flags if is_set(values[c][i])])
             elif isinstance(cell["label"], list | dict):
                 raise LabelError("its label is a list. Give each image one class.")
             else:
-                example.label = label
+                example.label = "" if _is_missing(cell["label"]) else label
         except LabelError as error:
             fault = f"{example.name}: {error}"
         yield Entry(label_text(cell["image"]), example, fault)
+
+
+def _present(table: TableFile, guessed: ImageColumns) -> Iterator[tuple[int, int]]:
+    """Each row and its line, but for those that say with confidence 0 that a class is absent."""
+    column = columns.find(table, "confidence") if guessed.images == "files" else None
+    said = cells.values(table.columns[column]) if column else None
+    return (row for row in enumerate(table.lines) if not said or label_text(said[row[0]]) != "0")
+
+
+def _names_of_codes(tree: Tree, table: TableFile, column: str | None) -> dict[str, str]:
+    """A dataset that was built with the codes for its classes keeps them."""
+    has_codes = column and any(str(cell).startswith("/m/") for cell in table.head(column, 20))
+    is_kept = any(name.startswith("/m/") for name in tree.classes[:1])
+    return class_names.open_images(tree) if has_codes and not is_kept else {}
+
+
+def _is_missing(label: object) -> bool:
+    """Fewer words than among numbers: `nan`, `null` and `-` can be what an image shows."""
+    return label in ("NaN", "N/A", "#N/A") if isinstance(label, str) else numbers.is_missing(label)
 
 
 def _only(marked: list[str]) -> str:
@@ -95,20 +166,3 @@ def _box(label: str, form: Sequence[str], cell: dict[str, Any], roles: dict[str,
         return [Box(label=label, ymin=a, xmin=b, ymax=c, xmax=d, crowd=crowd)]
     x, y = (a - c / 2, b - d / 2) if form[0] == "x_centre" else (a, b)
     return [Box.sized(label, x, y, c, d, crowd)]
-
-
-def _listed_boxes(label: str, cell: Any) -> list[Box]:
-    """One box as a list or its text, or Hugging Face's dict of lists."""
-    if isinstance(cell, dict):
-        labels = cell.get("category") or cell.get("categories") or cell.get("label") or []
-        if len(labels) != len(boxes := cell.get("bbox") or []):
-            raise LabelError('it needs a "category" for each "bbox".')
-        pairs = zip(map(label_text, labels), boxes, strict=True)
-        return [box for name, one in pairs for box in _listed_boxes(name, one)]
-    values = re.findall(r"[^\s,;()\[\]]+", cell) if isinstance(cell, str) else cell
-    if not values:
-        return []
-    if not isinstance(values, list) or len(values) != 4:
-        raise LabelError(f"its box is {cell!r:.60}, not four numbers. Fix it.")
-    x, y, width, height = (number(value, "a value of the box") for value in values)
-    return [Box.sized(label, x, y, width, height)]

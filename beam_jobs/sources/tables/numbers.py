@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from shardline.beam_jobs.sources.tables import cells
 from shardline.beam_jobs.sources.tables.cells import Column
 from shardline.errors import InputError
+from shardline.text import usual_width
 
 _MISSING = frozenset(("", "na", "n/a", "nan", "null", "?", "#n/a", "-"))
 _GAPS = str.maketrans({" ": "", "\xa0": "", "\u202f": "", "'": "", "\u2019": "", "\u2212": "-"})
@@ -37,13 +38,13 @@ class Amounts(NamedTuple):
 
 def is_missing(cell: Any) -> bool:
     if isinstance(cell, str):
-        return cell.lower() in _MISSING
+        return usual_width(cell).lower() in _MISSING
     return cell is None or (isinstance(cell, float) and math.isnan(cell))
 
 
 def _marks(cell: str) -> set[str]:
     """The decimal marks under which the cell is a number."""
-    cell = cell.translate(_GAPS)
+    cell = usual_width(cell).translate(_GAPS)
     return {mark for mark, form in _FORMS.items() if form.fullmatch(cell)}
 
 
@@ -78,14 +79,15 @@ def parse(column: Column, mark: str | None, where: str, lines: Sequence[int]) ->
     def of_text(cell: str) -> float | str:
         if not (marks := _marks(cell)):
             return math.nan if is_missing(cell) else cell
-        if len(marks) == 2 and mark is None and "," in cell:
+        usual = usual_width(cell).translate(_GAPS)
+        if len(marks) == 2 and mark is None and "," in usual:
             raise InputError(
                 f'{where}: "{cell}" on line {lines[texts.index(cell).as_py()]} could have a '
                 "decimal comma or a thousands separator. Say which mark is decimal with "
                 "--decimal , or --decimal ."
             )
         own = (mark or ".") if len(marks) == 2 else marks.pop()
-        digits = cell.translate(_GAPS).replace("," if own == "." else ".", "")
+        digits = usual.replace("," if own == "." else ".", "")
         return float(digits.replace(",", "."))
 
     # Nearly all cells are bare digits around the mark, which Arrow reads a column at a time.

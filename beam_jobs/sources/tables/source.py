@@ -1,18 +1,20 @@
 """Which of a source's tables hold its examples, and whether those are images or features."""
 
-import contextlib
 import functools
 import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from shardline.beam_jobs.sources import class_folders
+from shardline.beam_jobs.sources.discovery import clutter
 from shardline.beam_jobs.sources.discovery.names import plain, stem, suffix
-from shardline.beam_jobs.sources.discovery.splits import split_named, split_of_file
+from shardline.beam_jobs.sources.discovery.splits import split_of_file
 from shardline.beam_jobs.sources.discovery.tree import Tree
 from shardline.beam_jobs.sources.interface import Layout, Listing
 from shardline.beam_jobs.sources.tables import (
+    box_lists,
+    class_names,
     columns,
     feature_rows,
     image_columns,
@@ -24,11 +26,22 @@ from shardline.errors import InputError
 from shardline.fileformats import rejects
 from shardline.runtime import storage
 
-NEEDS = "a CSV, TSV, JSON Lines or Parquet file"
-_TABLES = (".csv", ".tsv", ".data", *table_file.JSON_LINES, *table_file.PARQUET)
+NEEDS = "a CSV, TSV, .xlsx, JSON Lines, Parquet or Arrow file"
+_TABLES = (
+    ".csv", ".tsv", ".data",
+    *table_file.JSON_LINES, *table_file.PARQUET, *table_file.ARROW, *table_file.WORKBOOKS,
+)  # fmt: skip
+# Beside images, only so many tables and text files are looked into.
+_MOST_TRIED = 20
+# Beside more photos than this, or than a tenth of its rows, a table of features is not the data.
+_MOST_PHOTOS = 100
+# A sample of answers, what the `datasets` library keeps of its work, and an open workbook's lock.
+_NO_EXAMPLES = re.compile(r"submission|^cache-[0-9a-f]{16}|^~\$")
+_LIST = re.compile(r"(?i)train|val|test|dev|label|annot")
+_PREDICTED = re.compile(r"pred(icted|iction)?(label|class)?s?|ypred|prob(ability)?|valloss")
 # Words in the names of features files, and those that replace them in their labels files.
 _PAIRS = {"x": "y", "features": "labels", "data": "labels", "inputs": "targets"}
-_IMAGE_AND_CLASS = re.compile(rb"\S+\.(jpe?g|png|bmp|webp|tiff?)[ \t,]+\S+\s", re.I)
+_IMAGE_AND_CLASS = re.compile(rb"\S+\.(jpe?g|png|bmp|webp|tiff?)[ \t,]+\S+[ \t]*[\r\n]", re.I)
 
 
 def detect(tree: Tree) -> Layout[Any] | None:
@@ -41,11 +54,10 @@ def detect(tree: Tree) -> Layout[Any] | None:
 
     if not names:
         return None
-    # Class folders often come with a table of something else. A faulty one is reported below.
-    if not (tree.format_is_given or tree.single) and tree.own_images:
-        with contextlib.suppress(InputError):
-            if not any(image_columns.is_labelled(tree, read(n)) for n in list(names)[:20]):
-                return None
+    if not (tree.format_is_given or tree.single):
+        names = {name: names[name] for name in _of_examples(tree, list(names), read)}
+    if not names:
+        return None
     if given := tree.data.table.labels_file:
         if not tree.single or not (file := storage.stat(storage.absolute(given))):
             raise InputError(
@@ -62,7 +74,50 @@ def detect(tree: Tree) -> Layout[Any] | None:
     others = names.keys() - {table.name for table in used}
     found = [rejects.ignored(name, "other table", reason) for name in others]
     found += (finding for table in used for finding in table.findings)
-    return (image_rows if with_images else feature_rows).detect(tree, Tables(used, found))
+    if with_images:
+        return image_rows.detect(tree, Tables(used, found))
+    lacking = {
+        c
+        for table in candidates
+        if split_of_file(table.name) == "test"
+        for c in used[0].columns
+        if not columns.find(table, c)
+    }
+    return feature_rows.detect(
+        tree, Tables(used, found), lacking.pop() if len(lacking) == 1 else None
+    )
+
+
+def _of_examples(tree: Tree, names: list[str], read: Callable[[str], TableFile]) -> list[str]:
+    """The tables in a folder that may hold examples, rather than results or something else."""
+    names = [name for name in names if not clutter.is_named_like_results(name)] or names
+    if not tree.own_images or tree.data.table.columns:
+        return names
+
+    @functools.cache
+    def readable(name: str) -> TableFile | None:
+        try:
+            return read(name)
+        except InputError:
+            if suffix(name) in table_file.TEXT and not tree.mentions_images(name):
+                return None
+            raise
+
+    first = [table for table in map(readable, names[:_MOST_TRIED]) if table]
+    if any(image_columns.is_labelled(tree, table) for table in first):
+        tables = list(filter(None, map(readable, names)))
+        own = [t for t in tables if not any(_PREDICTED.fullmatch(plain(c)) for c in t.columns)]
+        return [
+            t.name
+            for t in (own if any(image_columns.is_labelled(tree, t) for t in own) else tables)
+        ]
+    if naming := [table.name for table in first if image_columns.image_column(tree, table)]:
+        return [] if class_folders.fits(tree) else naming
+    rows = sum(len(table.lines) for table in first)
+    is_data = len(tree.photos) <= min(
+        _MOST_PHOTOS, rows / 10
+    ) and not clutter.is_named_like_results(names[0])
+    return [name for name in names if is_data and readable(name)]
 
 
 def list_examples(tree: Tree, layout: Any) -> Listing:
@@ -84,14 +139,27 @@ def _tables(tree: Tree) -> dict[str, str | None]:
             other = re.sub(rf"(?<![a-z.]){word}(?![a-z])", partner, file)
             if other != file and (labels := texts.get(posixpath.join(folder, other))):
                 pairs[name] = labels
-    tables = (name for name in tree.with_suffix(*_TABLES) if "submission" not in stem(name))
-    return pairs or dict.fromkeys(tables) or dict.fromkeys(_lists(tree, texts.values()))
+    tables = [
+        name
+        for name in tree.with_suffix(*_TABLES)
+        if not _NO_EXAMPLES.search(stem(name)) and not class_names.is_descriptions(tree, name)
+        if tree.format_is_given or not _is_label_studios(tree, name)
+    ]
+    return pairs or dict.fromkeys([*tables, *_lists(tree, tree.with_suffix(".txt"))])
+
+
+def _is_label_studios(tree: Tree, name: str) -> bool:
+    """Its shapes are for its own format to read. As a table they would be classes."""
+    return suffix(name) == ".csv" and b'""original_width""' in tree.sniff(name, 1 << 16)
 
 
 def _lists(tree: Tree, names: Iterable[str]) -> list[str]:
-    """Files such as train.txt with lines of an image and its class, unless folders give those."""
-    lists = [name for name in names if split_named(stem(name).removesuffix("_list"))]
-    lists = [name for name in lists if _IMAGE_AND_CLASS.match(tree.head(name, 1000))]
+    """Text files with lines of an image and its boxes, or its class unless folders give that."""
+    lists = [name for name in names if _LIST.search(name.rpartition("/")[2])]
+    lists = sorted(lists, key=lambda name: -tree.files[name].size)[:_MOST_TRIED]
+    if of_boxes := sorted(name for name in lists if box_lists.is_one(tree, name)):
+        return of_boxes
+    lists = sorted(name for name in lists if _IMAGE_AND_CLASS.match(tree.head(name, 1000)))
     return lists if lists and (tree.data.format == "table" or not class_folders.fits(tree)) else []
 
 

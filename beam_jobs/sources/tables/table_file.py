@@ -1,4 +1,4 @@
-"""Table files as columns: CSV and TSV as people save them, JSON Lines and Parquet."""
+"""Table files as columns: CSV and TSV as people save them, workbooks, JSON Lines and Parquet."""
 
 import csv
 import io
@@ -13,7 +13,14 @@ import pyarrow.parquet as pq
 
 from shardline.beam_jobs.sources.discovery.names import plain, suffix
 from shardline.beam_jobs.sources.discovery.tree import Tree
-from shardline.beam_jobs.sources.tables import cells, delimited, dialect
+from shardline.beam_jobs.sources.tables import (
+    box_lists,
+    cells,
+    class_names,
+    delimited,
+    dialect,
+    spreadsheet,
+)
 from shardline.beam_jobs.sources.tables.cells import Column
 from shardline.beam_jobs.sources.tables.dialect import Dialect
 from shardline.errors import InputError
@@ -24,6 +31,8 @@ from shardline.runtime import storage
 TEXT = (".csv", ".tsv", ".txt", ".data", ".dat")
 JSON_LINES = (".jsonl", ".ndjson")
 PARQUET = (".parquet", ".pq")
+ARROW = (".arrow",)
+WORKBOOKS = (".xlsx", ".xlsm")
 MAX_COLUMNS = 20_000
 
 
@@ -35,8 +44,10 @@ class TableFile:
     """Each row's line in the file, or its number from 1."""
     findings: list[Finding] = field(default_factory=list)
     embedded: str | None = None
-    """A Parquet column of image bytes. It is not read here; `columns` has None for it."""
+    """A Parquet or Arrow column of image bytes. It is not read here; `columns` has None for it."""
     dialect: Dialect | None = None
+    classes: dict[str, list[str]] = field(default_factory=dict)
+    """The names that the file declares for a column's classes, in their order."""
 
     def head(self, column: str, rows: int) -> list[Any]:
         return cells.values(self.columns[column][:rows])
@@ -50,11 +61,16 @@ class Tables(NamedTuple):
 
 def read(tree: Tree, name: str, known: Collection[str], header: bool | None = None) -> TableFile:
     """A table. A first row that has one of the `known` plain names is a header."""
-    if suffix(name) in PARQUET:
-        return _read_parquet(name, tree.files[name].path)
+    if suffix(name) in (*PARQUET, *ARROW):
+        return _read_columnar(tree, name)
     if suffix(name) in JSON_LINES:
         return _read_json_lines(name, tree.text(name))
-    content = tree.text(name).encode().replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if suffix(name) == ".txt" and box_lists.is_one(tree, name):
+        return TableFile(name, *box_lists.read(tree, name))
+    if suffix(name) in WORKBOOKS:
+        content = spreadsheet.as_text(name, tree.files[name])
+    else:
+        content = tree.text(name).encode().replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     try:
         form = dialect.detect(name, content, known, header)
         _check_width(name, max(form.width, len(form.header or ())))
@@ -74,23 +90,41 @@ def read(tree: Tree, name: str, known: Collection[str], header: bool | None = No
     return table
 
 
-def _read_parquet(name: str, path: str) -> TableFile:
+def _read_columnar(tree: Tree, name: str) -> TableFile:
     def holds_bytes(kind: pa.DataType) -> bool:
         if pa.types.is_struct(kind):
             return kind.get_field_index("bytes") >= 0
         return pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
 
     try:
-        with storage.arrow_reader(path) as stream:
-            file = pq.ParquetFile(stream)
-            embedded = next((f.name for f in file.schema_arrow if holds_bytes(f.type)), None)
-            columns = file.read([n for n in file.schema_arrow.names if n != embedded]).to_pydict()
-            count = file.metadata.num_rows
-    except pa.ArrowException as error:
-        raise InputError(f"{name}: not a Parquet file that can be read ({error}).") from None
+        with storage.arrow_reader(tree.files[name].path) as stream:
+            is_arrow = suffix(name) in ARROW
+            file = pa.ipc.open_stream(stream) if is_arrow else pq.ParquetFile(stream)
+            schema = file.schema if is_arrow else file.schema_arrow
+            embedded = next((f.name for f in schema if holds_bytes(f.type)), None)
+            wanted = [column for column in schema.names if column != embedded]
+            batches = (
+                (b.select(wanted) for b in file) if is_arrow else file.iter_batches(columns=wanted)
+            )
+            columns, count = {column: list[Any]() for column in wanted}, 0
+            for batch in batches:
+                count += len(batch)
+                for column in wanted:
+                    columns[column] += batch[column].to_pylist()
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(
+            f"{name}: not a Parquet or Arrow file that can be read ({error})."
+        ) from None
+    table = TableFile(name, {**columns}, list(range(1, count + 1)), embedded=embedded)
+    # A dataset that was built with numbers for its classes keeps them.
+    if not tree.classes or not all(known.lstrip("-").isdecimal() for known in tree.classes):
+        for column, feature in class_names.hugging_face_features(schema).items():
+            if column in columns and (names := class_names.declared(feature)):
+                table.classes[column] = names
+                table.columns[column] = [class_names.named(feature, v) for v in columns[column]]
     if embedded:
-        columns[embedded] = [None] * count
-    return TableFile(name, columns, list(range(1, count + 1)), embedded=embedded)
+        table.columns[embedded] = [None] * count
+    return table
 
 
 def _read_json_lines(name: str, text: str) -> TableFile:

@@ -4,7 +4,7 @@ Corners are always ymin, xmin, ymax, xmax. In the index they run from 0 to 1, fo
 one flat list.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -134,6 +134,12 @@ class Objects(Task):
             pa.ListArray.from_arrays(offsets, pc.list_flatten(listed["crowd"]).to_numpy()[kept]),
         ]
         return pa.table(columns, self.indexed), repairs
+
+    def implausible(
+        self, tables: Iterable[pa.Table], found: Sequence[Finding], classes: Sequence[str]
+    ) -> Iterator[tuple[str, str]]:
+        sizes = np.concatenate([self.measurements(rows)["box size"] for rows in tables])
+        return repair.implausible(sizes, found)
 
     def labels(self, rows: pa.Table) -> Labels:
         real = _are_objects(rows)

@@ -1,6 +1,6 @@
 """Repairing boxes and bringing them into the frame of the upright pixels."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from shardline.fileformats.rejects import Finding
 _ROUNDING = 0.5
 # For the EXIF orientations that swap the sides: whether y and x are mirrored after the swap.
 _MIRRORS = {5: (False, False), 6: (False, True), 7: (True, True), 8: (True, False)}
+_NO_AREA, _CLIPPED_MUCH = "box without area", "clipped over a tenth of it"
 
 
 class _Frames(NamedTuple):
@@ -50,16 +51,44 @@ def repair(rows: pa.Table) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[Fin
     boxes = clipped.reshape(-1, 4).astype(np.float32)
     keep = (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
 
+    far = (np.diff(clipped, axis=1) < 0.9 * np.diff(corners, axis=1)).any(axis=(1, 2))
+
     found = []
     for fault, affected, remedy in (
         ("corners swapped", keep & (given[:, 0] > given[:, 1]).any(axis=1), "put them in order"),
-        ("box past the edge", keep & outside, "clipped it"),
-        ("box without area", ~keep, "dropped the box and kept the image"),
+        ("box past the edge", keep & outside & ~far, "clipped it"),
+        ("box past the edge", keep & outside & far, _CLIPPED_MUCH),
+        (_NO_AREA, ~keep, "dropped the box and kept the image"),
     ):
         for box in np.flatnonzero(affected):
             values = ", ".join(f"{value:g}" for value in given[box, :, ::-1].ravel())  # x first
             found.append(_repaired(rows, owner[box], fault, f"box ({values}): {remedy}."))
     return boxes, owner, keep, [*found, *_frame_repairs(rows, frames)]
+
+
+def implausible(sizes: np.ndarray, found: Sequence[Finding]) -> Iterator[tuple[str, str]]:
+    """Signs of wrong units, from the [M] sizes in pixels of the boxes kept, and the repairs."""
+    lost = [one for one in found if one.fault == _NO_AREA]
+    clipped = [one for one in found if one.reason.endswith(f"{_CLIPPED_MUCH}.")]
+    tiny, total = int((sizes < 0.999).sum()), len(sizes) + len(lost)
+    if not total:
+        yield "empty", "no image has any object. Check that the labels were exported with boxes."
+    elif 2 * (tiny + len(lost) + len(clipped)) > total:
+        counts = {
+            "are smaller than a pixel": tiny,
+            "have no area inside the image": len(lost),
+            "reach far past its edge": len(clipped),
+        }
+        said = " and ".join(f"{count:,} {what}" for what, count in counts.items() if count)
+        example = "".join(f" For example, {one.reason}" for one in (*lost, *clipped)[:1])
+        yield (
+            "units",
+            (
+                f"of {total:,} boxes, {said}.{example} They seem to be in other units (shares for "
+                "pixels, or corners for a width and height) or for images of another size. Export "
+                "them again."
+            ),
+        )
 
 
 def _column(rows: pa.Table, name: str, default: object) -> np.ndarray:

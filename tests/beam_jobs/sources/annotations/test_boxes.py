@@ -212,15 +212,6 @@ def test_an_unknown_column_is_not_silently_one_class(tmp_path):
     )
 
 
-def test_several_formats_are_a_choice_or_announced(tmp_path):
-    root = voc(tmp_path / "source")
-    put(root / "labels.csv", CLEAN)
-    assert "Reading it as voc" in build(root, tmp_path / "one").manifest.notes[0]
-    put(root / "coco.json", json.dumps(coco_of(SEEDS)))
-    with pytest.raises(InputError, match="--format voc or --format coco"):
-        build(root, tmp_path / "two")
-
-
 def test_exclude_and_rename(tmp_path):
     dataset = build(
         voc(tmp_path / "source"),

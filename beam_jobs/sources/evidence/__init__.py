@@ -1,0 +1,1 @@
+"""Choosing among the ways to read a source, and finding what the choice leaves unexplained."""
