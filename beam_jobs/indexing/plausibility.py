@@ -1,8 +1,7 @@
 """Results that cannot be right, whatever the format that they were read from."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -25,25 +24,30 @@ _FEWEST_CLASSES = 5
 _HELD_OUT = range(1, len(SPLITS))
 
 
-class _Result(NamedTuple):
-    task: Task
-    classes: Sequence[str]
-    tables: Callable[[], Iterable[pa.Table]]
-    findings: Sequence[Finding]
-
-
 def check(index: Index, earlier: Dataset | None, data: Data) -> None:
     """Raises for a fault that the earlier version did not have already."""
     if data.trust or index.listing.render:
         return
-    now = _Result(index.task, index.classes, lambda: (t for _, t in index.tables()), index.findings)
-    faults = dict(_faults(now))
+    counts = np.zeros((len(SPLITS), len(index.classes)), np.int64)
+    for _, rows in index.tables():
+        owner, classes = index.task.labels(rows)
+        split = rows["source_split"].to_numpy()[owner]
+        place = (
+            np.where(np.isin(split, _HELD_OUT), split, 0).astype(np.int64) * counts.shape[1]
+            + classes
+        )
+        counts += np.bincount(place, minlength=counts.size).reshape(counts.shape)
+    present, tables = _named(index.classes, counts.any(axis=0)), (t for _, t in index.tables())
+    faults = dict(_faults(index.task, present, counts.sum(), tables, index.findings))
     if faults and earlier:
-        manifest, tables = earlier.manifest, [earlier.read_index()]
-        before = _Result(manifest.asked, manifest.classes, lambda: tables, earlier.findings())
-        for kind, _ in _faults(before):
-            faults.pop(kind, None)
-    for cause in faults.values():
+        manifest, tables = earlier.manifest, (rows for rows in [earlier.read_index()])
+        labels = sum(sum(info.classes) for info in manifest.splits.values())
+        had = dict(
+            _faults(manifest.asked, manifest.present_classes, labels, tables, earlier.findings())
+        )
+        faults = {kind: cause for kind, cause in faults.items() if kind not in had}
+    known = len(earlier.manifest.classes) if earlier else 0
+    for cause in (*faults.values(), *_unseen_in_train(index.classes, counts, known)):
         raise InputError(
             f"{data.source}, read as {index.layout.format}, cannot be right: {cause} Nothing was "
             "published. If it is right after all, add --trust."
@@ -85,49 +89,39 @@ def without_withheld(
     return kept, found
 
 
-def _faults(result: _Result) -> Iterator[tuple[str, str]]:
-    """The kind of each, and its cause and remedy."""
-    counts = np.zeros((len(SPLITS), len(result.classes)), np.int64)
-    for rows in result.tables():
-        owner, classes = result.task.labels(rows)
-        split = rows["source_split"].to_numpy()[owner]
-        for number in range(len(SPLITS)):
-            inside = split == number if number else ~np.isin(split, _HELD_OUT)
-            counts[number] += np.bincount(classes[inside], minlength=len(result.classes))
-
-    def names(chosen: np.ndarray) -> list[str]:
-        return [result.classes[number] for number in np.flatnonzero(chosen)]
-
-    present = names(counts.any(axis=0))
-    if text := next(filter(_JSON.fullmatch, present), None):
-        yield (
-            "json",
-            (
-                f"a class is called {text[:80]}, which is a structure and not a name. Export the "
-                "labels as COCO, or name the column of classes with --columns label=NAME."
-            ),
+def _faults(
+    task: Task,
+    classes: Sequence[str],
+    labels: int,
+    tables: Iterable[pa.Table],
+    found: Sequence[Finding],
+) -> Iterator[tuple[str, str]]:
+    """The kind of each, and its cause and remedy. `classes` are those that the labels have."""
+    if text := next(filter(_JSON.fullmatch, classes), None):
+        cause = f"a class is called {text[:80]}, which is a structure and not a name."
+        yield "json", f"{cause} Export the labels as COCO, or give --columns label=NAME."
+    yield from task.implausible(tables, found, classes)
+    if len(classes) >= _FEWEST_CLASSES and len(classes) > 0.8 * labels:
+        cause = (
+            f"{labels:,} labels have {len(classes):,} different classes, such as {_some(classes)}."
         )
-    yield from result.task.implausible(result.tables(), result.findings, present)
-    if len(present) >= _FEWEST_CLASSES and len(present) > 0.8 * counts.sum():
-        yield (
-            "classes",
-            (
-                f"{counts.sum():,} labels have {len(present):,} different classes, such as "
-                f"{_some(present)}, so they are names or amounts. Say where the classes are, with "
-                "--columns label=NAME or --class-from."
-            ),
-        )
+        yield "classes", f"{cause} Say where the classes are: --columns label=NAME or --class-from."
+
+
+def _unseen_in_train(classes: Sequence[str], counts: np.ndarray, known: int) -> Iterator[str]:
+    """`counts` [splits, classes] are the labels. The first `known` classes have passed before."""
     for number in _HELD_OUT if counts[0].any() else ():
-        lacking = (counts[number] > 0) & (counts[0] == 0)
+        lacking = (counts[number] > 0) & (counts[0] == 0) & (np.arange(len(classes)) >= known)
         if 2 * counts[number, lacking].sum() > counts[number].sum():
+            theirs, ours = (_some(_named(classes, which)) for which in (lacking, counts[0]))
             yield (
-                SPLITS[number],
-                (
-                    f"most labels in {SPLITS[number]} have classes that train lacks: "
-                    f"{_some(names(lacking))}, where train has {_some(names(counts[0]))}. "
-                    "Match them with --rename OLD=NEW, or leave the split out with --exclude."
-                ),
+                f"most labels in {SPLITS[number]} have classes that train lacks: {theirs}, where "
+                f"train has {ours}. Match them with --rename OLD=NEW, or --exclude the split."
             )
+
+
+def _named(classes: Sequence[str], chosen: np.ndarray) -> list[str]:
+    return [classes[number] for number in np.flatnonzero(chosen)]
 
 
 def _some(classes: Sequence[str]) -> str:

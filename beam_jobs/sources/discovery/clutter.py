@@ -82,7 +82,8 @@ def illustrations(images: Collection[str], shown: set[str], classes: Collection[
         return bool(is_like_others) or (2 * below[folder] > len(images) and below[folder] > 50)
 
     suspects = set(filter(is_suspect, below))
-    tops = {folder for folder in suspects if not holds_examples(folder)}
+    kept = {posixpath.basename(folder) for folder in suspects if holds_examples(folder)}
+    tops = {folder for folder in suspects if posixpath.basename(folder) not in kept}
     aside = {folder for folder in direct if not tops.isdisjoint(_lineage(folder))}
     return {name for name in images if name.rpartition("/")[0] in aside} if aside else set()
 
