@@ -10,6 +10,7 @@ from typing import Any
 
 import keras
 
+from shardline.config.spec import Augment
 from shardline.loader.tensors import Batch
 
 FEATURES = "frozen/"
@@ -24,10 +25,12 @@ class Views:
     count: int = 1
     most_images: int = 1500
     """There are fewer views where all images' views together would be more than this."""
-    make: Callable[[Batch, int, Any], Batch] | None = None
-    """`make(one example, view's number, seed)`, in place of the loader's augmentation."""
+    make: Callable[[Batch, Augment | None, Any], Batch] | None = None
+    """`make(one example, augmentation, seed)` gives every view, the first too."""
     vary: Callable[[Batch, Any], Batch] | None = None
     """`vary(batch, seed)` changes each training batch of features and labels."""
+    augmentation: Augment | None = None
+    """The user's settings, which training fills in unless augmentation is off."""
 
 
 def inputs_for(body: keras.Model, views: Views | None) -> list[Any]:

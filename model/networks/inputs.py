@@ -41,7 +41,8 @@ def native_side(dataset: Dataset) -> int:
 def of(design: Design) -> Any:
     """uint8 images, or a dict of columns. Those are numbered, as Keras forbids some names."""
     if design.size:
-        return keras.Input((*design.size, design.channels), dtype="uint8", name="images")
+        size = (None, None) if design.tile else design.size
+        return keras.Input((*size, design.channels), dtype="uint8", name="images")
     columns = enumerate(design.columns.items())
     return {c: keras.Input((), dtype=DTYPES[kind], name=f"column_{i}") for i, (c, kind) in columns}
 

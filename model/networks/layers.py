@@ -7,8 +7,12 @@ import keras
 _IMAGENET_MEAN, _IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
-def convolve(features: Any, filters: int, *, stride: int = 1, kernel: int = 3) -> Any:
-    features = keras.layers.Conv2D(filters, kernel, stride, "same", use_bias=False)(features)
+def convolve(
+    features: Any, filters: int, *, stride: int = 1, kernel: int = 3, dilation: int = 1
+) -> Any:
+    features = keras.layers.Conv2D(
+        filters, kernel, stride, "same", dilation_rate=dilation, use_bias=False
+    )(features)
     # The usual 0.99 leaves the moving statistics far behind in a training of a few hundred steps.
     features = keras.layers.BatchNormalization(momentum=0.9)(features)
     return keras.layers.ReLU()(features)
@@ -19,8 +23,9 @@ def merge_upwards(levels: list[Any], filters: int) -> Any:
     *finer, features = levels
     for level in reversed(finer):
         coarse = keras.layers.UpSampling2D()(keras.layers.Conv2D(filters, 1)(features))
-        surplus = [(0, coarse.shape[axis] - level.shape[axis]) for axis in (1, 2)]
-        coarse = keras.layers.Cropping2D(surplus)(coarse)
+        if level.shape[1]:  # An input of any size must be whole cells of the coarsest level.
+            surplus = [(0, coarse.shape[axis] - level.shape[axis]) for axis in (1, 2)]
+            coarse = keras.layers.Cropping2D(surplus)(coarse)
         features = convolve(coarse + keras.layers.Conv2D(filters, 1)(level), filters)
     return features
 

@@ -39,6 +39,10 @@ class Design(Frozen, extra="allow"):
     """The usual height and width of an object, in pixels of the input."""
     headline: str = ""
     """The metric that its epoch is chosen by, where the task has a choice."""
+    tile: int = 0
+    """The side of the pieces of images that it trains on; 0 if it trains on whole ones."""
+    class_weights: list[float] = Field(default_factory=list)
+    """How much each class counts in the loss, where they differ."""
 
 
 class SeenDataset(Frozen):

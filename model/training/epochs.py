@@ -113,10 +113,12 @@ class Training:
         )
 
     def _features(self) -> tuple[Features | None, Features | None]:
-        """Of `train` and `val`, if the network trains on its frozen body's features."""
+        """Of `train` and `val`, if the network trains on its frozen body's features or tiles."""
         job, core, views = self._job, self.network.core, self._trainer.views
         if not views:
             return None, None
+        if self.network.design.tile:
+            return Features(None, self._train, job.spec.train, job.devices, views), None
         body, found = core.get_layer("body"), []
         for split, own in ((self._train, views), (self.val, Views())):
             if (key := (body, split.name, own)) not in job.features:

@@ -30,19 +30,28 @@ _VALUES_TO_STANDARDISE_ON = 1 << 24
 
 
 class Features:
-    """This worker's part of a split. `columns` has a row for each view of each example."""
+    """This worker's part of a split. `columns` has a row for each view of each example.
+
+    Without a body, the views' own pixels are kept.
+    """
 
     def __init__(
-        self, body: keras.Model, split: SplitReader, settings: Train, devices: Devices, views: Views
+        self,
+        body: keras.Model | None,
+        split: SplitReader,
+        settings: Train,
+        devices: Devices,
+        views: Views,
     ) -> None:
         self._devices, self._seed, self._vary = devices, settings.seed, views.vary
-        extract = Extractor(body, remember=settings.cache != "none")
+        extract = Extractor(body, remember=settings.cache != "none") if body else None
         most = math.ceil(len(split.rows) / devices.workers) * views.count
-        progress, done = Progress(f"Computing the features of {split.name}", most), 0
+        job = "Computing the features" if body else "Cutting the tiles"
+        progress, done = Progress(f"{job} of {split.name}", most), 0
         self.columns: dict[str, np.ndarray] = {}
         with explained(split.dataset):
             for batch in _views(split, settings, devices, views):
-                outputs = extract(batch.pop("image"))
+                outputs = extract(batch.pop("image")) if extract else []
                 batch |= {f"{frozen.FEATURES}{i}": values for i, values in enumerate(outputs)}
                 self.columns = self.columns or _allocated(batch, most)
                 for name, values in batch.items():
@@ -143,27 +152,28 @@ def _views(split: SplitReader, settings: Train, devices: Devices, views: Views) 
     transform = settings.transform if split.name == "train" else None
     loader = split.loader(
         devices,
-        batch_size=_IMAGES_AT_ONCE,
+        batch_size=1 if split.design.tile else _IMAGES_AT_ONCE,
         shuffle=False,
         cache="none",
         transform=transform,
         seed=settings.seed,
     )
 
-    def augmented(example: Batch, number: int, seed: tf.Tensor) -> Batch:
+    def view(example: Batch, number: tf.Tensor) -> Batch:
+        # Seeded by the example alone, so that other folds and seeds find its features on disk.
+        seed = tf.stack([example["id"][0], tf.cast(number, tf.int64)])
+        if views.make:
+            return views.make(example, views.augmentation, seed)
         return augment(example, loader.parse.task, settings.augmentation, seed, 1)
 
-    def view(number: int, example: Batch) -> Batch:
-        # Seeded by the example alone, so that other folds and seeds find its features on disk.
-        seed = tf.stack([example["id"][0], np.int64(number)])
-        return (views.make or augmented)(example, number, seed)
+    def changed(example: Batch) -> tf.data.Dataset:
+        numbers = tf.data.Dataset.range(0 if views.make else 1, views.count)
+        return numbers.map(functools.partial(view, example))
 
-    images = loader.epochs()
-    for number in range(views.count):
-        batches = images
-        if number or views.make:
-            changed = images.rebatch(1).map(functools.partial(view, number))
-            batches = changed.rebatch(_IMAGES_AT_ONCE)
+    parts = [] if views.make else [loader.epochs()]
+    if views.make or views.count > 1:
+        parts.append(loader.epochs().rebatch(1).flat_map(changed).rebatch(_IMAGES_AT_ONCE))
+    for batches in parts:
         yield from (batch for batch in batches.as_numpy_iterator() if len(batch["id"]))
 
 

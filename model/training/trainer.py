@@ -70,11 +70,7 @@ class Trainer:
         self._network, self._split = network, split
         self._settings, self._devices = settings, devices
         self._defaults, self.learning = network.plan.defaults, frozen.learning_part(network.core)
-        self.views = views = self._defaults.views
-        if views:
-            affordable = views.count if settings.augment else views.most_images // len(split.rows)
-            count = min(views.count, max(1, affordable)) if self._augments else 1
-            self.views = views = replace(views, count=count)
+        self.views = views = self._views()
         examples = len(split.rows) * (views.count if views else 1)
         self.schedule = schedule(network, settings, examples, devices)
         policy = device_setup.precision(settings.precision)
@@ -123,6 +119,18 @@ class Trainer:
     def restore(self, state: list[np.ndarray]) -> None:
         for variable, value in zip(self._variables, state, strict=True):
             variable.assign(value)
+
+    def _views(self) -> frozen.Views | None:
+        """The plan's views, as the settings and the number of images allow."""
+        if not (views := self._defaults.views):
+            return None
+        settings, is_tiled = self._settings, self._network.design.tile
+        if not self._augments:
+            return replace(views, count=views.count if is_tiled else 1, vary=None)
+        count = views.count
+        if not (settings.augment or is_tiled):
+            count = min(count, max(1, views.most_images // len(self._split.rows)))
+        return replace(views, count=count, augmentation=settings.augmentation)
 
     @property
     def _augments(self) -> bool:

@@ -13,7 +13,7 @@ class Affine(NamedTuple):
     shift: tf.Tensor
     """[B,2]"""
     divisor: tf.Tensor
-    """[B,1], or [1,1] for all."""
+    """[B,1], [B,2] for each axis, or [1,1] for all."""
 
     @classmethod
     def about_centre(cls, scale: tf.Tensor) -> "Affine":

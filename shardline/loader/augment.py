@@ -1,6 +1,7 @@
 """Seeded augmentation of whole batches. Labels move with the pixels."""
 
 import math
+from collections.abc import Sequence
 
 import tensorflow as tf
 
@@ -28,7 +29,7 @@ def augment(batch: Batch, task: LoaderTask, settings: Augment, seed: tf.Tensor, 
                 degrees += 90 * tf.floor(2 * draws[9])
             images, affine = _turned_and_cropped(images, degrees, start, side)
         else:
-            images, affine = _cropped(images, start, side, most)
+            images, affine = cropped(images, start, side, most, images.shape[1:3])
         batch |= task.moved(batch, affine)
         batch |= task.clipped(batch)
     strengths = (settings.brightness, settings.contrast, settings.saturation)
@@ -46,26 +47,26 @@ def _flipped(images: tf.Tensor, flip: str, chosen: tf.Tensor) -> tuple[tf.Tensor
     return images, Affine.about_centre(tf.where(chosen & allowed, -1.0, 1.0))
 
 
-def _cropped(
-    images: tf.Tensor, start: tf.Tensor, side: tf.Tensor, most: int
+def cropped(
+    images: tf.Tensor, start: tf.Tensor, side: tf.Tensor, most: int, size: Sequence[int]
 ) -> tuple[tf.Tensor, Affine]:
-    """Fills each image with its window from `start` [B,2] of `side` [B,1], both from 0 to 1."""
-    size, count = tuple(images.shape[1:3]), tf.shape(side)[0]
-    sides = tf.constant(size, tf.float32)
+    """Each image's window from `start` [B,2] of `side` [B,1 or 2], both from 0 to 1, at `size`."""
+    old, new = (tf.constant(tuple(sides), tf.float32) for sides in (images.shape[1:3], size))
     # crop_and_resize wants the centres of the first and last pixel, where boxes use their edges.
-    first = (start * sides + side / 2 - 0.5) / (sides - 1)
-    windows = tf.concat([first, first + side], axis=1)
+    first = (start * old + side * (old / new) / 2 - 0.5) / tf.maximum(old - 1, 1)
+    span = side * (old / new) * ((new - 1) / tf.maximum(old - 1, 1))
+    windows = tf.concat([first, first + span], axis=1)
     # Given an unknown number of windows, TensorFlow prints a long false alarm in every epoch.
     filled = (padded(values, most, axis=0) for values in (images, windows))
-    crops = tf.image.crop_and_resize(*filled, tf.range(most), size)[:count]
-    unturned = tf.linalg.diag(tf.ones_like(start))
-    return tf.ensure_shape(crops, images.shape), Affine(unturned, -start, side)
+    crops = tf.image.crop_and_resize(*filled, tf.range(most), tuple(size))[: tf.shape(side)[0]]
+    crops = tf.ensure_shape(crops, [images.shape[0], *size, images.shape[-1]])
+    return crops, Affine(tf.linalg.diag(tf.ones_like(start)), -start, side)
 
 
 def _turned_and_cropped(
     images: tf.Tensor, degrees: tf.Tensor, start: tf.Tensor, side: tf.Tensor
 ) -> tuple[tf.Tensor, Affine]:
-    """Turns each image about its centre, and takes the window of `_cropped` in the same pass."""
+    """Turns each image about its centre, and takes the window of `cropped` in the same pass."""
     sides = tf.constant(tuple(images.shape[1:3]), tf.float32)
     cos, sin = (function(degrees * (math.pi / 180)) for function in (tf.cos, tf.sin))
     turn = tf.reshape(tf.stack([cos, -sin, sin, cos], axis=1), [-1, 2, 2])

@@ -15,7 +15,7 @@ from keras import ops
 from shardline.loader.tensors import Batch
 from shardline.model.networks import layers
 from shardline.model.serving.card import Design
-from shardline.model.tasks.objects import targets
+from shardline.model.tasks.objects import suppression, targets
 
 _FILTERS = {2: 16, 4: 32, 8: 48, 16: 64, 32: 96, 64: 128}
 _PRIOR = 0.01
@@ -47,28 +47,25 @@ def head(features: Any, design: Design) -> Any:
     return keras.layers.Concatenate()([heat(features), geometry(features)])
 
 
-def _cell(outputs: Any, design: Design) -> tuple[np.ndarray, np.ndarray]:
+def _cell(outputs: Any, size: Any) -> tuple[np.ndarray, np.ndarray]:
     """The side of a cell in pixels, and the middle of each cell [h*w,2] in cells."""
     grid = tuple(outputs.shape[1:3])
-    side = np.ceil(np.divide(design.size or grid, grid))
+    side = np.ceil(np.divide(size, grid))
     return side.astype(np.float32), np.indices(grid, np.float32).reshape(2, -1).T + 0.5
 
 
 def loss(batch: Batch, outputs: tf.Tensor, design: Design) -> tf.Tensor:
     """[B] a focal and a cross-entropy loss on the heat, and an L1 loss on the geometry."""
-    count, (side, middles) = len(design.classes), _cell(outputs, design)
+    size = tuple(batch["image"].shape[1:3]) if design.tile else design.size
+    count, (side, middles) = len(design.classes), _cell(outputs, size)
     rows, columns = outputs.shape[1:3]
     flat = tf.reshape(outputs, [-1, rows * columns, count + 4])
     logits, geometry = flat[..., :count], flat[..., count:]
-    places = tf.where(batch["classes"] >= 0)
-    corners = tf.reshape(tf.gather_nd(batch["boxes"], places), [-1, 2, 2]) * (design.size / side)
-    corners = tf.cast(corners, tf.float32)
-    centres, sizes = tf.reduce_mean(corners, axis=1), corners[:, 1] - corners[:, 0]
     # Datasets differ in whether objects at the edge get labels, so those cut by the crop are
     # left out of the loss.
-    is_real = ~tf.gather_nd(batch["crowd"] | batch.get("cut", tf.constant(False)), places)
-    labels, images = tf.gather_nd(batch["classes"], places), tf.shape(outputs)[0]
-    objects = targets.Objects(tf.cast(places[:, 0], tf.int32), labels, centres, sizes, is_real)
+    is_cut, images = batch.get("cut", tf.constant(False)), tf.shape(outputs)[0]
+    objects = targets.objects_in(batch, batch["crowd"] | is_cut, np.float32(size / side))
+    _, _, centres, sizes, is_real = objects
     drawn = targets.draw(objects, images, (rows, columns), count)
 
     marks = tf.reshape(tf.minimum(drawn.marks, 1), [-1, rows * columns, count, 3])
@@ -95,15 +92,9 @@ def loss(batch: Batch, outputs: tf.Tensor, design: Design) -> tf.Tensor:
 
 def decode(outputs: Any, design: Design) -> dict[str, Any]:
     """The highest peaks, in order: `boxes` [B,K,4] from 0 to 1, `classes` and `scores` [B,K]."""
-    count, (side, _) = len(design.classes), _cell(outputs, design)
+    count, (side, _) = len(design.classes), _cell(outputs, design.size)
     rows, columns = outputs.shape[1:3]
-    logits = outputs[..., :count]
-    # Peaks are found on logits: confident neighbours would tie once a sigmoid had flattened them.
-    is_peak = ops.greater_equal(logits, ops.max_pool(logits, 3, 1, "same"))
-    peaks = ops.sigmoid(logits) * ops.cast(is_peak, "float32")
-    peaks = ops.reshape(peaks, (-1, rows * columns * count))
-    scores, places = ops.top_k(peaks, min(design.most_objects, rows * columns * count))
-    cells = places // count
+    scores, cells, classes = suppression.peaks(outputs[..., :count], design.most_objects)
     geometry = ops.reshape(outputs[..., count:], (-1, rows * columns, 4))
     geometry = ops.take_along_axis(geometry, ops.expand_dims(cells, -1), axis=1)
     starts, ends = [], []
@@ -115,4 +106,4 @@ def decode(outputs: Any, design: Design) -> dict[str, Any]:
         starts.append(centre - half)
         ends.append(centre + half)
     boxes = ops.stack(starts + ends, axis=-1)
-    return {"boxes": boxes, "classes": places - cells * count, "scores": scores}
+    return {"boxes": boxes, "classes": classes, "scores": scores}

@@ -2,7 +2,10 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
+
+from shardline.loader.tensors import Batch
 
 # The spread of an object's peak: a share of its side, but never much under a cell.
 _SIGMA_OF_SIDE, _LEAST_SIGMA = 0.09, 0.6
@@ -32,6 +35,15 @@ class Targets(NamedTuple):
     """[cells] the largest share of one object's bell that lies in the cell."""
     owner: tf.Tensor
     """[cells] that object's number plus 1, or 0 for none."""
+
+
+def objects_in(batch: Batch, left_out: tf.Tensor, extent: np.ndarray) -> Objects:
+    """`extent` is an image's height and width in cells."""
+    places = tf.where(batch["classes"] >= 0)
+    corners = tf.reshape(tf.gather_nd(batch["boxes"], places), [-1, 2, 2]) * extent
+    centres, sizes = tf.reduce_mean(corners, axis=1), corners[:, 1] - corners[:, 0]
+    labels, is_real = (tf.gather_nd(values, places) for values in (batch["classes"], ~left_out))
+    return Objects(tf.cast(places[:, 0], tf.int32), labels, centres, sizes, is_real)
 
 
 def draw(objects: Objects, images: tf.Tensor, grid: tuple[int, int], classes: int) -> Targets:

@@ -1,5 +1,6 @@
 """Networks that give boxes, with a class and a score for each."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, ClassVar
@@ -14,54 +15,65 @@ from shardline.errors import InputError
 from shardline.imaging import letterboxing
 from shardline.imaging.drawing import Mark, colour_of
 from shardline.model.evaluation.outcome import Arrays
-from shardline.model.networks import backbones, bodies
+from shardline.model.networks import backbones, bodies, pretrained
+from shardline.model.networks.frozen import Views
 from shardline.model.networks.plan import Plan, TrainingDefaults
 from shardline.model.serving.card import Card, Design
-from shardline.model.tasks.objects import centres, heatmap, sizing, tutorial
+from shardline.model.tasks.objects import centres, detector, edges, heatmap, sizing, tutorial, views
 from shardline.model.tasks.objects.outcome import ObjectOutcome
 from shardline.model.tasks.task import Head, ModelTask
+from shardline.runtime import usercode
 from shardline.tasks.objects import CORNERS, boxes_of
 
 _NO_OBJECT = -2  # Not the truth's padding of -1, which it would match.
 _HEATMAP, _ON_BACKBONE = TrainingDefaults(16, 5e-3, 1500), TrainingDefaults(16, 1e-3, 300)
 _TUTORIAL = TrainingDefaults(32, 0.01, 7500, plain_sgd=True, augment=False)
+# A pretrained detector ranks well far down its list, and `ap` rewards that.
+_LEAST_PREDICTIONS = {"heatmap": 10, "tutorial": 10, "edges": 100}
+_TILES_IN_ALL, _LEAST_TILES_EACH = 8000, 16
 
 
 class Objects(ModelTask):
     heads: ClassVar = {
         "heatmap": Head(heatmap.head, heatmap.loss, heatmap.decode),
         "tutorial": Head(tutorial.head, tutorial.loss, tutorial.decode),
+        "edges": Head(heatmap.head, edges.loss, edges.decode),
     }
     outcome = ObjectOutcome
     needs_feature_map = True
 
     def plan(self, dataset: Dataset, fold: int, network: str, longer_side: int | None) -> Plan:
-        name, splits = bodies.choose(network, list(self.heads), dataset), dataset.manifest.splits
+        name = bodies.choose(network, ["heatmap", "tutorial", pretrained.FROZEN], dataset)
+        sizer, splits = sizing.Sizer(dataset, fold, longer_side), dataset.manifest.splits
+        may_pretrain = network == "auto" and not sizer.is_too_fine_for_pretrained()
+        if name == pretrained.FROZEN or (
+            may_pretrain and pretrained.suits(dataset, *detector.RELEASES)
+        ):
+            return detector.plan(
+                _design(dataset, fold, pretrained.FROZEN, "edges", sizer.pretrained())
+            )
         is_single = all(s.most_objects <= 1 and s.objects == s.examples for s in splits.values())
         if name == "tutorial" and not is_single:
             raise InputError("The tutorial network needs one object in each image. Use heatmap.")
-        sizes, most = sizing.measure(dataset, fold, longer_side), sizing.most_objects(dataset, fold)
-        stride = heatmap.stride_for(sizes.smallest, most > 1)
-        head = "tutorial" if name == "tutorial" else "heatmap"
-        fields = {"size": sizes.input, "box": sizes.usual, "most_objects": max(10, 2 * most)}
-        design = bodies.design_for(
-            dataset, name, head=head, headline=dataset.manifest.headlines[0], **fields
-        )
         if name == "tutorial":
+            design = _design(dataset, fold, name, name, sizer.from_scratch(may_tile=False))
             return Plan(name, design, _TUTORIAL, tutorial.body)
+        # The user's function is promised a shape, which a network for tiles does not have.
+        sizes = sizer.from_scratch(may_tile=not usercode.is_reference(name))
+        stride = heatmap.stride_for(sizes.smallest, sizing.most_objects(dataset, fold) > 1)
+        defaults, body = _HEATMAP, partial(heatmap.body, stride=stride, largest=sizes.largest)
         if backbones.is_backbone(name):
+            defaults = _ON_BACKBONE
             body = partial(backbones.backbone, name, stride=max(stride, 4), largest=sizes.largest)
-            return Plan(name, design, _ON_BACKBONE, body)
-        body = partial(heatmap.body, stride=stride, largest=sizes.largest)
-        return Plan(name, design, _HEATMAP, body)
+        design = _design(dataset, fold, name, "heatmap", sizes)
+        return _on_tiles(Plan(name, design, defaults, body), dataset, fold)
 
     def fine_tuning_plan(self, plan: Plan, dataset: Dataset, fold: int) -> Plan:
-        most = max(plan.design.most_objects, 2 * sizing.most_objects(dataset, fold))
-        design = plan.design.model_copy(
-            update={"most_objects": most, "headline": dataset.manifest.headlines[0]}
-        )
+        fields = _by_data(dataset, fold, plan.design.head)
+        fields["most_objects"] = max(fields["most_objects"], plan.design.most_objects)
+        design = plan.design.model_copy(update=fields)
         defaults = _TUTORIAL if design.head == "tutorial" else plan.defaults
-        return plan._replace(design=design, defaults=defaults)
+        return _on_tiles(plan._replace(design=design, defaults=defaults), dataset, fold)
 
     def truth(self, rows: pa.Table, numbers: np.ndarray) -> Arrays:
         """Padded `boxes` from 0 to 1, `classes` and `crowd`, and the source's `size`."""
@@ -125,6 +137,36 @@ class Objects(ModelTask):
             colour = colour_of(classes.index(one["class"]))
             marks.append(Mark(box, f"{one['class']} {one['score']:.2f}", colour))
         return marks
+
+
+def _design(dataset: Dataset, fold: int, name: str, head: str, sizes: sizing.Sizes) -> Design:
+    fields = {"head": head, "size": sizes.input, "box": sizes.usual, "tile": sizes.tile}
+    return bodies.design_for(dataset, name, **fields, **_by_data(dataset, fold, head))
+
+
+def _by_data(dataset: Dataset, fold: int, head: str) -> dict[str, Any]:
+    """The fields of a design that change when its model is trained further on other data."""
+    return {
+        "most_objects": max(_LEAST_PREDICTIONS[head], 2 * sizing.most_objects(dataset, fold)),
+        "headline": dataset.manifest.headlines[0],
+        "class_weights": sizing.class_weights(dataset, fold) if head == "edges" else [],
+    }
+
+
+def _on_tiles(plan: Plan, dataset: Dataset, fold: int) -> Plan:
+    """The plan with tiles for its views, if its design has them.
+
+    Prediction needs no tiles: the network is convolutional, so one pass over the whole image gives
+    the heat maps of all its tiles, already joined.
+    """
+    size, side = plan.design.size, plan.design.tile
+    if not (size and side):
+        return plan
+    images = sum(dataset.manifest.splits[s].examples for s in dataset.stored_splits("train", fold))
+    count = max(_LEAST_TILES_EACH, min(_TILES_IN_ALL // images, 2 * math.prod(size) // side**2))
+    tiles = Views(count, make=partial(views.tile, side=side))
+    defaults = plan.defaults._replace(views=tiles, least_epochs=3)
+    return plan._replace(defaults=defaults, variant=f"on tiles of {side} pixels")
 
 
 def _in_image(boxes: Any, height: Any, width: Any, design: Design) -> list[Any]:

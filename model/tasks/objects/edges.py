@@ -1,0 +1,92 @@
+"""A head for real boxes: each cell near an object's centre gives its class and its four edges.
+
+The output is [B,h,w,C+4]: a logit for each class, and the logs of the distances to the top, left,
+bottom and right edge over the usual ones. A score learns how well its box overlaps the true one,
+as in Generalized Focal Loss (Li et al., 2020), so the tightest boxes come first.
+"""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from keras import ops
+
+from shardline.loader.tensors import Batch
+from shardline.model.serving.card import Design
+from shardline.model.tasks.objects import suppression, targets
+
+STRIDE = 8
+# Cells where an object's bell is at least this high should give its full score.
+_PLATEAU = 0.3
+_BOX_WEIGHT = 2.0
+_LARGEST_LOG = 6.0
+# The cells that vote on a peak's box, as steps down and across from it.
+_VOTERS = np.indices((5, 5), np.int32).reshape(2, -1) - 2
+
+
+def _boxes(logs: Any, row: Any, column: Any, design: Design) -> Any:
+    """[...,4] in cells, from the last four outputs of the cells at `row` and `column`."""
+    # One cell is taken off, so that a cell can give a small box that lies beside its middle.
+    usual = np.float32([side / (2 * STRIDE) + 1 for side in design.box * 2])
+    distances = ops.exp(ops.minimum(logs, _LARGEST_LOG)) * usual - 1
+    middles = ops.cast(ops.stack([row, column, row, column], axis=-1), "float32") + 0.5
+    return middles + distances * np.float32([-1, -1, 1, 1])
+
+
+def loss(batch: Batch, outputs: tf.Tensor, design: Design) -> tf.Tensor:
+    """[B] a quality focal loss on the scores, and a generalised IoU loss on the boxes."""
+    count, (rows, columns) = len(design.classes), outputs.shape[1:3]
+    objects = targets.objects_in(batch, batch["crowd"], np.float32([rows, columns]))
+    drawn = targets.draw(objects, tf.shape(outputs)[0], (rows, columns), count)
+    marks = tf.reshape(tf.minimum(drawn.marks, 1), [-1, rows * columns, count, 3])
+    _, heat, left_out = tf.unstack(marks, axis=-1)
+    share, owner = (tf.reshape(part, [-1, rows * columns]) for part in (drawn.weight, drawn.owner))
+
+    flat = tf.reshape(outputs, [-1, rows * columns, count + 4])
+    mine = _boxes(flat[..., count:], *np.indices((rows, columns)).reshape(2, -1), design)
+    true = tf.concat([objects.centre - objects.size / 2, objects.centre + objects.size / 2], 1)
+    theirs = tf.gather(tf.pad(true, [[1, 0], [0, 0]]), owner)
+    shared, union = suppression.shared_and_union(mine, theirs)
+    hull = tf.maximum(mine[..., 2:], theirs[..., 2:]) - tf.minimum(mine[..., :2], theirs[..., :2])
+    overlap = shared / tf.maximum(union, 1e-3)
+    misfit = 2 - overlap - union / tf.maximum(suppression.area(hull), 1e-3)
+
+    logits, nearness = flat[..., :count], tf.minimum(heat / _PLATEAU, 1)
+    wanted = nearness * tf.stop_gradient(overlap)[..., None]
+    focal = (tf.nn.softplus(logits) - wanted * logits) * tf.square(tf.sigmoid(logits) - wanted)
+    focal *= tf.maximum(1 - left_out, nearness)
+
+    emphasis = tf.constant(design.class_weights or [1.0] * count)
+    share *= tf.gather(tf.pad(tf.gather(emphasis, objects.label), [[1, 0]]), owner)
+    focal, positives = (tf.reduce_sum(part * emphasis, axis=[1, 2]) for part in (focal, nearness))
+    fitting = _each(tf.reduce_sum(share * misfit, axis=1), tf.reduce_sum(share, axis=1))
+    return _each(focal, positives) + _BOX_WEIGHT * fitting
+
+
+def _each(total: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
+    """[B] the loss for each positive. A crowded image counts no more than an average one."""
+    return total / tf.maximum(count, tf.maximum(tf.reduce_mean(count), 1))
+
+
+def decode(outputs: Any, design: Design) -> dict[str, Any]:
+    """One box for each object, in order: `boxes` [B,K,4] from 0 to 1, `classes`, `scores` [B,K]."""
+    count, (rows, columns) = len(design.classes), outputs.shape[1:3]
+    scores, cells, classes = suppression.peaks(outputs[..., :count], design.most_objects)
+    cells = ops.expand_dims(cells, -1)
+    row = ops.clip(cells // columns + _VOTERS[0], 0, rows - 1)
+    column = ops.clip(cells - cells // columns * columns + _VOTERS[1], 0, columns - 1)
+    flat = ops.reshape(outputs, (-1, rows * columns * (count + 4)))
+
+    def of_voters(channel: Any) -> Any:
+        places = (row * columns + column) * (count + 4) + channel
+        values = ops.take_along_axis(
+            flat, ops.reshape(places, (-1, row.shape[1] * row.shape[2])), 1
+        )
+        return ops.reshape(values, (-1, *row.shape[1:]))
+
+    logs = ops.stack([of_voters(count + edge) for edge in range(4)], axis=-1)
+    boxes = ops.clip(_boxes(logs, row, column, design) / np.float32([rows, columns] * 2), 0, 1)
+    boxes = suppression.voted(boxes, ops.sigmoid(of_voters(ops.expand_dims(classes, -1))))
+    # An untrained cell can put an edge past the opposite one.
+    boxes = ops.concatenate([boxes[..., :2], ops.maximum(boxes[..., :2], boxes[..., 2:])], axis=-1)
+    return suppression.without_repeats(boxes, classes, scores)
