@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow.compute as pc
 
 from shardline.config.spec import MAX_SIDE
 from shardline.dataset import Dataset
@@ -56,9 +57,10 @@ class Sizer:
     """Chooses an input size from the training objects, unless its `longer_side` is given."""
 
     def __init__(self, dataset: Dataset, fold: int, longer_side: int | None) -> None:
-        columns = ["boxes", "classes", "height", "width"]
+        columns = ["boxes", "classes", "crowd", "height", "width"]
         rows = dataset.read_index(columns, dataset.stored_splits("train", fold))
-        boxes, (owner, self._classes) = boxes_of(rows), dataset.manifest.asked.labels(rows)
+        owner, self._classes = dataset.manifest.asked.labels(rows)
+        boxes = boxes_of(rows)[~pc.list_flatten(rows["crowd"]).to_numpy()]
         if not len(owner):
             raise InputError(f"{dataset.path} has no objects in train. Check its rejects.csv.")
         self._sides = np.stack([rows["height"], rows["width"]], axis=1)[owner]
