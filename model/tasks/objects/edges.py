@@ -51,13 +51,15 @@ def loss(batch: Batch, outputs: tf.Tensor, design: Design) -> tf.Tensor:
     overlap = shared / tf.maximum(union, 1e-3)
     misfit = 2 - overlap - union / tf.maximum(suppression.area(hull), 1e-3)
 
-    logits, nearness = flat[..., :count], tf.minimum(heat / _PLATEAU, 1)
+    # A cell gives one box, so it should score only the class of the object that owns it.
+    own_class = tf.one_hot(tf.gather(tf.pad(objects.label, [[1, 0]]), owner), count)
+    logits, nearness = flat[..., :count], own_class * tf.minimum(heat / _PLATEAU, 1)
     wanted = nearness * tf.stop_gradient(overlap)[..., None]
     focal = (tf.nn.softplus(logits) - wanted * logits) * tf.square(tf.sigmoid(logits) - wanted)
     focal *= tf.maximum(1 - left_out, nearness)
 
     emphasis = tf.constant(design.class_weights or [1.0] * count)
-    share *= tf.gather(tf.pad(tf.gather(emphasis, objects.label), [[1, 0]]), owner)
+    share *= tf.reduce_sum(own_class * emphasis, axis=-1)
     focal, positives = (tf.reduce_sum(part * emphasis, axis=[1, 2]) for part in (focal, nearness))
     fitting = _each(tf.reduce_sum(share * misfit, axis=1), tf.reduce_sum(share, axis=1))
     return _each(focal, positives) + _BOX_WEIGHT * fitting
