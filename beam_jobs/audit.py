@@ -150,7 +150,7 @@ def _pictures(index: Index, pair: np.ndarray) -> list[tuple[str | None, str]]:
         picture = None
         if not index.features:
             (content,) = references.read_checked([row])
-            image = references.source_image(row, content, at_least=240)
+            image = references.source_image(row, content, index.scale.levels, at_least=240)
             picture = drawing.data_uri(
                 drawing.tile(image, index.task.marks(row, index.classes)), "jpeg"
             )

@@ -20,6 +20,7 @@ from shardline.beam_jobs.writing.job import write_shards
 from shardline.beam_jobs.writing.publish import publish
 from shardline.config.spec import Spec
 from shardline.dataset import Dataset
+from shardline.errors import InputError
 from shardline.progress import log
 from shardline.runtime import ownership, storage
 from shardline.splitting.groups import NOWHERE
@@ -80,6 +81,8 @@ def _index(
     """The index, and the classes that have been renamed."""
     as_in_source = spec.split.shares == "source"
     index = index_source(spec, source, space, executor, past.earlier, keep_repeats=as_in_source)
+    if index.scale.fault:
+        raise InputError(index.scale.fault)
     compatibility.check_few_rejects(index.findings, index.examples, spec.data, space.root)
     plausibility.check(index, past.earlier, spec.data)
     if not past.earlier:

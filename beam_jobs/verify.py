@@ -161,7 +161,10 @@ def _rewrite(version: Dataset, numbers: list[int], current: Spec) -> None:
             wanted = wanted.drop_columns("length")
             for name in (*validation.FOR_WRITING.names, *validation.FOR_WRITING_IMAGES.names):
                 wanted = wanted.append_column(name, fresh[name])
-        writer, units = write.Writer(manifest.task, manifest.classes, index.listing.render), []
+        writer, units = (
+            write.Writer(manifest.task, manifest.classes, index.listing.render, manifest.levels),
+            [],
+        )
         for number in numbers:
             shard, plan = version.shards()[number], f"{space.work}/repairs/{number}.arrow"
             storage.write_table(plan, wanted.filter(pc.equal(wanted["shard"], number)))

@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
+from shardline.beam_jobs.indexing.levels import Scale
 from shardline.beam_jobs.sources.interface import Layout, Listing
 from shardline.fileformats.rejects import Finding
 from shardline.runtime import storage
@@ -28,6 +29,7 @@ class Index:
     classes: list[str]
     findings: Sequence[Finding]
     examples: int
+    scale: Scale = Scale()  # noqa: RUF009
 
     @property
     def task_name(self) -> str:

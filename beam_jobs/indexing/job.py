@@ -14,6 +14,7 @@ from shardline.beam_jobs.execution.executor import Executor
 from shardline.beam_jobs.execution.work_units import Sequel, Step
 from shardline.beam_jobs.indexing import (
     classes,
+    levels,
     listing,
     plausibility,
     probe,
@@ -22,12 +23,14 @@ from shardline.beam_jobs.indexing import (
     validation,
 )
 from shardline.beam_jobs.indexing.index import Index, read_column
+from shardline.beam_jobs.indexing.references import Reference
 from shardline.beam_jobs.sources.interface import Contents, Listing
 from shardline.beam_jobs.versions.workspace import Workspace
 from shardline.config.spec import MAX_EXAMPLES, Data, Spec
 from shardline.dataset import Dataset
 from shardline.errors import InputError
 from shardline.fileformats import record_keys
+from shardline.imaging.depth import Levels
 from shardline.runtime import storage
 from shardline.tasks import Task
 
@@ -54,7 +57,12 @@ def index_source(
     layout, source = contents
     rules = listing.Rules(spec.split.identity, spec.split.time, keep_unmatched)
     features_in = workspace.features if for_search and spec.split.copies == "near" else None
-    listed, facts = _list_and_check(source, rules, features_in, workspace, executor)
+    settled = levels.settled(spec.data, earlier)
+    listed, facts = _list_and_check(source, rules, features_in, settled, workspace, executor)
+    scale = levels.choose(facts, settled)
+    facts = _on_one_scale(listed, facts, features_in, scale.levels, workspace, executor)
+    if settled and not spec.data.levels:
+        facts = levels.with_outliers_rejected(facts, settled)
     found = [*source.findings, *(f for path in listed for f in listing.findings_in(path))]
     listed = [path for path in listed if len(storage.read_table(path))]
     task = _task_of(listed, spec.data)
@@ -84,13 +92,14 @@ def index_source(
             parts.append(f"{workspace.work}/index/{len(parts)}.arrow")
             storage.write_table(parts[-1], rows, durable=False)
             examples += len(rows)
-    return Index(parts, layout, source, task, features, numbered.names, found, examples)
+    return Index(parts, layout, source, task, features, numbered.names, found, examples, scale)
 
 
 def _list_and_check(
     source: Listing,
     rules: listing.Rules,
     features: str | None,
+    scale: Levels | None,
     workspace: Workspace,
     executor: Executor,
 ) -> tuple[list[str], pa.Table]:
@@ -104,7 +113,7 @@ def _list_and_check(
         known = known.filter(~(undescribed | store.is_lost(features, known["features"])))
     storage.write_table(known_keys := f"{work}/known.arrow", known.select(["key"]), durable=False)
     step = Step("Listing examples", workspace.listed if source.lasting else f"{work}/listing")
-    plan_checks = functools.partial(probe.plan_checks, known_keys, features)
+    plan_checks = functools.partial(probe.plan_checks, known_keys, features, scale)
     listed, checked = executor.run_with_sequel(
         step,
         [functools.partial(listing.list_piece, r, f"{work}/spool", rules) for r in source.pickled],
@@ -121,6 +130,27 @@ def _list_and_check(
     workspace.remember("images", facts := facts.sort_by("key").combine_chunks())
     store.keep_only(workspace.features, facts["features"])
     return listed, facts
+
+
+def _on_one_scale(
+    listed: Sequence[str],
+    facts: pa.Table,
+    features: str | None,
+    scale: Levels | None,
+    workspace: Workspace,
+    executor: Executor,
+) -> pa.Table:
+    """Checks once more the deep images whose own scale turned out not to be the dataset's."""
+    if not (stale := levels.are_stale(facts, scale)).any():
+        return facts
+    facts, known_keys = facts.filter(~stale), f"{workspace.work}/scaled.arrow"
+    storage.write_table(known_keys, facts.select(["key"]), durable=False)
+    rows = pa.concat_tables(storage.read_table(path).select(Reference._fields) for path in listed)
+    units = list(probe.plan_checks(known_keys, features, scale, rows))
+    checked = executor.run(Step("Scaling images", f"{workspace.work}/scaling"), units)
+    facts = pa.concat_tables([facts, *map(storage.read_table, checked)])
+    workspace.remember("images", facts := facts.sort_by("key").combine_chunks())
+    return facts
 
 
 def _task_of(listed: Sequence[str], data: Data) -> Task:

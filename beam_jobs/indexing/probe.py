@@ -10,9 +10,11 @@ import pyarrow as pa
 from PIL import ExifTags, Image, ImageOps
 
 from shardline.beam_jobs.copies import store
-from shardline.beam_jobs.indexing import references
+from shardline.beam_jobs.indexing import levels, references
 from shardline.beam_jobs.indexing.references import Reference
-from shardline.imaging import images
+from shardline.fileformats import rejects
+from shardline.imaging import conversion, images
+from shardline.imaging.depth import Levels
 from shardline.runtime import hashing, storage
 
 _CHECKED_SIDE = 48  # A JPEG is decoded at least this large, to tell whether it is blank.
@@ -30,6 +32,7 @@ FACTS = pa.schema(
         "convert": pa.bool_(),  # whether TensorFlow would refuse or misread the bytes as they are
         "repair": pa.string(),
         "blank": pa.bool_(),
+        **{field.name: field.type for field in levels.FACTS},
         # For the search for copies, if there is one. Large images have features; small ones a hash.
         "for_search": pa.bool_(),
         "features": store.COLUMN,
@@ -40,7 +43,7 @@ _BYTES_PER_UNIT, _FEWEST_PER_UNIT = 8 << 20, 16
 
 
 def plan_checks(
-    known_keys: str, features: str | None, listed: pa.Table
+    known_keys: str, features: str | None, scale: Levels | None, listed: pa.Table
 ) -> Iterator[Callable[[], pa.Table]]:
     """Units that check the listed images, but for those whose keys are in a sorted file."""
     wanted = listed.select(Reference._fields).filter(listed["key"].is_valid())
@@ -51,13 +54,16 @@ def plan_checks(
         # Two units at least, as one piece may be all that the source has.
         units = max(2, wanted["length"].to_numpy()[rows].sum() // _BYTES_PER_UNIT)
         for part in np.array_split(rows, max(1, min(units, len(rows) // _FEWEST_PER_UNIT))):
-            yield functools.partial(probe_images, wanted.take(part), features)
+            yield functools.partial(probe_images, wanted.take(part), features, scale)
 
 
-def probe_images(table: pa.Table, features: str | None = None) -> pa.Table:
+def probe_images(
+    table: pa.Table, features: str | None = None, scale: Levels | None = None
+) -> pa.Table:
     """The facts of the images in a table of references.
 
-    With the folder `features`, the same decoding serves the search for copies.
+    With the folder `features`, the same decoding serves the search for copies. Without a `scale`,
+    each deep image is taken on its own.
     """
     search = features is not None
     wanted = [Reference(**row) for row in table.to_pylist()]
@@ -71,7 +77,9 @@ def probe_images(table: pa.Table, features: str | None = None) -> pa.Table:
             if reference.length > limit:
                 raise images.ImageError(f"larger than {limit >> 20} MB. Shrink it.")
             shape = reference.shape
-            facts = _of_pixels(content, shape, search) if shape else _of_file(content, search)
+            facts = (
+                _of_pixels(content, shape, search) if shape else _of_file(content, search, scale)
+            )
             rows.append(facts | {"key": reference.key, "checksum": hashing.of_bytes(content)})
         except images.ImageError as error:
             rows.append({"key": reference.key, "error": str(error)})
@@ -91,14 +99,14 @@ def _of_pixels(content: bytes, shape: tuple[int, ...], search: bool) -> dict[str
     return _looks(image, content, image.size, search) | {"kind": "raw"}
 
 
-def _of_file(content: bytes, search: bool) -> dict[str, Any]:
+def _of_file(content: bytes, search: bool, scale: Levels | None) -> dict[str, Any]:
     with images.opened(content) as image:
         turn, mode, is_jpeg = images.orientation(image), image.mode, image.format in ("JPEG", "MPO")
         is_png = image.format == "PNG"
         repairs = {
             f"turned upright (EXIF orientation {turn})": turn > 1,
             f"converted from {mode}": mode in ("CMYK", "LAB"),
-            "scaled to 8 bits": mode[0] in "IF" or (is_png and images.png_depth(content) == 16),
+            rejects.SCALED: is_png and images.png_depth(content) == 16,
             "cut to its first frame": not is_jpeg and getattr(image, "is_animated", False),
         }
         plain_jpeg = is_jpeg and mode != "CMYK"
@@ -107,9 +115,14 @@ def _of_file(content: bytes, search: bool) -> dict[str, Any]:
         if small is not None:
             facts = _of_jpeg(image, Image.fromarray(small), content, turn, search)
         else:
-            upright = images.normalised(image, content)
-            repairs["laid over white"] = _is_see_through(image)
+            upright, values, used, over_white, lost_bands = conversion.convert(
+                image, content, scale
+            )
+            repairs |= {"laid over white": over_white, "cut to its colour bands": lost_bands}
             facts = _looks(upright, upright.tobytes(), upright.size, search)
+            if values is not None and used:
+                repairs[rejects.SCALED] = True
+                facts |= levels.facts_of(values, used)
     repair = ", ".join(text for text, needed in repairs.items() if needed)
     return facts | {
         "orientation": turn,
@@ -181,9 +194,3 @@ def _is_sound_png(content: bytes) -> bool:
     except (OSError, SyntaxError, IndexError):
         return False
     return content.endswith(b"\0\0\0\0IEND\xaeB`\x82")
-
-
-def _is_see_through(image: Image.Image) -> bool:
-    if "transparency" in image.info:
-        return True
-    return image.has_transparency_data and np.asarray(image.convert("RGBA"))[..., 3].min() < 255

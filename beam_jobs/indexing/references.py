@@ -13,6 +13,7 @@ from PIL import Image
 
 from shardline.errors import SourceChangedError
 from shardline.imaging import images
+from shardline.imaging.depth import Levels
 from shardline.runtime import hashing, storage
 
 _SPOOL_BYTES = 16 << 20
@@ -116,11 +117,11 @@ def read_checked(rows: Sequence[Mapping[str, Any]]) -> Iterator[bytes]:
 
 
 def source_image(
-    row: Mapping[str, Any], content: bytes, at_least: int | None = None
+    row: Mapping[str, Any], content: bytes, levels: Levels | None, at_least: int | None = None
 ) -> Image.Image:
     shape = row["source_height"], row["source_width"], row["channels"]
     return (
         images.from_raw(content, shape)
         if row["kind"] == "raw"
-        else images.decode(content, at_least)
+        else images.decode(content, at_least, levels)
     )

@@ -31,7 +31,12 @@ def write_shards(
     space.mark_unfinished(draft.name)
     plans = plan.plan_shards(draft, history.earlier, history.damaged)
     files = plan.store_plans(draft, plans, f"{space.work}/plans/{draft.name}")
-    writer = write.Writer(draft.index.task.name, draft.index.classes, draft.index.listing.render)
+    writer = write.Writer(
+        draft.index.task.name,
+        draft.index.classes,
+        draft.index.listing.render,
+        draft.index.scale.levels,
+    )
     units = [
         functools.partial(writer.write_shard, file, f"{draft.folder}/{planned.name}")
         for planned, file in zip(plans, files, strict=True)

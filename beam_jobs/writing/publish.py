@@ -18,6 +18,7 @@ from shardline.dataset import manifest as files
 from shardline.dataset.manifest import Images, Manifest, SourceLayout, SplitInfo
 from shardline.errors import SourceChangedError
 from shardline.fileformats import rejects
+from shardline.imaging.depth import Levels
 from shardline.runtime import storage
 from shardline.splitting import groups
 
@@ -57,7 +58,7 @@ def publish(
 
 def _describe(draft: Draft, shards: Sequence[Written], renamed: dict[str, str]) -> Manifest:
     index, placement, found = draft.index, draft.placement, draft.findings
-    notes = [*index.listing.notes, *placement.notes]
+    notes = [*index.listing.notes, *index.scale.notes, *placement.notes]
     if not (identified := index.is_identified()):
         notes.append(_ONLY_COPIES)
     names = dict.fromkeys(one.split for one in shards)
@@ -74,7 +75,7 @@ def _describe(draft: Draft, shards: Sequence[Written], renamed: dict[str, str]) 
         task=index.task_name,
         classes=index.classes,
         renamed=renamed,
-        images=None if index.features else _images(shards),
+        images=None if index.features else _images(shards, index.scale.levels),
         columns=index.features,
         splits={n: _split_info(draft, [one for one in shards if one.split == n]) for n in names},
         identified=identified,
@@ -104,7 +105,7 @@ def _split_info(draft: Draft, shards: Sequence[Written]) -> SplitInfo:
     )
 
 
-def _images(shards: Sequence[Written]) -> Images:
+def _images(shards: Sequence[Written], levels: Levels | None) -> Images:
     shapes: Counter[tuple[int, ...]] = Counter()
     for rows in (storage.read_table(one.rows_file) for one in shards):
         tally = rows.group_by(_SIDES).aggregate([([], "count_all")]).to_pylist()
@@ -117,6 +118,7 @@ def _images(shards: Sequence[Written]) -> Images:
         uniform=len(shapes) == 1,
         height=int(height),
         width=int(width),
+        levels=levels,
     )
 
 

@@ -1,5 +1,6 @@
 """Writing one shard, on a worker. Its bytes are a pure function of its plan."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,7 @@ from shardline.beam_jobs.indexing import references
 from shardline.errors import CheckError
 from shardline.fileformats import record_keys, records, tfrecord
 from shardline.imaging import images
+from shardline.imaging.depth import Levels
 from shardline.runtime import storage
 
 # Small enough to stay in the processor's cache from reading to checksum to write.
@@ -25,6 +27,7 @@ class Writer:
     task: str
     classes: list[str]
     render: Callable[[np.ndarray], np.ndarray] | None
+    levels: Levels | None
 
     def write_shard(self, plan: str, target: str, expected: str | None = None) -> pa.Table:
         """Streams a plan's records to `target` and returns a receipt: the length of each.
@@ -60,22 +63,23 @@ class Writer:
         """The stored pixels of the rows, a few megabytes at a time, each with its first row."""
         size = max(1, int(_BLOCK_BYTES / rows["bytes"].to_numpy().mean()))
         needed = rows.select([*references.COLUMNS, "convert", "format", "height", "width"])
+        stored = functools.partial(_stored, self.levels)
         for start in range(0, len(rows), size):
             block = needed.slice(start, size)
             if not self.render:
                 planned = block.to_pylist()
-                yield start, list(map(_stored, planned, references.read_checked(planned)))
+                yield start, list(map(stored, planned, references.read_checked(planned)))
                 continue
             pixels = list(self.render(block["start"].to_numpy()).reshape(len(block), -1))
             converted = block["convert"][0].as_py()
-            yield start, list(map(_stored, block.to_pylist(), pixels)) if converted else pixels
+            yield start, list(map(stored, block.to_pylist(), pixels)) if converted else pixels
 
 
-def _stored(row: dict[str, Any], content: Any) -> Any:
+def _stored(levels: Levels | None, row: dict[str, Any], content: Any) -> Any:
     if not row["convert"]:
         return content
     size = row["width"], row["height"]
-    image = references.source_image(row, content, at_least=2 * max(size))
+    image = references.source_image(row, content, levels, at_least=2 * max(size))
     if image.size != size:
         image = image.resize(size, Image.Resampling.LANCZOS)
     return images.encode(image, row["format"])

@@ -6,6 +6,7 @@ import numpy as np
 
 from shardline.dataset import Dataset
 from shardline.errors import CheckError, InputError
+from shardline.fileformats import rejects
 from shardline.model.evaluation import seen_examples
 from shardline.model.evaluation.outcome import Arrays, Outcome
 from shardline.model.evaluation.split_reader import SplitReader
@@ -29,6 +30,12 @@ class Scorer:
         for name, kind in design.columns.items():
             if manifest.columns.get(name) != kind:
                 raise InputError(f"{dataset.path} lacks the model's {kind} column {name}.")
+        ours, theirs = self.card.levels, manifest.levels
+        if ours and theirs and ours != theirs and _has_deep_images(dataset):
+            raise InputError(
+                f"The model learnt from images scaled from {ours}, and those of {dataset.path} are "
+                f"scaled from {theirs}. Build it with {ours.option}, or train again."
+            )
         fold = self.card.fold if self.card.fold < manifest.folds else 0
         self.split = SplitReader(dataset, split, fold, design)
         if design.classes and not self.split.shared:
@@ -61,3 +68,7 @@ class Scorer:
             self.unseen if rows is None else rows,
         )
         return self.split.outcome(predicted, distance, self.card.min_confidence, rows)
+
+
+def _has_deep_images(dataset: Dataset) -> bool:
+    return any(rejects.SCALED in finding.reason for finding in dataset.findings())

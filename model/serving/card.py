@@ -15,6 +15,7 @@ from pydantic import Field
 
 from shardline.dataset.manifest import Frozen
 from shardline.errors import InputError
+from shardline.imaging.depth import SIXTEEN_BITS, Levels
 from shardline.runtime import storage
 
 FORMAT_VERSION = 1
@@ -64,6 +65,8 @@ class Card(Frozen):
     dataset: str
     """The folder of the version that it was trained on."""
     fold: int
+    levels: Levels | None = SIXTEEN_BITS
+    """The scale of that version's deep images, which prediction uses too."""
     sightings: list[SeenDataset]
     spec: dict[str, Any]
     key: str

@@ -44,7 +44,8 @@ def predict_images(file: str, inputs: Sequence[str], draw: str | None) -> list[P
 
     def read(path: str) -> Any:
         try:
-            return prepare(images.for_tensorflow(storage.read(path, 0, images.MAX_FILE_BYTES)))
+            content = storage.read(path, 0, images.MAX_FILE_BYTES)
+            return prepare(images.for_tensorflow(content, card.levels))
         except (images.ImageError, OSError, tf.errors.InvalidArgumentError) as error:
             return str(error).splitlines()[0]
 
@@ -99,5 +100,7 @@ def _draw(prediction: Prediction, card: Card, folder: str, taken: set[str]) -> N
     stem = posixpath.splitext(posixpath.basename(prediction["input"]))[0]
     candidates = (f"{stem}{f'-{n}' * bool(n)}.predicted.png" for n in itertools.count())
     taken.add(name := next(candidate for candidate in candidates if candidate not in taken))
-    image = drawing.marked(images.decode(storage.read(prediction["input"])), marks)
+    image = drawing.marked(
+        images.decode(storage.read(prediction["input"]), levels=card.levels), marks
+    )
     storage.write(f"{folder}/{name}", images.encode(image, "png"), durable=False)

@@ -117,6 +117,7 @@ def _card(job: Job, best: Training, key: str, seen: list[SeenDataset], seconds: 
         max_distance=job.spec.evaluate.training_distance,
         dataset=job.dataset.path,
         fold=job.fold,
+        levels=job.dataset.manifest.levels,
         sightings=seen,
         spec=job.dataset.manifest.spec
         | job.spec.model_dump(mode="json", include={"train", "evaluate"}),

@@ -43,6 +43,7 @@ class Verify(TypedDict, total=False):
 class Build(Audit, Verify, total=False):
     encoding: Literal["auto", "encoded", "raw", "png", "jpeg"]
     resize: int | None
+    levels: list[float] | None
     max_rejected: float
     trust: bool
     image_size: int

@@ -49,6 +49,12 @@ def _compiles(text: str) -> str:
     return text
 
 
+def _rises(levels: list[float] | None) -> list[float] | None:
+    if levels is not None and (len(levels) != 2 or levels[0] >= levels[1]):
+        raise ValueError("give a lower and a higher value, such as 0,4095")
+    return levels
+
+
 Pattern = Annotated[str, AfterValidator(_compiles)]
 
 
@@ -134,6 +140,10 @@ class Data(Section):
     )
     resize: int | None = setting(
         None, "Shrink images whose longer side has more pixels than this.", ge=8, le=MAX_SIDE
+    )
+    levels: Annotated[list[float] | None, AfterValidator(_rises)] = setting(
+        None,
+        "The values of deep images that become black and white. Default: the range of their bits.",
     )
     max_rejected: float = setting(
         0.05, "The build fails if a larger share of the examples is rejected.", ge=0, le=1

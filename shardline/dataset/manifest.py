@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict
 
 from shardline import tasks
+from shardline.imaging.depth import SIXTEEN_BITS, Levels
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -48,6 +49,8 @@ class Images(Frozen):
     height: int
     width: int
     """With `height`, the median size."""
+    levels: Levels | None = SIXTEEN_BITS
+    """The scale of deep images; None while there has been none. Release 0.2.0 had only one."""
 
 
 class SourceLayout(Frozen):
@@ -106,6 +109,10 @@ class Manifest(Frozen):
         """The classes that have examples, in the order of their numbers."""
         counts = zip(*(info.classes for info in self.splits.values()), strict=True)
         return [name for name, count in zip(self.classes, counts, strict=True) if any(count)]
+
+    @property
+    def levels(self) -> Levels | None:
+        return self.images.levels if self.images else None
 
     @property
     def generated(self) -> bool:

@@ -10,6 +10,7 @@ from shardline.reports import pages
 
 CLUTTER = "system file"
 CONVERTED = "image converted"
+SCALED = "scaled to 8 bits"
 
 
 class Finding(NamedTuple):

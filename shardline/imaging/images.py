@@ -1,4 +1,4 @@
-"""Image files to upright 8-bit grey or RGB pixels, in their true colours."""
+"""Opening, decoding and encoding image files."""
 
 import contextlib
 import io
@@ -8,9 +8,11 @@ from collections.abc import Iterator
 
 import numpy as np
 import simplejpeg
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
-from shardline.errors import InputError
+from shardline.imaging.conversion import ImageError as ImageError
+from shardline.imaging.conversion import convert
+from shardline.imaging.depth import SIXTEEN_BITS, Levels
 from shardline.runtime import hashing, storage
 
 MAX_PIXELS = 150_000_000
@@ -24,10 +26,6 @@ _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 _JPEG_QUALITY = 95
 _BLANK_RANGE = 2
 _LOST_PIXELS = ("premature end of data segment", "bad Huffman code", "instead of RST")
-
-
-class ImageError(InputError):
-    """The bytes are not a usable image. The message completes "<file>: "."""
 
 
 def files_at(path: str) -> list[storage.File]:
@@ -67,34 +65,18 @@ def orientation(image: Image.Image) -> int:
     return value if value in range(1, 9) else 1
 
 
-def decode(content: bytes, at_least: int | None = None) -> Image.Image:
+def decode(
+    content: bytes, at_least: int | None = None, levels: Levels | None = SIXTEEN_BITS
+) -> Image.Image:
     """The first frame, upright, in mode L or RGB.
 
-    With `at_least`, a JPEG may come back smaller, with no side under that many pixels.
+    With `at_least`, a JPEG may come back smaller, with no side under that many pixels. A deep
+    image is scaled by `levels`, or by its own if that is None.
     """
     with opened(content) as image:
         if at_least:
             image.draft(None, (at_least, at_least))
-        return normalised(image, content)
-
-
-def normalised(image: Image.Image, content: bytes = b"") -> Image.Image:
-    """An opened image, upright and in mode L or RGB. `content` is the file it came from."""
-    key = _sixteen_bit_key(image, content)
-    image.load()
-    ImageOps.exif_transpose(image, in_place=True)
-    if image.mode.startswith(("I", "F")):
-        return _eight_bit(image)
-    if image.mode in ("CMYK", "LAB"):
-        return _managed_rgb(image)
-    grey = image.mode in ("1", "L", "LA", "La")
-    if key is not None:
-        image.info["transparency"] = key
-    if image.has_transparency_data:
-        white = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(white, image.convert("RGBA"))
-    mode = "L" if grey else "RGB"
-    return image if image.mode == mode else image.convert(mode)
+        return convert(image, content, levels).image
 
 
 def sound_jpeg(content: bytes, at_least: int, *, colour: bool = False) -> np.ndarray | None:
@@ -112,13 +94,16 @@ def sound_jpeg(content: bytes, at_least: int, *, colour: bool = False) -> np.nda
         return None
 
 
-def for_tensorflow(content: bytes) -> bytes:
+def for_tensorflow(content: bytes, levels: Levels | None) -> bytes:
     """The file itself if it is a plain upright JPEG, else its true pixels as a PNG."""
     with opened(content) as image:
         plain = image.format == "JPEG" and image.mode != "CMYK" and orientation(image) == 1
-    if plain and sound_jpeg(content, 1) is not None:
-        return content
-    return encode(decode(content), "png")
+        if plain and sound_jpeg(content, 1) is not None:
+            return content
+        converted = convert(image, content, levels)
+    if levels and converted.values is not None and (converted.values > levels.white).mean() > 0.5:
+        raise ImageError(f"most of it is brighter than the model's scale, {levels}. Rescale it.")
+    return encode(converted.image, "png")
 
 
 def content_hash(content: bytes, width: int, height: int) -> int:
@@ -134,38 +119,6 @@ def is_blank(image: Image.Image) -> bool:
 def png_depth(content: bytes) -> int:
     """Bits per sample, which Pillow does not tell for a colour PNG."""
     return content[24]
-
-
-def _sixteen_bit_key(image: Image.Image, content: bytes) -> tuple[int, ...] | None:
-    """The see-through colour of a 16-bit RGB PNG, cut to 8 bits as Pillow cuts its pixels."""
-    key = image.info.get("transparency")
-    if content and image.format == "PNG" and isinstance(key, tuple) and png_depth(content) == 16:
-        return tuple(value >> 8 for value in key)
-    return None
-
-
-def _eight_bit(image: Image.Image) -> Image.Image:
-    """Scales 16-bit and floating grey, which Pillow's `convert` would clip."""
-    values = np.asarray(image)
-    white = 1 if image.mode == "F" else 65535
-    if not (values.min() >= 0 and values.max() <= white):
-        raise ImageError(f"its values lie outside 0 to {white}. Save it as 8 or 16-bit.")
-    grey = np.rint(values * np.float32(255 / white)).astype(np.uint8)
-    if "transparency" in image.info:
-        grey[values == image.info["transparency"]] = 255
-    return Image.fromarray(grey)
-
-
-def _managed_rgb(image: Image.Image) -> Image.Image:
-    from PIL import ImageCms
-
-    if profile := image.info.get("icc_profile"):
-        # A broken profile says nothing about the colours; the plain formula is all that is left.
-        with contextlib.suppress(ImageCms.PyCMSError):
-            srgb = ImageCms.createProfile("sRGB")
-            if rgb := ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB"):
-                return rgb
-    return image.convert("RGB")
 
 
 def from_raw(content: bytes | np.ndarray, shape: tuple[int, int, int]) -> Image.Image:

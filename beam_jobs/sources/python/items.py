@@ -1,5 +1,6 @@
 """An item that the user's code gives, as an example."""
 
+import io
 import json
 import os
 import posixpath
@@ -15,7 +16,8 @@ from shardline.beam_jobs.sources.discovery.splits import split_in_cell
 from shardline.beam_jobs.sources.interface import Example, Item, LabelError
 from shardline.beam_jobs.sources.parsing import label_text, number
 from shardline.fileformats import rejects
-from shardline.imaging import images
+from shardline.imaging import conversion, images
+from shardline.imaging.depth import SIXTEEN_BITS
 from shardline.runtime import storage
 from shardline.tasks.objects.box import Box
 
@@ -114,13 +116,17 @@ def _image(image: Any, spool: Spool) -> Reference:
     if not isinstance(image, Image.Image):
         image = Image.fromarray(_pixels(np.asarray(image)))
     try:
-        return spool.add(np.atleast_3d(np.asarray(images.normalised(image.copy()))))
+        if image.mode.startswith("I"):  # As a file, it gets the scale of the whole dataset.
+            image.copy().save(stream := io.BytesIO(), "TIFF")
+            return spool.add(stream.getvalue())
+        converted = conversion.convert(image.copy(), b"", SIXTEEN_BITS)
+        return spool.add(np.atleast_3d(np.asarray(converted.image)))
     except OSError as error:
         raise LabelError(f"its image cannot be decoded ({error}).") from None
 
 
 def _pixels(array: np.ndarray) -> np.ndarray:
-    """An array as 8-bit [H,W] or [H,W,C]. Floats run from 0 to 1."""
+    """An array as 8-bit [H,W] or [H,W,C], but 16-bit grey stays. Floats run from 0 to 1."""
     array = array[..., 0] if array.ndim == 3 and array.shape[2] == 1 else array
     shaped = array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (3, 4))
     if not shaped or not array.size or array.dtype.kind not in "buif":
@@ -128,7 +134,7 @@ def _pixels(array: np.ndarray) -> np.ndarray:
             f"its image is {array.dtype} of shape {array.shape}. Give numbers of shape [H,W] or "
             "[H,W,C] with 1, 3 or 4 channels, a Pillow image, a file's bytes or a path."
         )
-    if array.dtype == np.uint8:
+    if array.dtype == np.uint8 or (array.dtype == np.uint16 and array.ndim == 2):
         return array
     white = 1 if array.dtype.kind in "bf" else 65535 if array.dtype == np.uint16 else 255
     if not (array.min() >= 0 and array.max() <= white):
