@@ -95,6 +95,6 @@ def _added_noise(a: np.ndarray, b: np.ndarray) -> float:
 
 def _slopes(grey: np.ndarray, mask: np.ndarray) -> list[np.ndarray]:
     """The slopes in x and y, without those of the lighting."""
-    smooth = cv2.GaussianBlur(grey, (7, 7), _SIGMA)
-    smooth -= cv2.blur(smooth, (9, 9))
+    smooth, weights = cv2.GaussianBlur(grey, (7, 7), _SIGMA), mask + 1e-4
+    smooth -= cv2.blur(smooth * weights, (9, 9)) / cv2.blur(weights, (9, 9))
     return [cv2.Sobel(smooth, -1, *order, scale=1 / 8) * mask for order in ((1, 0), (0, 1))]

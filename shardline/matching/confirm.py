@@ -17,6 +17,7 @@ from shardline.matching.features import Features
 _UNMOVED = 0.7  # lies exactly where it did, as after noise or recolouring;
 _STILL = 0.92  # has barely moved, as things of one make do in a rig;
 _MOVED = 0.8  # lies elsewhere in the frame;
+_RESCALED = 0.75  # takes up much more or less of the frame, as after cropping or padding;
 _NEAR_FRAME = 0.69  # agrees only when bent, as before a camera that moved;
 _SPOILT, _STRONG = 0.62, 0.9  # has moved, and lost only faint texture, as of a sky, in editing;
 _LITTLE_EVIDENCE = 0.88  # is smooth, or has few keypoints that match.
@@ -29,7 +30,7 @@ _LARGEST_CLASH = 0.03
 _NO_SHIFT, _IN_PLACE_SHIFT, _STILL_SHIFT = 0.003, 0.008, 0.025
 _DRIFT = (0.15, 0.3)  # In pixels: surely none, and surely some.
 _WORTH_BENDING, _WORTH_BENDING_FRAMES, _PARALLAX = 0.5, 0.35, 0.12
-_TURNED = 0.35  # About 20 degrees.
+_TURNED, _RESCALING = 0.35, 1.3  # About 20 degrees, and a ratio of areas.
 _MOST_ZOOM, _MOST_STRETCH = 4, 3
 _WHOLE_CODE = 14
 _CONTAINED, _MOSTLY_SHARED = 0.97, 0.7
@@ -126,10 +127,13 @@ def _elsewhere(pair: _Aligned, *, is_still: bool) -> Match | None:
     if overlay.is_smooth(laid):
         return pair.match(kind, agreement.measure_coarsely(laid), _LITTLE_EVIDENCE)
     rigid, needed = agreement.measure(laid), _STILL if is_still else _MOVED
-    if not is_still and pair.followers >= _SOME_KEYPOINTS and rigid.of_strong >= _STRONG:
-        needed = _SPOILT
+    if not is_still and pair.followers >= _SOME_KEYPOINTS:
+        if rigid.of_strong >= _STRONG:
+            needed = _SPOILT
+        elif not 1 / _RESCALING < abs(np.linalg.det(pair.map)) < _RESCALING:
+            needed = _RESCALED
     if match := pair.match(kind, rigid, needed):
-        return None if is_still and intruders.has_intruder(laid) else match
+        return None if is_still and intruders.has_intruder(laid, rim=5) else match
 
     if rigid.windows < _FEW_WINDOWS[1]:
         return None

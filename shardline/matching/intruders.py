@@ -11,13 +11,17 @@ _SPOTS, _SPOT_REACH = 6, 4
 _UNEXPLAINED = 0.25  # As a share of a spot's variance.
 
 
-def has_intruder(overlay: Overlay) -> bool:
-    """Whether even a small spot differs, in a way that noise and recolouring do not explain."""
+def has_intruder(overlay: Overlay, rim: int = 0) -> bool:
+    """Whether even a small spot differs, in a way that noise and recolouring do not explain.
+
+    `rim` pixels at the edge of the overlap are left out, as a slight turn leaves fill there.
+    """
+    mask = cv2.erode(overlay.shared, np.ones((2 * rim + 1,) * 2, np.uint8), borderValue=0)
     a, b = (cv2.GaussianBlur(grey, (3, 3), 0) for grey in (overlay.grey_a, overlay.grey_b))
     # A change of tone can lose detail, so it is undone in the direction that works best.
-    miss, stark = _misses(a, b, overlay.shared)
+    miss, stark = _misses(a, b, mask)
     if miss.max() >= stark:
-        reverse = _misses(b, a, overlay.shared)
+        reverse = _misses(b, a, mask)
         miss, stark = min((miss, stark), reverse, key=lambda one: one[0].max())
     for _ in range(_SPOTS):
         y, x = np.unravel_index(miss.argmax(), miss.shape)

@@ -8,6 +8,8 @@ import numpy as np
 
 _FILL_SHARE, _FILL_SLACK = 0.2, 3
 _RIM = np.ones((5, 5), np.uint8)
+_LUMA = np.array([0.299, 0.587, 0.114])
+_FEWEST_SAMPLES, _SAME_TONES, _RECOLOURED, _COLOUR_NOISE = 20, 0.02, 0.6, 20
 _BLURS = (0.7, 1.1, 1.6, 2.3, 3.2)
 _AS_SHARP = 1.12
 _SMOOTH = 0.4  # Fine detail over coarse: 0.25 for a parabola, 0.55 for an edge, more for texture.
@@ -40,9 +42,9 @@ def lay(a: np.ndarray, b: np.ndarray, a_to_b: np.ndarray, *, with_fill: bool = F
     b = cv2.warpAffine(b, a_to_b, size, None, back | cv2.INTER_LINEAR, cv2.BORDER_REPLICATE)
     shared = own & cv2.warpAffine(other, a_to_b, size, None, back | cv2.INTER_NEAREST)
     area = cv2.countNonZero(shared)
-    shares = area / cv2.countNonZero(own), area * zoom**2 / cv2.countNonZero(other)
+    shares = area / max(cv2.countNonZero(own), 1), area * zoom**2 / max(cv2.countNonZero(other), 1)
     shared = cv2.erode(shared, _RIM, borderValue=(0,))
-    grey_a, grey_b = _equally_sharp(_grey(a), _grey(b), shared)
+    grey_a, grey_b = _equally_sharp(*_greys(a, b, shared), shared)
     return Overlay(a, b, grey_a, grey_b, shared, shares)
 
 
@@ -85,8 +87,30 @@ def is_smooth(overlay: Overlay) -> bool:
     return fine < _SMOOTH * coarse
 
 
-def _grey(picture: np.ndarray) -> np.ndarray:
-    return cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY).astype(np.float32)
+def _greys(a: np.ndarray, b: np.ndarray, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Both in grey. If one was recoloured, its channels are mixed to look most like the other."""
+    grey_a, grey_b = (cv2.cvtColor(one, cv2.COLOR_RGB2GRAY).astype(np.float32) for one in (a, b))
+    samples = np.dstack([a[::4, ::4], b[::4, ::4]])[mask[::4, ::4] > 0].astype(float)
+    if len(samples) < _FEWEST_SAMPLES:
+        return grey_a, grey_b
+    in_a, in_b = np.hsplit(samples - samples.mean(axis=0), 2)
+    level_a, level_b = in_a @ _LUMA, in_b @ _LUMA
+    if (as_they_are := _best_mix(level_a[:, None], level_b)[0]) < _SAME_TONES:
+        return grey_a, grey_b
+    (left_a, mix_a), (left_b, mix_b) = _best_mix(in_a, level_b), _best_mix(in_b, level_a)
+    if min(left_a, left_b) > _RECOLOURED * as_they_are:
+        return grey_a, grey_b
+    if left_a <= left_b:
+        return cv2.transform(a.astype(np.float32), mix_a[None]), grey_b
+    return grey_a, cv2.transform(b.astype(np.float32), mix_b[None])
+
+
+def _best_mix(channels: np.ndarray, target: np.ndarray) -> tuple[float, np.ndarray]:
+    """The share of the target's variance that no mix of the channels gives, and the best mix."""
+    ridge = _COLOUR_NOISE * len(target) * np.eye(channels.shape[1])
+    mix = np.linalg.solve(channels.T @ channels + ridge, target @ channels)
+    left = target - channels @ mix
+    return left @ left / (target @ target + 1), mix
 
 
 def _content(picture: np.ndarray) -> np.ndarray:
@@ -100,7 +124,8 @@ def _content(picture: np.ndarray) -> np.ndarray:
     outlines, _ = cv2.findContours(other, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
     if not outlines:
         return np.ones_like(grey)
-    return cv2.fillConvexPoly(np.zeros_like(grey), cv2.convexHull(np.vstack(outlines)), (1,))
+    inside = cv2.fillConvexPoly(np.zeros_like(grey), cv2.convexHull(np.vstack(outlines)), (1,))
+    return cv2.erode(inside, _RIM)  # The outline is a strong edge, which filters would spread.
 
 
 def _equally_sharp(a: np.ndarray, b: np.ndarray, mask: np.ndarray) -> list[np.ndarray]:
