@@ -1,10 +1,12 @@
 """Building a version: index, split, write, publish."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple, Protocol, TypeVar
 
 from shardline.beam_jobs import sources
 from shardline.beam_jobs.copies import search
+from shardline.beam_jobs.corrections import applying, reading
+from shardline.beam_jobs.corrections.applying import Corrected
 from shardline.beam_jobs.execution import clusters
 from shardline.beam_jobs.execution.executor import Executor
 from shardline.beam_jobs.indexing import plausibility
@@ -21,6 +23,7 @@ from shardline.beam_jobs.writing.publish import publish
 from shardline.config.spec import Spec
 from shardline.dataset import Dataset
 from shardline.errors import InputError
+from shardline.fileformats.corrections import Correction
 from shardline.progress import log
 from shardline.runtime import ownership, storage
 from shardline.splitting.groups import NOWHERE
@@ -49,12 +52,15 @@ def check(spec: Spec, out: str) -> None:
 def build(spec: Spec, out: str, stage: Stage = lambda name, work: work()) -> Built:
     """Adds a version to the dataset at `out`, unless its newest already says the same."""
     check(spec, out)
+    corrections = reading.read(spec.data.corrections)
     with workspace.claim(storage.absolute(out)) as space:
         past = history.read(space, spec)
         earlier = past.earlier and past.earlier.manifest
         source = sources.read(spec.data, spec.split, space.work, earlier)
-        stamp = history.source_stamp(source.listing, spec)
-        version = past.version_from(stamp) or _next_version(spec, source, past, space, stage)
+        stamp = history.source_stamp(source.listing, spec, corrections.values())
+        version = past.version_from(stamp) or _next_version(
+            spec, source, corrections, past, space, stage
+        )
         space.tidy()
         space.note_source(version, spec.of_dataset()["data"])
         history.note(space, past, version, stamp)
@@ -64,11 +70,18 @@ def build(spec: Spec, out: str, stage: Stage = lambda name, work: work()) -> Bui
 
 
 def _next_version(
-    spec: Spec, source: Contents, past: History, space: Workspace, stage: Stage
+    spec: Spec,
+    source: Contents,
+    corrections: Mapping[int, Correction],
+    past: History,
+    space: Workspace,
+    stage: Stage,
 ) -> Dataset:
     with Executor(spec.runner, space.work) as executor:
-        index, renamed = stage("index", lambda: _index(spec, source, past, space, executor))
-        planned = stage("split", lambda: _split(spec, index, past, space, executor))
+        index = stage("index", lambda: _index(spec, source, past, space, executor))
+        corrected = applying.apply(corrections, index, spec.data, space.work)
+        renamed = _renamed(spec, corrected.index, past.earlier)
+        planned = stage("split", lambda: _split(spec, index, corrected, past, space, executor))
         if unchanged := past.version_with(planned.fingerprint):
             return unchanged
         shards = stage("write", lambda: write_shards(planned, past, space, executor))
@@ -77,27 +90,38 @@ def _next_version(
 
 def _index(
     spec: Spec, source: Contents, past: History, space: Workspace, executor: Executor
-) -> tuple[Index, dict[str, str]]:
-    """The index, and the classes that have been renamed."""
+) -> Index:
     as_in_source = spec.split.shares == "source"
     index = index_source(spec, source, space, executor, past.earlier, keep_repeats=as_in_source)
     if index.scale.fault:
         raise InputError(index.scale.fault)
     compatibility.check_few_rejects(index.findings, index.examples, spec.data, space.root)
     plausibility.check(index, past.earlier, spec.data)
-    if not past.earlier:
-        return index, {}
-    renamed = renames.find(past.earlier, index)
-    compatibility.check_same_kind(past.earlier, index, renamed)
-    compatibility.check_same_reading(past.earlier, index.layout, spec.data)
-    return index, renamed
+    return index
 
 
-def _split(spec: Spec, index: Index, past: History, space: Workspace, executor: Executor) -> Draft:
+def _renamed(spec: Spec, index: Index, earlier: Dataset | None) -> dict[str, str]:
+    """The classes that have been renamed. Raises if the data cannot follow the earlier version."""
+    if not earlier:
+        return {}
+    renamed = renames.find(earlier, index)
+    compatibility.check_same_kind(earlier, index, renamed)
+    compatibility.check_same_reading(earlier, index.layout, spec.data)
+    return renamed
+
+
+def _split(
+    spec: Spec,
+    index: Index,
+    corrected: Corrected,
+    past: History,
+    space: Workspace,
+    executor: Executor,
+) -> Draft:
     copies = search.find(index, space, executor, near=spec.split.copies == "near", every=False)
     pins = ledger.pins(ledger.read(past.earlier), index)
-    placement = assign_splits.place(index, copies.all, pins, spec.split)
-    planned = draft.make(spec, index, placement, space.root, past.next_number)
+    placement = corrected.without_dropped(assign_splits.place(index, copies.all, pins, spec.split))
+    planned = draft.make(spec, corrected.index, placement, space.root, past.next_number)
     accepted = int((placement.split != NOWHERE).sum())
     compatibility.check_few_rejects(planned.findings, accepted, spec.data, space.root)
     return planned

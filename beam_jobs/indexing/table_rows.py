@@ -42,6 +42,8 @@ def with_keys(rows: pa.Table, earlier: Dataset | None) -> pa.Table:
     found, ids_hold = row_matching.match(
         _to_match(old, is_identified), _to_match(rows, is_identified), old_split
     )
+    if earlier.manifest.spec["data"].get("corrections"):
+        found = _with_untouched(found, old, rows["id"].to_numpy(), checksums)
     _check_matched(earlier, old, rows, found)
     if not ids_hold:
         rows = rows.set_column(
@@ -49,6 +51,15 @@ def with_keys(rows: pa.Table, earlier: Dataset | None) -> pa.Table:
         )
     hashes = np.where(found == NOWHERE, checksums, old["hash"].to_numpy()[found])
     return rows.append_column("checksum", [checksums]).append_column("hash", [hashes])
+
+
+def _with_untouched(
+    found: np.ndarray, old: pa.Table, ids: np.ndarray, checksums: np.ndarray
+) -> np.ndarray:
+    """A row with its old line and values is itself, whatever corrections did to equal rows."""
+    before = hashing.mix(old["id"].to_numpy(), old["checksum"].to_numpy())
+    same = groups.look_up(before, hashing.mix(ids, checksums))
+    return np.where((same != NOWHERE) | np.isin(found, same), same, found)
 
 
 def _features(rows: pa.Table) -> list[str]:

@@ -18,6 +18,7 @@ _NO_CHANGE: Any = {
     "data": {
         "source": True,
         "images": True,
+        "corrections": True,
         "trust": True,
         "dots": {"background"},
         "table": {"labels_file"},

@@ -1,7 +1,7 @@
 """The versions that a build finds, and whether the source has changed since the newest."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -13,6 +13,7 @@ from shardline.beam_jobs.versions.workspace import Workspace
 from shardline.config.spec import Spec
 from shardline.dataset import Dataset
 from shardline.errors import CheckError
+from shardline.fileformats.corrections import Correction
 from shardline.runtime import hashing, storage
 
 # What the last build saw: the stamp of each of its files, and under its folder that of the source.
@@ -58,10 +59,11 @@ def read(space: Workspace, spec: Spec) -> History:
     return History(published, dataset.version_number(last) + 1, newest, earlier, damaged, stamps)
 
 
-def source_stamp(listing: Listing, spec: Spec) -> str:
-    """Changes with any listed file's stamp, any label already read, and any setting."""
+def source_stamp(listing: Listing, spec: Spec, corrections: Iterable[Correction]) -> str:
+    """Changes with any listed file's stamp, any label already read, any setting or correction."""
     readers = list(map(hashing.of_bytes, listing.pickled))
     settings = json.dumps(spec.model_dump(mode="json", include={"data", "split"}))
+    settings += json.dumps(list(corrections))
     return str(hashing.of_text(readers, sorted(listing.findings), listing.classes, settings))
 
 

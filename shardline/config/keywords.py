@@ -17,6 +17,7 @@ class Audit(TypedDict, total=False):
     exclude: list[str]
     class_from: str | None
     rename: dict[str, str]
+    corrections: Path | None
     examples: int | None
     columns: dict[Role, str]
     ignore_columns: list[str]

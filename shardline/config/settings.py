@@ -15,6 +15,7 @@ from shardline.errors import InputError, suggest
 _PATHS = {
     ("data", "source"): ("dots",),
     ("data", "images"): (),
+    ("data", "corrections"): (),
     ("data", "dots", "background"): ("stars", "black"),
     ("data", "table", "labels_file"): (),
     ("train", "from_model"): (),

@@ -129,6 +129,9 @@ class Data(Section):
         "expression on the relative path. Default: the first folder in which the paths differ.",
     )
     rename: dict[str, str] = setting({}, "Classes to rename or merge, as old=new.")
+    corrections: str | None = setting(
+        None, "A CSV file of examples to label anew or drop. The source stays as it is."
+    )
     examples: int | None = setting(
         None,
         "How many examples to generate (3,000 dots by default) or take from Python code.",

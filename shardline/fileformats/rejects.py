@@ -11,6 +11,7 @@ from shardline.reports import pages
 CLUTTER = "system file"
 CONVERTED = "image converted"
 SCALED = "scaled to 8 bits"
+CORRECTED, DROPPED = "corrected", "dropped"
 
 
 class Finding(NamedTuple):

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pyarrow as pa
 
+from shardline.fileformats.corrections import Change, CorrectionError
 from shardline.fileformats.record_keys import Key
 from shardline.fileformats.rejects import Finding
 from shardline.tasks.task import Labels, Metric, Row, Task
@@ -61,6 +62,14 @@ class Classification(Task):
 
     def disagree(self, a: Row, b: Row) -> bool:
         return a["label"] != b["label"]
+
+    def corrected(
+        self, row: Row, change: Change, classes: Sequence[str]
+    ) -> tuple[dict[str, Any], str]:
+        if change.action != "label" or change.box:
+            raise CorrectionError("it has a class and no boxes. Give a label, or write `drop`.")
+        said = f"Changed {classes[row['label']]} to {change.label}."
+        return {"label": classes.index(change.label)}, said
 
     def caption(self, row: Row, classes: Sequence[str]) -> str:
         return classes[row["label"]]

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardline.fileformats import record_keys
+from shardline.fileformats.corrections import Change, CorrectionError
 from shardline.fileformats.record_keys import Key
 from shardline.fileformats.rejects import Finding
 from shardline.imaging.drawing import Mark
@@ -114,6 +115,12 @@ class Task(ABC):
     @abstractmethod
     def disagree(self, a: Row, b: Row) -> bool:
         """Whether two copies of one example have labels that cannot both be right."""
+
+    def corrected(
+        self, row: Row, change: Change, classes: Sequence[str]
+    ) -> tuple[dict[str, Any], str]:
+        """A row's `indexed` columns after a change other than `drop`, and what was done."""
+        raise CorrectionError(f"an example for {self.name} can only be dropped. Write `drop`.")
 
     def measurements(self, rows: pa.Table) -> dict[str, np.ndarray]:
         """Amounts for statistics and drift. Rows of images also have their sizes."""

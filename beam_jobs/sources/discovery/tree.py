@@ -203,6 +203,8 @@ class Tree:
         else:
             named = {prefix + file.path[inner:]: file for file in storage.walk(folder, enter)}
         for name, file in named.items():
+            if file.path == self.data.corrections:
+                continue
             if finding := self._unusable(name, file):
                 self.findings.append(finding)
             else:

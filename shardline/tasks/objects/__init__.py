@@ -11,11 +11,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardline.fileformats.corrections import Change
 from shardline.fileformats.record_keys import Key
 from shardline.fileformats.rejects import Finding
 from shardline.imaging import drawing
 from shardline.runtime import hashing
-from shardline.tasks.objects import converters, repair
+from shardline.tasks.objects import converters, correcting, repair
 from shardline.tasks.objects.box import EVERY_CLASS, Box
 from shardline.tasks.task import Labels, Metric, Row, Task
 
@@ -163,6 +164,11 @@ class Objects(Task):
         gaps = np.abs(np.reshape(a["boxes"], (-1, 1, 4)) - np.reshape(b["boxes"], (-1, 4)))
         alike = (gaps <= _BOX_SLACK).all(axis=2) & np.equal.outer(a["classes"], b["classes"])
         return not (alike.any(axis=0).all() and alike.any(axis=1).all())
+
+    def corrected(
+        self, row: Row, change: Change, classes: Sequence[str]
+    ) -> tuple[dict[str, Any], str]:
+        return correcting.corrected(row, change, classes)
 
     def measurements(self, rows: pa.Table) -> dict[str, np.ndarray]:
         boxes, owner = boxes_of(rows), _owners(rows["classes"])

@@ -1,0 +1,1 @@
+"""Corrections to labels, which a build applies without touching the source."""
