@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from inspect import Parameter, cleandoc, signature
 from typing import Any, TypeVar, Unpack
 
@@ -13,6 +13,7 @@ from shardline.config.spec import Spec
 from shardline.dataset import Dataset, open_dataset, previous, summary
 from shardline.errors import CheckError
 from shardline.flows import predictions
+from shardline.imaging.videos import DEFAULT_FPS
 from shardline.model import api as models
 from shardline.model.api import Metrics, Result, TrainedModel
 from shardline.model.registry.runs import Runs
@@ -33,7 +34,10 @@ _READING = (
     "table",
     "records",
 )
-AUDIT = (*(f"data.{name}" for name in _READING), "split.identity", "split.copies", "runner.workers")
+AUDIT = (
+    *(f"data.{name}" for name in (*_READING, "corrections")),
+    *("split.identity", "split.copies", "runner.workers"),
+)
 TRAIN = ("train", "evaluate.max_distance")
 EVALUATE = ("evaluate", "train.replicas")
 RUN = (*BUILD, *TRAIN, "flow")
@@ -138,11 +142,20 @@ def evaluate(
 
 
 def predict(
-    model: Path, inputs: Path | Sequence[Path], *, draw: Path | None = None
+    model: Path,
+    inputs: Any,
+    *,
+    draw: Path | None = None,
+    min_confidence: float | None = None,
+    fps: float = DEFAULT_FPS,
 ) -> list[Result]:
-    """A prediction for each image (files or folders) or table row."""
-    paths = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
-    return predictions.predict(_path(model), list(map(_path, paths)), _optional(draw))
+    """A prediction for each image, frame of a video or table row.
+
+    `inputs` is a path, a Pillow image, an array or a dict of columns, or a list of them.
+    """
+    is_one = isinstance(inputs, str | bytes | Mapping) or hasattr(inputs, "__array__")
+    several = list(inputs) if isinstance(inputs, Iterable) and not is_one else [inputs]
+    return predictions.predict(_path(model), several, _optional(draw), min_confidence, fps)
 
 
 def export(
@@ -152,7 +165,7 @@ def export(
     out: Path | None = None,
     int8: bool = False,
 ) -> Result:
-    """Writes a SavedModel and a LiteRT file. Returns the size, latency and score of each."""
+    """Writes SavedModel, LiteRT and ONNX files. Returns the size, latency and score of each."""
     return models.export(_path(model), _optional(dataset), _optional(out), int8=int8)
 
 

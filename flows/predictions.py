@@ -1,10 +1,13 @@
 """Predictions as JSON Lines, CSV or COCO."""
 
 import json
+import os
 from collections.abc import Sequence
+from typing import Any
 
 from shardline import tasks
 from shardline.errors import CheckError, InputError, plural
+from shardline.imaging.videos import DEFAULT_FPS
 from shardline.model import api as models
 from shardline.model.registry import runs
 from shardline.model.serving import card as cards
@@ -13,31 +16,45 @@ from shardline.runtime import ownership, storage
 
 FORMATS = ("jsonl", "csv", *{kind for task in tasks.ALL for kind in task.prediction_converters})
 _BY_SUFFIX = {"csv": "csv", "json": "coco"}
+_MOST_FPS = 10_000
 
 
-def predict(model: str, inputs: Sequence[str], draw: str | None = None) -> list[models.Result]:
-    """A prediction for each image or table row."""
+def predict(
+    model: str,
+    inputs: Sequence[Any],
+    draw: str | None = None,
+    min_confidence: float | None = None,
+    fps: float = DEFAULT_FPS,
+) -> list[models.Result]:
+    """A prediction for each image, frame of a video or table row."""
     file = cards.model_file(runs.find_model(model))
     if not inputs:
-        raise InputError("There is nothing to predict. Give images, folders or tables as inputs.")
+        raise InputError("There is nothing to predict. Give images, videos, folders or tables.")
+    if min_confidence is not None and not 0 <= min_confidence <= 1:
+        raise InputError(f"min_confidence is {min_confidence}. Give a number from 0 to 1.")
+    if not 0 < fps <= _MOST_FPS:
+        raise InputError(f"fps is {fps}. Give a number above 0, up to {_MOST_FPS:,}.")
     if not (columns := cards.read_card(file).design.columns):
-        return models.predict_images(file, inputs, draw)
+        return models.predict_images(file, inputs, draw, min_confidence, fps)
     if draw:
         raise InputError("This model takes table rows, so there is nothing to draw.")
     from shardline.beam_jobs.sources.tables import feature_rows
 
-    read = (feature_rows.rows_to_predict(path, columns) for path in inputs)
-    names, values = zip(*read, strict=True)
-    joined = {column: [cell for part in values for cell in part[column]] for column in columns}
-    return models.predict_rows(file, [name for part in names for name in part], joined)
+    names, joined = list[str | int](), {column: list[Any]() for column in columns}
+    for given in inputs:
+        if isinstance(given, str | os.PathLike):
+            lines, values = feature_rows.rows_to_predict(storage.absolute(given), columns)
+            names += lines
+        else:
+            values = feature_rows.rows_in_memory(given, columns)
+            names += range(len(names), len(names) + len(values[next(iter(columns))]))
+        for column, cells in joined.items():
+            cells += values[column]
+    return models.predict_rows(file, names, joined, min_confidence)
 
 
 def predict_to_file(
-    model: str,
-    inputs: Sequence[str],
-    out: str | None,
-    kind: str | None = None,
-    draw: str | None = None,
+    model: str, inputs: Sequence[str], out: str | None, kind: str | None = None, **options: Any
 ) -> None:
     """Writes to `out` or standard output. Unreadable inputs fail it once the rest are written.
 
@@ -50,7 +67,7 @@ def predict_to_file(
         raise InputError(f"This model's predictions cannot be {kind}. Choose {' or '.join(kinds)}.")
     for source in inputs if out else ():
         ownership.check_outside(storage.absolute(out or ""), storage.absolute(source))
-    results = predict(model, inputs, draw)
+    results = predict(model, inputs, **options)
     if not results:
         raise InputError(f"{inputs[0]} has no rows to predict. Check the file.")
     good = [result for result in results if "error" not in result]
@@ -59,7 +76,8 @@ def predict_to_file(
     elif kind == "csv":
         text = _as_csv(good, task)
     else:
-        text = task.prediction_converters[kind](good, design.classes)
+        named = [r | {"input": f"{r['input']}#{r['frame']}"} if "frame" in r else r for r in good]
+        text = task.prediction_converters[kind](named, design.classes)
     if not out:
         print(text, end="")
     elif good:
@@ -72,6 +90,12 @@ def predict_to_file(
 
 
 def _as_csv(results: list[models.Result], task: tasks.Task) -> str:
-    lines = [{"input": r["input"], **cells} for r in results for cells in task.prediction_cells(r)]
+    has_frames = any("frame" in result for result in results)
+    origin = ["input", "frame", "seconds"] if has_frames else ["input"]
+    lines = [
+        {name: result.get(name) for name in origin} | cells
+        for result in results
+        for cells in task.prediction_cells(result)
+    ]
     header = list(lines[0]) if lines else ["input"]
     return pages.spreadsheet(header, ([line[name] for name in header] for line in lines))

@@ -101,26 +101,38 @@ def can_fine_tune(model: str, dataset: str, spec: Spec) -> bool:
     return subprocess.call(work)
 
 
-def predict_images(file: str, inputs: Sequence[str], draw: str | None) -> list[Result]:
-    """A prediction for each image. With `draw`, each is also drawn into that folder."""
+def predict_images(
+    file: str, inputs: Sequence[Any], draw: str | None, min_confidence: float | None, fps: float
+) -> list[Result]:
+    """A prediction for each image or frame. With `draw`, each is also drawn into that folder."""
+    from shardline.model.serving import pictures
+
+    listed, draw = pictures.listed(inputs), draw and storage.absolute(draw)
     if draw:
-        draw = storage.absolute(draw)
-        for source in inputs:
-            ownership.check_outside(draw, storage.absolute(source))
+        # Drawings keep their folders, and none of those may lead back into a source.
+        folders = {draw, *(posixpath.dirname(f"{draw}/{picture.stem}") for picture in listed)}
+        for source in map(storage.absolute, filter(pictures.is_path, inputs)):
+            for folder in [draw] if storage.stat(source) else sorted(folders):
+                ownership.check_outside(folder, source)
 
     def work() -> list[Result]:
         from shardline.model.serving import prediction
 
-        return prediction.predict_images(file, inputs, draw)
+        return prediction.predict_images(file, listed, draw, min_confidence, fps)
 
     return subprocess.call(work)
 
 
-def predict_rows(file: str, names: Sequence[str], columns: dict[str, list[Any]]) -> list[Result]:
+def predict_rows(
+    file: str,
+    names: Sequence[str | int],
+    columns: dict[str, list[Any]],
+    min_confidence: float | None,
+) -> list[Result]:
     def work() -> list[Result]:
         from shardline.model.serving import prediction
 
-        return prediction.predict_rows(file, names, columns)
+        return prediction.predict_rows(file, names, columns, min_confidence)
 
     return subprocess.call(work)
 

@@ -11,6 +11,7 @@ os.environ.update(
     PREFECT_HOME=f"{_HOME.name}/prefect",
     SHARDLINE_CACHE=f"{_HOME.name}/cache",
     DO_NOT_TRACK="1",
+    ORT_DISABLE_TELEMETRY="1",
     PREFECT_SERVER_ANALYTICS_ENABLED="false",
     NO_GCE_CHECK="true",
     AWS_EC2_METADATA_DISABLED="true",

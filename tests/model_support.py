@@ -3,7 +3,6 @@
 import keras
 import numpy as np
 import pyarrow as pa
-import pytest
 import tensorflow as tf
 from support import ROOT, photo, put
 
@@ -11,7 +10,7 @@ from shardline.config.settings import make_spec
 from shardline.loader import pixels
 from shardline.model.evaluation import evaluator
 from shardline.model.serving import card as cards
-from shardline.model.serving import prediction
+from shardline.model.serving import pictures, prediction
 from shardline.model.tasks.classification.outcome import ClassOutcome
 from shardline.model.training import loop
 
@@ -23,6 +22,10 @@ def train(dataset, out, **settings):
 def evaluate(model, dataset=None, out=None, **settings):
     spec = make_spec(None, ["evaluate"], settings)
     return evaluator.evaluate(str(model), dataset and dataset.path, spec, out and str(out))
+
+
+def predict(model, inputs, **options):
+    return prediction.predict_images(str(model), pictures.listed(inputs), **options)
 
 
 STORED = ROOT / "tests/stored/1"
@@ -42,9 +45,7 @@ def assert_answers_as_predict(file, folder, size):
     card = cards.read_card(str(file))
     images = [photo(i, size).convert("L" if card.design.channels == 1 else "RGB") for i in range(3)]
     files = [str(put(folder / f"in/{i}.png", image)) for i, image in enumerate(images)]
-    with pytest.MonkeyPatch.context() as patch:  # So that even a faint object is listed.
-        patch.setattr(cards, "read_card", lambda _: card.model_copy(update={"min_confidence": 0}))
-        results = prediction.predict_images(str(file), files, None)
+    results = predict(file, files, min_confidence=0)
     expected = [result.get("objects", [result])[0]["score"] for result in results]
     batch = np.stack([np.atleast_3d(image) for image in images])
     prepared = tf.stack([pixels.letterbox(tf.constant(one), card.design.size) for one in batch])

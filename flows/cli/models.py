@@ -9,6 +9,7 @@ from shardline.flows import api, predictions
 from shardline.flows.cli import display, terminal
 from shardline.flows.cli.options import as_json, command, pairs
 from shardline.flows.cli.terminal import say, say_json
+from shardline.imaging.videos import DEFAULT_FPS
 from shardline.model import api as models
 from shardline.model.registry import sweep as sweeps
 
@@ -61,8 +62,12 @@ def evaluate(
 @click.option("--out", metavar="FILE", help="Write here instead of to standard output.")
 @click.option("--format", "kind", type=_FORMATS, help="[default: by --out's ending, else jsonl]")
 @click.option("--draw", metavar="DIR", help="Also write each image with its prediction on it.")
-def predict(model: str, inputs: list[str], **options: str | None) -> None:
-    """Predict for image files, folders or tables, in the original pixels."""
+@click.option("--min-confidence", type=float, metavar="X", help="[default: the model's own]")
+@click.option(
+    "--fps", default=DEFAULT_FPS, metavar="X", show_default=True, help="Frames a second of video."
+)
+def predict(model: str, inputs: list[str], **options: Any) -> None:
+    """Predict for images, videos, folders or tables, in the original pixels."""
     predictions.predict_to_file(model, inputs, **options)
 
 
@@ -73,7 +78,7 @@ def predict(model: str, inputs: list[str], **options: str | None) -> None:
 @click.option("--int8", is_flag=True, help="Quantise the LiteRT file, calibrated on train.")
 @as_json
 def export(model: str, dataset: str | None, out: str | None, int8: bool, as_json: bool) -> None:
-    """Write a SavedModel and a LiteRT file, and compare them with the Keras model."""
+    """Write SavedModel, LiteRT and ONNX files, and compare them with the Keras model."""
     results = api.export(model, dataset, out=out, int8=int8)
     say_json(results) if as_json else display.exports(results)
 

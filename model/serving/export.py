@@ -1,41 +1,34 @@
-"""Exporting a model as a SavedModel and a LiteRT file, and measuring both beside the original."""
+"""Exporting a model as SavedModel, LiteRT and ONNX, and measuring each beside the original."""
 
 import functools
 import json
 import os
-import statistics
 import tempfile
-import time
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from shardline.config.spec import Spec
 from shardline.dataset import open_dataset
 from shardline.errors import InputError
-from shardline.fileformats import record_keys, records
-from shardline.imaging import images
 from shardline.loader.tensors import joined
 from shardline.model.evaluation.scorer import Scorer
-from shardline.model.evaluation.split_reader import SplitReader, explained
+from shardline.model.evaluation.split_reader import SplitReader
 from shardline.model.networks.inputs import DTYPES
-from shardline.model.serving import file_decoding, locations, saving
+from shardline.model.serving import file_decoding, locations, measuring, onnx_file, saving
 from shardline.model.serving.card import Card
-from shardline.progress import Progress
+from shardline.model.serving.measuring import Format, Serve
+from shardline.progress import log
 from shardline.runtime import storage
-
-# One example's inputs to its answers, each with a batch dimension of 1.
-Serve = Callable[[Any], dict[str, Any]]
 
 _CALIBRATION_EXAMPLES = 200
 
 
 def export(file: str, dataset: str | None, out: str, spec: Spec, int8: bool) -> dict[str, Any]:
-    """Writes `saved_model/` and `model.tflite` into `out`, and returns each format's figures."""
+    """Writes `saved_model/`, `model.tflite` and `model.onnx` into `out`. Returns their figures."""
     core = saving.load_core(file)
     data = open_dataset(dataset) if dataset else locations.own_dataset(file)
     scorer = Scorer(file, data, spec.evaluate.split)
@@ -44,18 +37,16 @@ def export(file: str, dataset: str | None, out: str, spec: Spec, int8: bool) -> 
         raise InputError("int8 is for image models; one for rows is small already. Leave it out.")
     calibration = SplitReader(data, "train", split.fold, card.design) if int8 else None
     with tempfile.TemporaryDirectory() as folder:
-        saved, lite = f"{folder}/saved_model", f"{folder}/model.tflite"
-        _write_saved_model(core, card, saved)
-        _write_litert(core, card, lite, calibration)
-        formats: dict[str, tuple[str, str, Serve]] = {
-            "keras": (file, file, tf.function(_in_letterbox(core, card), autograph=False)),
-            "saved_model": (saved, f"{out}/saved_model", _load_saved_model(saved)),
-            "litert": (lite, f"{out}/model.tflite", _load_litert(lite, card)),
-        }
+        formats = {"keras": Format(file, _keras(core, card))}
+        formats["saved_model"] = _saved_model(core, card, f"{folder}/saved_model")
+        formats["litert"] = _litert(core, card, f"{folder}/model.tflite", calibration)
+        if as_onnx := _onnx(core, card, f"{folder}/model.onnx"):
+            formats["onnx"] = as_onnx
         results, copies = {}, {}
-        for name, (local, path, serve) in formats.items():
+        for name, (predicted, seconds) in measuring.measure(formats, split).items():
+            local = formats[name].path
+            path = local if local == file else out + local.removeprefix(folder)
             files = storage.walk(local) or list(filter(None, [storage.stat(local)]))
-            predicted, seconds = _measure(name, serve, split)
             scored = scorer.outcome(predicted, spec.evaluate.max_distance)
             results[name] = {
                 "path": path,
@@ -69,6 +60,7 @@ def export(file: str, dataset: str | None, out: str, spec: Spec, int8: bool) -> 
         # The marker tells the next export that the files of an interrupted one are ours.
         storage.write(f"{out}/{locations.UNFINISHED_EXPORT}", "")
         storage.remove(f"{out}/export.json")
+        storage.remove(f"{out}/model.onnx")  # An earlier model's, if this one has none.
         for source, target in copies.items():
             storage.copy(source, target)
     storage.write(f"{out}/export.json", json.dumps(results, indent=1))
@@ -106,11 +98,16 @@ def _archive(core: keras.Model, function: Callable[..., Any], signature: Any, pa
     archive.write_out(path, verbose=False)
 
 
-def _write_saved_model(core: keras.Model, card: Card, path: str) -> None:
+def _keras(core: keras.Model, card: Card) -> Serve:
+    signature = [_signature(card, None)]
+    return tf.function(_in_letterbox(core, card), input_signature=signature, autograph=False)
+
+
+def _saved_model(core: keras.Model, card: Card, path: str) -> Format:
     design = card.design
     if not (design.size and design.channels):
         _archive(core, _in_letterbox(core, card), _signature(card, None), path)
-        return
+        return Format(path, _load_saved_model(path))
     size, channels = design.size, design.channels
 
     def serve(files: tf.Tensor) -> dict[str, Any]:
@@ -121,11 +118,10 @@ def _write_saved_model(core: keras.Model, card: Card, path: str) -> None:
         return _named(saving.answers(core, card, batch, sides), card) | {"size": sides}
 
     _archive(core, serve, tf.TensorSpec([None], tf.string, "images"), path)
+    return Format(path, _load_saved_model(path), takes_files=True)
 
 
-def _write_litert(
-    core: keras.Model, card: Card, path: str, calibration: SplitReader | None
-) -> None:
+def _litert(core: keras.Model, card: Card, path: str, calibration: SplitReader | None) -> Format:
     with tempfile.TemporaryDirectory() as folder:
         _archive(core, _in_letterbox(core, card), _signature(card, 1), folder)
         converter = tf.lite.TFLiteConverter.from_saved_model(
@@ -138,6 +134,27 @@ def _write_litert(
     # LiteRT's own convention for files that go with a model is a zip archive at its end.
     with zipfile.ZipFile(path, "a") as archive:
         archive.writestr("labels.txt", "\n".join(card.design.classes) + "\n")
+    return Format(path, _load_litert(path, card))
+
+
+def _onnx(core: keras.Model, card: Card, path: str) -> Format | None:
+    """None for a user's network with a step that ONNX lacks. The other formats are still made."""
+    with tempfile.TemporaryDirectory() as folder:
+        _archive(core, lambda x: saving.answers(core, card, x), _signature(card, None), folder)
+        try:
+            onnx_file.write(folder, card.design.classes, path)
+            run = onnx_file.load(path)
+        except Exception as error:  # Neither library has a class of its own for all its errors.
+            log.warning("Left out ONNX, which cannot hold this network: %.300s", error)
+            return None
+    named = _by_name(card)
+    return Format(path, lambda inputs: run(named(inputs)))
+
+
+def _by_name(card: Card) -> Callable[[Any], dict[str, Any]]:
+    """From a batch of inputs to arrays under their names in the signature."""
+    names = [spec.name for spec in tf.nest.flatten(_signature(card, 1))]
+    return lambda batch: {n: v.numpy() for n, v in zip(names, tf.nest.flatten(batch), strict=True)}
 
 
 def _quantised(converter: Any, in_float: bytes, calibration: SplitReader) -> bytes:
@@ -162,37 +179,11 @@ def _load_saved_model(path: str) -> Serve:
 
 def _load_litert(path: str, card: Card) -> Serve:
     interpreter = tf.lite.Interpreter(path, num_threads=os.cpu_count())
-    signature = interpreter.get_signature_runner()
-    names = [spec.name for spec in tf.nest.flatten(_signature(card, 1))]
+    run, named = interpreter.get_signature_runner(), _by_name(card)
 
     def serve(inputs: Any) -> dict[str, Any]:
-        given = zip(names, tf.nest.flatten(inputs), strict=True)
-        return signature(**{name: values.numpy() for name, values in given})
+        given = named(inputs)
+        examples = zip(*(values[:, None] for values in given.values()), strict=True)
+        return joined(run(**dict(zip(given, one, strict=True))) for one in examples)
 
     return serve
-
-
-def _examples(name: str, split: SplitReader) -> Iterator[tuple[int, Any]]:
-    """Each example's id and inputs. The SavedModel gets files, so its decoding is scored too."""
-    if name == "saved_model" and split.design.size:
-        for row in split.rows.to_pylist():
-            encoded = records.parse(split.dataset.record(row)).get(record_keys.ENCODED)
-            file = encoded or [images.encode(split.dataset.pixels(row), "png")]
-            yield row["id"], tf.constant(file)
-        return
-    loader = split.loader(batch_size=1, shuffle=False, cache="none")
-    for batch in loader.epochs():
-        yield int(batch["id"][0]), split.inputs(batch)
-
-
-def _measure(name: str, serve: Serve, split: SplitReader) -> tuple[dict[str, np.ndarray], float]:
-    """The predictions for a split, and the median seconds for one example."""
-    progress, results, seconds = Progress(f"Scoring {name}", len(split.rows)), [], []
-    with explained(split.dataset):
-        for identifier, inputs in _examples(name, split):
-            start = time.perf_counter()
-            answers = {key: np.asarray(v) for key, v in serve(inputs).items() if key != "names"}
-            seconds.append(time.perf_counter() - start)
-            results.append(answers | {"id": np.array([identifier])})
-            progress.update(len(results))
-    return split.aligned(joined(results)), statistics.median(seconds)

@@ -1,80 +1,136 @@
-"""Predictions for image files and table rows."""
+"""Predictions for images, frames of videos and table rows."""
 
 import concurrent.futures
 import itertools
-import posixpath
+import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
+from PIL import Image
 
-from shardline.errors import InputError
-from shardline.imaging import drawing, images
+from shardline.imaging import drawing, images, letterboxing, videos
 from shardline.loader import pixels
 from shardline.model import tasks
 from shardline.model.networks.inputs import DTYPES
 from shardline.model.serving import card as cards
-from shardline.model.serving import saving
+from shardline.model.serving import pictures, saving
 from shardline.model.serving.card import Card
+from shardline.model.serving.pictures import Picture
 from shardline.progress import Progress
 from shardline.runtime import storage, workers
 
 Prediction = dict[str, Any]
 
-_BATCH = 32
+_BATCH, _PIXELS_PER_BATCH = 32, 1 << 22
 
 
-def predict_images(file: str, inputs: Sequence[str], draw: str | None) -> list[Prediction]:
-    """A prediction for each image file, in its original pixels; `error` for one that is unreadable.
+class _Prepared(NamedTuple):
+    letterbox: np.ndarray
+    sides: tuple[int, int]
+    """The upright picture's own height and width."""
+    original: bytes | Image.Image | None
+    """Kept only to be drawn on."""
 
-    With `draw`, each image is also written to that folder with its prediction on it.
+
+class _Preparer:
+    """Brings a picture into the network's letterbox as the loader would, decoding it once."""
+
+    def __init__(self, card: Card, *, keep: bool) -> None:
+        design, self._levels = card.design, card.levels
+        assert design.size and design.channels
+        size, channels = design.size, design.channels
+        self._size, self._channels, self._keep = size, channels, keep
+
+        def letterbox(image: tf.Tensor, sides: tf.Tensor, ratio: tf.Tensor) -> tf.Tensor:
+            return pixels.letterbox(pixels.with_channels(image, channels), size, sides, ratio)
+
+        traced = tf.function(letterbox, autograph=False).get_concrete_function
+        numbers = tf.TensorSpec([2], tf.int32), tf.TensorSpec([], tf.int32)
+        self._letterbox = {
+            depth: traced(tf.TensorSpec([None, None, depth], tf.uint8), *numbers)
+            for depth in (1, 3)
+        }
+
+    def __call__(self, picture: Picture) -> _Prepared | Exception:
+        if isinstance(content := picture.content, Exception):
+            return content
+        try:
+            limit = images.MAX_FILE_BYTES
+            original = storage.read(content, 0, limit) if isinstance(content, str) else content
+            image, sides, ratio = self._decoded(original)
+        except (images.ImageError, OSError) as error:
+            return error
+        arguments = image, np.array(sides, np.int32), np.int32(ratio)
+        letterbox = self._letterbox[image.shape[2]](*map(tf.constant, arguments)).numpy()
+        return _Prepared(letterbox, sides, original if self._keep else None)
+
+    def _decoded(self, original: bytes | Image.Image) -> tuple[np.ndarray, tuple[int, int], int]:
+        """The pixels at 1/ratio of the picture's sides, those sides, and the ratio."""
+        if isinstance(original, bytes):
+            if sides := images.plain_jpeg_sides(original):
+                room = 1 / letterboxing.fit(*sides, self._size)
+                ratio = max(one for one in pixels.JPEG_RATIOS if one <= max(1, room + 1e-6))
+                wanted = math.ceil(sides[0] / ratio), math.ceil(sides[1] / ratio)
+                found = images.sound_jpeg(original, wanted, colour=self._channels == 3)
+                if found is not None:
+                    return np.atleast_3d(found), sides, ratio
+        image = images.for_model(original, self._levels)
+        return np.atleast_3d(image), (image.height, image.width), 1
+
+
+def predict_images(
+    file: str,
+    inputs: Sequence[Picture],
+    draw: str | None = None,
+    min_confidence: float | None = None,
+    fps: float = videos.DEFAULT_FPS,
+) -> list[Prediction]:
+    """A prediction for each image or frame, in its own pixels; `error` for one that is unreadable.
+
+    With `draw`, each is also written to that folder with its prediction on it.
     """
-    card, files = cards.read_card(file), list(_image_files(inputs))
-    core, design = saving.load_core(file), card.design
-    assert design.size and design.channels
-    size, channels = design.size, design.channels
-
-    @tf.function(input_signature=[tf.TensorSpec([], tf.string)])
-    def prepare(content: tf.Tensor) -> Any:
-        return pixels.from_encoded(content, size, channels)
+    card, core = _card(file, min_confidence), saving.load_core(file)
+    prepare, drawn = _Preparer(card, keep=bool(draw)), set[str]()
+    size = min(_BATCH, max(2, _PIXELS_PER_BATCH // math.prod(card.design.size or ())))
 
     @tf.function(reduce_retracing=True, autograph=False)
     def answer(batch: tf.Tensor, sides: tf.Tensor) -> Any:
-        return saving.answers(core, card, batch, tf.cast(sides, tf.float32))
+        return saving.answers(core, card, batch, sides)
 
-    def read(path: str) -> Any:
-        try:
-            content = storage.read(path, 0, images.MAX_FILE_BYTES)
-            return prepare(images.for_tensorflow(content, card.levels))
-        except (images.ImageError, OSError, tf.errors.InvalidArgumentError) as error:
-            return str(error).splitlines()[0]
+    def for_batch(prepared: list[_Prepared]) -> Iterator[Prediction]:
+        prepared *= 2 if len(prepared) == 1 else 1  # oneDNN can take 100 times as long for one.
+        batch, sides, _ = zip(*prepared, strict=True)
+        yield from _predictions(answer(np.stack(batch), np.array(sides, np.float32)), card)
 
     results: list[Prediction] = []
-    progress, names = Progress("Predicting", len(files)), set[str]()
+    waiting = _one_by_one(inputs, fps)
     with concurrent.futures.ThreadPoolExecutor(workers.cores()) as threads:
-        for start in range(0, len(files), _BATCH):
-            paths = files[start : start + _BATCH]
-            prepared = list(threads.map(read, paths))
-            good = [one for one in prepared if not isinstance(one, str)]
-            good *= 2 if len(good) == 1 else 1  # oneDNN can take 100 times as long for one image.
-            answers = answer(*map(tf.stack, zip(*good, strict=True))) if good else {}
-            found = _predictions(answers, card)
-            for path, one in zip(paths, prepared, strict=True):
-                if isinstance(one, str):
-                    results.append({"input": path, "error": one})
+        while batch := list(itertools.islice(waiting, size)):
+            prepared, drawings = list(threads.map(prepare, batch)), []
+            found = for_batch([one for one in prepared if isinstance(one, _Prepared)])
+            for picture, one in zip(batch, prepared, strict=True):
+                if isinstance(one, Exception):
+                    results.append(picture.origin | {"error": str(one).splitlines()[0]})
                     continue
-                height, width = one[1].numpy().tolist()
-                results.append({"input": path, "width": width, "height": height, **next(found)})
-                if draw:
-                    _draw(results[-1], card, draw, names)
-            progress.update(len(results))
+                height, width = one.sides
+                results.append(picture.origin | {"width": width, "height": height} | next(found))
+                if one.original:
+                    path = f"{draw}/{_unused_name(picture.stem, drawn)}"
+                    drawings.append(threads.submit(_draw, one.original, results[-1], card, path))
+            for one_drawing in drawings:
+                one_drawing.result()
     return results
 
 
 def predict_rows(
-    file: str, names: Sequence[str], columns: dict[str, list[Any]]
+    file: str,
+    names: Sequence[str | int],
+    columns: dict[str, list[Any]],
+    min_confidence: float | None = None,
 ) -> list[Prediction]:
-    card, core = cards.read_card(file), saving.load_core(file)
+    card, core = _card(file, min_confidence), saving.load_core(file)
     kinds, found = card.design.columns, list[Prediction]()
     inputs = {name: tf.constant(columns[name], DTYPES[kind]) for name, kind in kinds.items()}
     for batch in tf.data.Dataset.from_tensor_slices(inputs).batch(4096):
@@ -82,11 +138,19 @@ def predict_rows(
     return [{"input": name, **one} for name, one in zip(names, found, strict=True)]
 
 
-def _image_files(inputs: Sequence[str]) -> Iterator[str]:
-    for given in inputs:
-        if not (found := images.files_at(storage.absolute(given))):
-            raise InputError(f"{given}: no such image, nor a folder with images. Check the path.")
-        yield from (file.path for file in found)
+def _card(file: str, min_confidence: float | None) -> Card:
+    changed = {} if min_confidence is None else {"min_confidence": min_confidence}
+    return cards.read_card(file).model_copy(update=changed)
+
+
+def _one_by_one(inputs: Sequence[Picture], fps: float) -> Iterator[Picture]:
+    progress = Progress("Predicting", len(inputs))
+    for done, given in enumerate(inputs):
+        for picture in pictures.with_frames(given, fps):
+            seconds = picture.origin.get("seconds")
+            progress.update(done, f"{given.stem} at {seconds:.0f} s" if seconds else "")
+            yield picture
+    progress.update(len(inputs))
 
 
 def _predictions(answers: dict[str, tf.Tensor], card: Card) -> Iterator[Prediction]:
@@ -95,12 +159,15 @@ def _predictions(answers: dict[str, tf.Tensor], card: Card) -> Iterator[Predicti
         yield task.prediction(dict(zip(answers, values, strict=True)), card.design.classes)
 
 
-def _draw(prediction: Prediction, card: Card, folder: str, taken: set[str]) -> None:
+def _unused_name(stem: str, taken: set[str]) -> str:
+    """`a.jpg` and `a.png` must not share a drawing, even where case makes no difference."""
+    names = (f"{stem}-{n}" if n else stem for n in itertools.count())
+    name = next(name for name in names if name.casefold() not in taken)
+    taken.add(name.casefold())
+    return f"{name}.predicted.png"
+
+
+def _draw(original: bytes | Image.Image, prediction: Prediction, card: Card, path: str) -> None:
     marks = tasks.named(card.design.task).marks(prediction, card.design.classes)
-    stem = posixpath.splitext(posixpath.basename(prediction["input"]))[0]
-    candidates = (f"{stem}{f'-{n}' * bool(n)}.predicted.png" for n in itertools.count())
-    taken.add(name := next(candidate for candidate in candidates if candidate not in taken))
-    image = drawing.marked(
-        images.decode(storage.read(prediction["input"]), levels=card.levels), marks
-    )
-    storage.write(f"{folder}/{name}", images.encode(image, "png"), durable=False)
+    image = images.for_model(original, card.levels)
+    storage.write(path, images.encode(drawing.marked(image, marks), "png"), durable=False)

@@ -4,7 +4,7 @@ import contextlib
 import io
 import struct
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 import simplejpeg
@@ -28,12 +28,12 @@ _BLANK_RANGE = 2
 _LOST_PIXELS = ("premature end of data segment", "bad Huffman code", "instead of RST")
 
 
-def files_at(path: str) -> list[storage.File]:
+def files_at(path: str, endings: Collection[str] = EXTENSIONS) -> list[storage.File]:
     """The file at `path`, or the images below that folder that are not hidden."""
     if single := storage.stat(path):
         return [single]
     visible = (file for file in storage.walk(path) if "/." not in file.path[len(path) :])
-    return [file for file in visible if file.path.lower().endswith(tuple(EXTENSIONS))]
+    return [file for file in visible if file.path.lower().endswith(tuple(endings))]
 
 
 @contextlib.contextmanager
@@ -79,13 +79,16 @@ def decode(
         return convert(image, content, levels).image
 
 
-def sound_jpeg(content: bytes, at_least: int, *, colour: bool = False) -> np.ndarray | None:
+def sound_jpeg(
+    content: bytes, at_least: int | tuple[int, int], *, colour: bool = False
+) -> np.ndarray | None:
     """A JPEG's pixels at down to 1/8 scale, if it has no flaw; that reads all its data cheaply.
 
     Pillow passes over flaws, some of which TensorFlow refuses. Where pixels are lost, this raises.
     """
     try:
-        sides = {"min_height": at_least, "min_width": at_least}
+        height, width = (at_least, at_least) if isinstance(at_least, int) else at_least
+        sides = {"min_height": height, "min_width": width}
         pixels = simplejpeg.decode_jpeg(content, "RGB" if colour else "GRAY", strict=True, **sides)
         return pixels if colour else pixels[..., 0]
     except ValueError as error:
@@ -94,16 +97,23 @@ def sound_jpeg(content: bytes, at_least: int, *, colour: bool = False) -> np.nda
         return None
 
 
-def for_tensorflow(content: bytes, levels: Levels | None) -> bytes:
-    """The file itself if it is a plain upright JPEG, else its true pixels as a PNG."""
+def plain_jpeg_sides(content: bytes) -> tuple[int, int] | None:
+    """The height and width of a JPEG that is upright, and grey or RGB; None for any other image."""
     with opened(content) as image:
         plain = image.format == "JPEG" and image.mode != "CMYK" and orientation(image) == 1
-        if plain and sound_jpeg(content, 1) is not None:
-            return content
-        converted = convert(image, content, levels)
+        return (image.height, image.width) if plain else None
+
+
+def for_model(given: bytes | Image.Image, levels: Levels | None) -> Image.Image:
+    """A file or an image, upright and in mode L or RGB, on the scale that a model learnt."""
+    if isinstance(given, bytes):
+        with opened(given) as image:
+            converted = convert(image, given, levels)
+    else:
+        converted = convert(given, b"", levels)
     if levels and converted.values is not None and (converted.values > levels.white).mean() > 0.5:
         raise ImageError(f"most of it is brighter than the model's scale, {levels}. Rescale it.")
-    return encode(converted.image, "png")
+    return converted.image
 
 
 def content_hash(content: bytes, width: int, height: int) -> int:
@@ -125,6 +135,23 @@ def from_raw(content: bytes | np.ndarray, shape: tuple[int, int, int]) -> Image.
     """Pixels of shape (height, width, 1 or 3)."""
     height, width, channels = shape
     return Image.frombytes("L" if channels == 1 else "RGB", (width, height), bytes(content))
+
+
+def from_array(array: np.ndarray) -> Image.Image:
+    """An array [H,W] or [H,W,C] in 8 bits, but 16-bit grey stays. Floats run from 0 to 1."""
+    array = array[..., 0] if array.ndim == 3 and array.shape[2] == 1 else array
+    shaped = array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (3, 4))
+    if not shaped or not array.size or array.dtype.kind not in "buif":
+        raise ImageError(
+            f"its image is {array.dtype} of shape {array.shape}. Give numbers of shape [H,W] or "
+            "[H,W,C] with 1, 3 or 4 channels, a Pillow image, a file's bytes or a path."
+        )
+    if array.dtype == np.uint8 or (array.dtype == np.uint16 and array.ndim == 2):
+        return Image.fromarray(array)
+    white = 1 if array.dtype.kind in "bf" else 65535 if array.dtype == np.uint16 else 255
+    if not (array.min() >= 0 and array.max() <= white):
+        raise ImageError(f"its {array.dtype} pixels lie outside 0 to {white}. Convert to uint8.")
+    return Image.fromarray(np.rint(array * (255 / white)).astype(np.uint8))
 
 
 def encode(image: Image.Image, kind: str) -> bytes:

@@ -59,9 +59,8 @@ def frames(path: str, fps: float = DEFAULT_FPS) -> Iterator[Frame]:
                     taken = period
                     yield Frame(number, seconds, _upright(frame))
     except (av.FFmpegError, OSError) as error:
-        raise VideoError(
-            f"not a video that can be read ({error.strerror or error}). Convert it to MP4, or remove it."
-        ) from None
+        cause = error.strerror or error
+        raise VideoError(f"not a video that can be read ({cause}). Convert or remove it.") from None
     if taken < 0:
         raise VideoError("it has no frame that can be read. Replace or remove it.")
 

@@ -7,7 +7,7 @@ import tensorflow as tf
 from shardline.imaging import letterboxing
 from shardline.imaging.letterboxing import Size
 
-_JPEG_RATIOS = (1, 2, 4, 8)
+JPEG_RATIOS = (1, 2, 4, 8)
 
 
 def from_encoded(content: tf.Tensor, size: Size, channels: int) -> tuple[tf.Tensor, tf.Tensor]:
@@ -22,9 +22,9 @@ def from_encoded(content: tf.Tensor, size: Size, channels: int) -> tuple[tf.Tens
         # JPEG decodes at 1/2, 1/4 or 1/8 scale for a fraction of the cost.
         true = tf.cast(sides, tf.float32)
         room = 1 / letterboxing.fit(true[0], true[1], size)
-        choice = tf.reduce_sum(tf.cast(room >= tf.constant(_JPEG_RATIOS[1:], tf.float32), tf.int32))
-        image = tf.switch_case(choice, [functools.partial(at, ratio) for ratio in _JPEG_RATIOS])
-        return image, sides, tf.gather(_JPEG_RATIOS, choice)
+        choice = tf.reduce_sum(tf.cast(room >= tf.constant(JPEG_RATIOS[1:], tf.float32), tf.int32))
+        image = tf.switch_case(choice, [functools.partial(at, ratio) for ratio in JPEG_RATIOS])
+        return image, sides, tf.gather(JPEG_RATIOS, choice)
 
     def other() -> tuple[tf.Tensor, ...]:
         image = tf.io.decode_image(content, channels=3, expand_animations=False)

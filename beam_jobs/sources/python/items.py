@@ -114,7 +114,7 @@ def _image(image: Any, spool: Spool) -> Reference:
     if isinstance(image, bytes | bytearray):
         return spool.add(bytes(image))
     if not isinstance(image, Image.Image):
-        image = Image.fromarray(_pixels(np.asarray(image)))
+        image = images.from_array(np.asarray(image))
     try:
         if image.mode.startswith("I"):  # As a file, it gets the scale of the whole dataset.
             image.copy().save(stream := io.BytesIO(), "TIFF")
@@ -123,23 +123,6 @@ def _image(image: Any, spool: Spool) -> Reference:
         return spool.add(np.atleast_3d(np.asarray(converted.image)))
     except OSError as error:
         raise LabelError(f"its image cannot be decoded ({error}).") from None
-
-
-def _pixels(array: np.ndarray) -> np.ndarray:
-    """An array as 8-bit [H,W] or [H,W,C], but 16-bit grey stays. Floats run from 0 to 1."""
-    array = array[..., 0] if array.ndim == 3 and array.shape[2] == 1 else array
-    shaped = array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (3, 4))
-    if not shaped or not array.size or array.dtype.kind not in "buif":
-        raise LabelError(
-            f"its image is {array.dtype} of shape {array.shape}. Give numbers of shape [H,W] or "
-            "[H,W,C] with 1, 3 or 4 channels, a Pillow image, a file's bytes or a path."
-        )
-    if array.dtype == np.uint8 or (array.dtype == np.uint16 and array.ndim == 2):
-        return array
-    white = 1 if array.dtype.kind in "bf" else 65535 if array.dtype == np.uint16 else 255
-    if not (array.min() >= 0 and array.max() <= white):
-        raise LabelError(f"its {array.dtype} pixels lie outside 0 to {white}. Convert to uint8.")
-    return np.rint(array * (255 / white)).astype(np.uint8)
 
 
 def _plain(value: Any) -> Any:

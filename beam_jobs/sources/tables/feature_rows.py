@@ -79,12 +79,35 @@ def rows_to_predict(path: str, wanted: Mapping[str, str]) -> tuple[list[str], di
     table = table_file.read(tree, next(iter(tree.files)), set(map(plain, wanted)))
     for fault in (finding for finding in table.findings if finding.action == "rejected"):
         raise InputError(f"{fault.file}: {fault.reason}")
+    return [f"{path}:{line}" for line in table.lines], _taken(tree, table, wanted)
+
+
+def rows_in_memory(given: Any, wanted: Mapping[str, str]) -> dict[str, list[Any]]:
+    """The same columns, from an array that has them in order, a dict of them or a data frame."""
+    try:
+        if hasattr(given, "keys"):
+            found = {str(name): np.ravel(given[name]).tolist() for name in given}
+        else:
+            found = dict(
+                zip(wanted, np.atleast_2d(np.array(given, object)).T.tolist(), strict=True)
+            )
+        (count,) = set(map(len, found.values()))
+    except ValueError:
+        raise InputError(
+            f"This model takes rows of {len(wanted)} columns: {', '.join(list(wanted)[:20])}. Give "
+            "an array with them in that order, or a dict of equally long columns."
+        ) from None
+    table = TableFile("The rows", dict(found), list(range(count)))
+    return _taken(Tree(Data(), Split(), work=""), table, wanted)
+
+
+def _taken(tree: Tree, table: TableFile, wanted: Mapping[str, str]) -> dict[str, list[Any]]:
     table.columns = {name: table.columns[columns.require(table, name)] for name in wanted}
     marks = columns.decimal_marks(tree, table, [c for c in wanted if wanted[c] == "number"])
     features, faults = _features(table, wanted, marks)
     for row, reason in faults.items():
         raise InputError(f"{table.name}:{table.lines[row]}: {reason}")
-    return [f"{path}:{line}" for line in table.lines], pa.table(features).to_pydict()
+    return pa.table(features).to_pydict()
 
 
 def _rows(table: TableFile, roles: FeatureColumns, marks: Marks) -> tuple[pa.Table, list[Finding]]:

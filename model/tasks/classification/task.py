@@ -77,19 +77,24 @@ class Classification(ModelTask):
 
     def served(self, decoded: dict[str, Any], card: Card, sides: Any) -> dict[str, Any]:
         """`probabilities` [B,C] and `classes` [B]. LiteRT cannot run Keras's argmax."""
-        return decoded | {"classes": ops.top_k(decoded["probabilities"], 1)[1][:, 0]}
+        scores, classes = (top[:, 0] for top in ops.top_k(decoded["probabilities"], 1))
+        if card.min_confidence:
+            classes = ops.where(ops.greater_equal(scores, card.min_confidence), classes, -1)
+        return decoded | {"classes": classes}
 
     def prediction(self, served: Arrays, classes: Sequence[str]) -> dict[str, Any]:
         chances = served["probabilities"].astype(float).round(6).tolist()
         by_name = dict(zip(classes, chances, strict=True))
         return {
-            "class": classes[int(served["classes"])],
+            "class": classes[served["classes"]] if served["classes"] >= 0 else None,
             "score": max(chances),
             "probabilities": by_name,
         }
 
     def marks(self, prediction: dict[str, Any], classes: Sequence[str]) -> list[Mark]:
         name, score = prediction["class"], prediction["score"]
+        if name is None:
+            return []
         return [Mark((0, 0, 1, 1), f"{name} {score:.2f}", colour_of(classes.index(name)))]
 
 
