@@ -106,13 +106,26 @@ def verify(
 
 @_takes(AUDIT)
 def audit(
-    source: Path | Spec | Dataset, *, page: Path | None = None, **settings: Unpack[keywords.Audit]
+    source: Path | Spec | Dataset,
+    *,
+    labels: bool = False,
+    page: Path | None = None,
+    **settings: Unpack[keywords.Audit],
 ) -> Result:
-    """The leaks and label faults of a source or dataset. `page` is where to show the pairs."""
+    """The leaks and label faults of a source or dataset. `page` is where to show them.
+
+    With `labels`, models also rank the examples by how likely their labels are wrong. Those go on
+    the page, with a corrections file and the page of leaks beside it.
+    """
     from shardline.beam_jobs import audit as job
 
     spec = make_spec(source.path if isinstance(source, Dataset) else source, AUDIT, settings)
-    return job.audit(spec, _optional(page))
+    if not labels:
+        return job.audit(spec, _optional(page))
+    from shardline.flows import label_audit
+
+    leaks = job.audit(spec, label_audit.beside(_path(page), "leaks.html") if page else None)
+    return leaks | {"leaks_page": leaks["page"]} | label_audit.audit(spec, _optional(page))
 
 
 @_takes(TRAIN)

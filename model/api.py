@@ -11,6 +11,7 @@ from shardline.config.spec import Spec
 from shardline.dataset import open_dataset
 from shardline.errors import InputError
 from shardline.model import subprocess
+from shardline.model.label_audit.suspect import Suspect
 from shardline.model.registry import gate, model_folder, runs
 from shardline.model.serving import card as cards
 from shardline.model.serving import locations
@@ -152,6 +153,17 @@ def export(model: str, dataset: str | None, out: str | None, *, int8: bool) -> R
         return export.export(file, version, folder, Spec(), int8)
 
     return subprocess.call(work, one_at_a_time=True)
+
+
+def judge_labels(dataset: str, spec: Spec, folder: str) -> list[Suspect | None]:
+    """For each row of the index, how doubtful its label is. `folder` is for temporary files."""
+
+    def work() -> list[Suspect | None]:
+        from shardline.model.label_audit import judging
+
+        return judging.judge(open_dataset(dataset), spec, folder)
+
+    return subprocess.call(work)
 
 
 def diagnose(dataset: str, spec: Spec) -> Result:

@@ -77,7 +77,7 @@ def _change(cells: dict[str, str]) -> Change | None:
         return None
     action = next((one for one in _ACTIONS if one == (word or "label")), None)
     if not action:
-        raise LabelError(f'"{word}" is not an action. {suggest(word, [*_ACTIONS, "keep"])}')
+        raise LabelError(f'"{word}" is not an action. {suggest(word, _ACTIONS)}')
     if not cells["example"]:
         raise LabelError("it names no example. Add one, or remove the line.")
     if action in ("label", "add") and not label:

@@ -61,12 +61,14 @@ def verify(path: str, repair: bool, **settings: Any) -> None:
 
 @command(api.AUDIT)
 @click.argument("source", metavar="SOURCE|DATASET")
-@click.option("--page", metavar="FILE.html", help="Where to put the page of pairs.")
+@click.option("--labels", is_flag=True, help="Also train models to find wrong labels.")
+@click.option("--page", metavar="FILE.html", help="Where to put the page.")
 @as_json
-def audit(source: str, page: str | None, as_json: bool, **settings: Any) -> None:
+def audit(source: str, labels: bool, page: str | None, as_json: bool, **settings: Any) -> None:
     """Report the leaks and label faults of an existing split. Exits 1 on a leak."""
-    result = api.audit(source, page=page or _scratch_file("audit.html"), **settings)
-    say_json(result) if as_json else display.audit(result)
+    result = api.audit(source, labels=labels, page=page or _scratch_file("audit.html"), **settings)
+    show = display.label_audit if labels else display.audit
+    say_json(result) if as_json else show(result)
     sys.exit(1 if result["leaked_examples"] else 0)
 
 

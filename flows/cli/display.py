@@ -76,6 +76,18 @@ def audit(result: Result) -> None:
     say(f"Pairs side by side: {result['page']}")
 
 
+def label_audit(result: Result) -> None:
+    audit(result | {"page": result["leaks_page"]})
+    doubted = [one for one in result["suspect_labels"] if one["problem"]]
+    say(f"\nLabels in doubt: {len(doubted):,} of {len(result['suspect_labels']):,}.")
+    columns = ["name", "problem", "label", "suggested", "score"]
+    if doubted:
+        table(columns, ([one[column] for column in columns] for one in doubted[:10]))
+    for note in result["label_notes"]:
+        say(note)
+    say(f"Suspects: {result['page']}\nCorrections to edit: {result['corrections']}")
+
+
 def metrics(result: Result) -> None:
     _figures(result)
     _how_good(result)

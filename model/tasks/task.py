@@ -11,8 +11,11 @@ from shardline.dataset import Dataset
 from shardline.imaging.drawing import Mark
 from shardline.loader.tensors import Batch
 from shardline.model.evaluation.outcome import Arrays, Outcome
+from shardline.model.label_audit.suspect import Suspect
 from shardline.model.networks.plan import Plan
 from shardline.model.serving.card import Card, Design
+
+_SHARE_IN_DOUBT = 0.1
 
 
 class Head(NamedTuple):
@@ -26,11 +29,20 @@ class Head(NamedTuple):
     """From the raw outputs to predictions in the letterbox, in Keras operations."""
 
 
+class Effort(NamedTuple):
+    """How much training the label audit spends."""
+
+    folds: int
+    share: float
+    """Of a whole training's steps and views, for each fold."""
+
+
 class ModelTask(ABC):
     heads: ClassVar[Mapping[str, Head]]
     outcome: ClassVar[type[Outcome]]
     needs_feature_map: ClassVar[bool] = False
     """Whether the head needs [B,h,w,c] from a user's network, and cannot do with a vector."""
+    audit_effort: ClassVar[Effort] = Effort(folds=3, share=1 / 3)
 
     @abstractmethod
     def plan(self, dataset: Dataset, fold: int, network: str, longer_side: int | None) -> Plan:
@@ -60,6 +72,18 @@ class ModelTask(ABC):
     @abstractmethod
     def guesses(self, truth: Arrays, rows: np.ndarray, like: Arrays) -> list[Arrays]:
         """Ways to answer from the labels in `rows` alone, shaped as the predictions `like` are."""
+
+    def suspects(self, outcome: Outcome) -> list[Suspect]:
+        """How doubtful each example's label is, given predictions by a model that never saw it.
+
+        By default this goes by the outcome's `suspicion`, and shows the worst with their errors.
+        """
+        scores = np.nan_to_num(outcome.errors["suspicion"]).tolist()
+        usual, found = np.quantile(scores, 1 - _SHARE_IN_DOUBT), []
+        for i, score in enumerate(scores):
+            marks, problem = outcome.picture(i) if score > usual else ([], "")
+            found.append(Suspect(score, problem, marks=marks))
+        return found
 
     @abstractmethod
     def served(self, decoded: dict[str, Any], card: Card, sides: Any) -> dict[str, Any]:

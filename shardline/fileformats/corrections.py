@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from shardline.reports import pages
 
-Action = Literal["label", "drop", "add", "remove"]
+Action = Literal["label", "drop", "add", "remove", "keep"]
 SIDES = ("xmin", "ymin", "xmax", "ymax")
 HEADER = ("example", "action", "label", *SIDES, "note", "fingerprint")
 

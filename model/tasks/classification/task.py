@@ -10,14 +10,16 @@ import tensorflow as tf
 from keras import ops
 
 from shardline.dataset import Dataset
+from shardline.fileformats.corrections import Change
 from shardline.imaging.drawing import Mark, colour_of
 from shardline.loader.tensors import Batch
 from shardline.model.evaluation.outcome import Arrays, Outcome
+from shardline.model.label_audit.suspect import Suspect
 from shardline.model.networks import bodies, pretrained
 from shardline.model.networks.plan import Plan
 from shardline.model.serving.card import Card, Design
 from shardline.model.tasks.classification.outcome import ClassOutcome
-from shardline.model.tasks.task import Head, ModelTask
+from shardline.model.tasks.task import Effort, Head, ModelTask
 
 # With fewer mistakes than this on val, a gain could not be told from chance.
 _MISTAKES_TO_LEARN_FROM = 10
@@ -44,6 +46,7 @@ def _decode(outputs: Any, design: Design) -> dict[str, Any]:
 class Classification(ModelTask):
     heads: ClassVar = {"classes": Head(_head, _loss, _decode)}
     outcome = ClassOutcome
+    audit_effort = Effort(folds=5, share=1)
 
     def plan(self, dataset: Dataset, fold: int, network: str, longer_side: int | None) -> Plan:
         return bodies.for_whole_examples(dataset, fold, network, longer_side, head="classes")
@@ -74,6 +77,15 @@ class Classification(ModelTask):
         """The classes' shares for every example: right for the commonest, with an `auc` of 0.5."""
         shares = np.bincount(truth["label"][rows], minlength=like["probabilities"].shape[1])
         return [{"probabilities": np.tile(shares / shares.sum(), (len(rows), 1))}]
+
+    def suspects(self, outcome: Outcome) -> list[Suspect]:
+        columns = (outcome.errors[name].tolist() for name in ("suspicion", "label", "predicted"))
+        return [
+            Suspect(score, "wrong class", label, guess, [Change("label", guess)])
+            if guess != label
+            else Suspect(score, label=label)
+            for score, label, guess in zip(*columns, strict=True)
+        ]
 
     def served(self, decoded: dict[str, Any], card: Card, sides: Any) -> dict[str, Any]:
         """`probabilities` [B,C] and `classes` [B]. LiteRT cannot run Keras's argmax."""

@@ -14,12 +14,22 @@ from shardline.dataset import Dataset
 from shardline.errors import InputError
 from shardline.imaging import letterboxing
 from shardline.imaging.drawing import Mark, colour_of
-from shardline.model.evaluation.outcome import Arrays
+from shardline.model.evaluation.outcome import Arrays, Outcome
+from shardline.model.label_audit.suspect import Suspect
 from shardline.model.networks import backbones, bodies, pretrained
 from shardline.model.networks.frozen import Views
 from shardline.model.networks.plan import Plan, TrainingDefaults
 from shardline.model.serving.card import Card, Design
-from shardline.model.tasks.objects import centres, detector, edges, heatmap, sizing, tutorial, views
+from shardline.model.tasks.objects import (
+    centres,
+    detector,
+    edges,
+    heatmap,
+    sizing,
+    suspects,
+    tutorial,
+    views,
+)
 from shardline.model.tasks.objects.outcome import ObjectOutcome
 from shardline.model.tasks.task import Head, ModelTask
 from shardline.runtime import usercode
@@ -109,6 +119,9 @@ class Objects(ModelTask):
             box, label = np.median(boxes[known], axis=0), np.bincount(labels[known]).argmax()
             ways.append((np.tile(box, (len(rows), 1, 1)), np.full((len(rows), 1), label, np.int32)))
         return [{"boxes": b, "classes": c, "scores": (c >= 0).astype(np.float32)} for b, c in ways]
+
+    def suspects(self, outcome: Outcome) -> list[Suspect]:
+        return suspects.of_outcome(outcome)
 
     def served(self, decoded: dict[str, Any], card: Card, sides: Any) -> dict[str, Any]:
         """`boxes` [B,K,4], `scores` and `classes` [B,K], with class -1 below `min_confidence`."""
