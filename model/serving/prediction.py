@@ -68,14 +68,13 @@ class _Preparer:
 
     def _decoded(self, original: bytes | Image.Image) -> tuple[np.ndarray, tuple[int, int], int]:
         """The pixels at 1/ratio of the picture's sides, those sides, and the ratio."""
-        if isinstance(original, bytes):
-            if sides := images.plain_jpeg_sides(original):
-                room = 1 / letterboxing.fit(*sides, self._size)
-                ratio = max(one for one in pixels.JPEG_RATIOS if one <= max(1, room + 1e-6))
-                wanted = math.ceil(sides[0] / ratio), math.ceil(sides[1] / ratio)
-                found = images.sound_jpeg(original, wanted, colour=self._channels == 3)
-                if found is not None:
-                    return np.atleast_3d(found), sides, ratio
+        if isinstance(original, bytes) and (sides := images.plain_jpeg_sides(original)):
+            room = 1 / letterboxing.fit(*sides, self._size)
+            ratio = max(one for one in pixels.JPEG_RATIOS if one <= max(1, room + 1e-6))
+            wanted = math.ceil(sides[0] / ratio), math.ceil(sides[1] / ratio)
+            found = images.sound_jpeg(original, wanted, colour=self._channels == 3)
+            if found is not None:
+                return np.atleast_3d(found), sides, ratio
         image = images.for_model(original, self._levels)
         return np.atleast_3d(image), (image.height, image.width), 1
 

@@ -76,7 +76,7 @@ def test_a_model_predicts_on_the_scale_of_its_dataset(tmp_path):
     with pytest.raises(InputError, match="--levels=0,4095"):
         shardline.evaluate(model, build(source, tmp_path / "other", levels=[0, 9000]))
     with pytest.raises(images.ImageError, match="brighter than the model's scale"):
-        images.for_tensorflow(encoded(Image.fromarray(grey(0) * 257), "png"), Levels(0, 4095))
+        images.for_model(encoded(Image.fromarray(grey(0) * 257), "png"), Levels(0, 4095))
 
 
 @pytest.mark.parametrize("kind", ["tiff", "premultiplied tiff", "png"])
