@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -18,7 +18,7 @@ _MODES: dict[str, Order] = {
     **dict.fromkeys(("0", "2", "XYXY_ABS", "XYXY_REL"), _CORNERS),
     **dict.fromkeys(("1", "3", "XYWH_ABS", "XYWH_REL"), _SIZED),
 }
-_SAMPLE = 2000
+_SAMPLE = 100
 _FEWEST_TO_JUDGE = 4
 _SLACK = 0.02
 
@@ -71,7 +71,7 @@ def style_of(content: Mapping[str, Any]) -> Style:
     if len(modes := {box.mode for box in boxes}) == 1 and (mode := modes.pop()):
         return Style(mode, relative)
 
-    def most(agrees: Any) -> list[Order]:
+    def most(agrees: Callable[[_Sampled, Order], bool]) -> list[Order]:
         return [o for o in _ORDERS if 2 * sum(agrees(box, o) for box in boxes) > len(boxes)]
 
     if orders := most(_matches_outline):

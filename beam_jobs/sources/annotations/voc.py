@@ -76,9 +76,11 @@ def _box(element: Element) -> Box:
     if not (label := text_of(element, "name")):
         raise LabelError("an <object> has no <name>. Fix the label or remove the object.")
     box = _shape(label, element)
-    said = {child.tag: child.text for child in element if child.text and child.tag not in _USUAL}
-    for one in element.iterfind("attributes/attribute"):  # CVAT's export
+    said = {child.tag: child.text for child in element if child.tag not in _USUAL}
+    for one in element.iterfind("attributes/attribute") if "attributes" in said else ():  # CVAT
         said[text_of(one, "name")] = text_of(one, "value")
+    if not said:
+        return box
     box.crowd = shapes.says_crowd(said)
     return shapes.turned(box, math.radians(number(said.get("rotation") or 0, "the rotation")))
 

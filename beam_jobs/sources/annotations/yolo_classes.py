@@ -35,7 +35,7 @@ def by_folder(tree: Tree, pairs: label_files.Pairs, configs: Sequence[Config]) -
         # A source may have a list in each of thousands of folders.
         homes = itertools.accumulate(folder.split("/"), posixpath.join, initial="")
         near = [one for home in dict.fromkeys(homes) for one in lists_in.get(home, ())]
-        near = [*near, *with_settings] if near else configs
+        near = [*near, *with_settings] if near else list(configs)
         ranks = {config.name: nearness(folder, config) for config in near}
         first, *others = sorted(near, key=lambda one: ranks[one.name], reverse=True)
         ties = [one for one in others if ranks[one.name] == ranks[first.name]]

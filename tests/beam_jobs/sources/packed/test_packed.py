@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from digits import DIGIT_CONTENT, DIGITS, content
+from listed import listed
 from support import boxes, build, encoded, photo, put
 
 from shardline.errors import CheckError, InputError
@@ -42,7 +43,9 @@ def test_fixed_length_records_in_colour_planes(tmp_path):
 
 def write_records(path, examples, compression=""):
     def feature(values):
-        kind = {bytes: "bytes_list", int: "int64_list", float: "float_list"}[type(values[0])]
+        kind = {bytes: "bytes_list", int: "int64_list", float: "float_list"}[
+            type(next(iter(values), 0.0))
+        ]
         return tf.train.Feature(**{kind: {"value": values}})
 
     path.parent.mkdir(exist_ok=True)
@@ -100,3 +103,23 @@ def test_records_with_an_absent_split_a_missing_shard_and_damage(tmp_path):
     file.rename(tmp_path / "source/d-test.tfrecord-00000-of-00002")
     with pytest.raises(InputError, match="only 1 of 2 shards"):
         build(tmp_path / "source", tmp_path / "partial")
+
+
+def test_tfds_names_come_from_the_file_of_the_label_itself(tmp_path):
+    example = {"image": [b"1"], "label": [1], "coarse_label": [0]}
+    write_records(tmp_path / "cifar100-train.tfrecord", [example])
+    put(tmp_path / "coarse_label.labels.txt", "fish\nfruit\n")
+    put(tmp_path / "label.labels.txt", "apple\ntrout\n")
+    assert list(listed(tmp_path).values()) == ["trout"]
+
+
+def test_imagenet_records_are_classes_with_or_without_boxes(tmp_path):
+    def example(synset, count):
+        corners = {
+            f"image/object/bbox/{k}": [0.5] * count for k in ("xmin", "ymin", "xmax", "ymax")
+        }
+        named = {"image/class/synset": [synset], "image/class/text": [b"crane"]}
+        return {"image/encoded": [b"1"], "image/class/label": [7], **named, **corners}
+
+    write_records(tmp_path / "train-00000-of-00001", [example(b"n01", 1), example(b"n02", 0)])
+    assert list(listed(tmp_path).values()) == ["n01 crane", "n02 crane"]
