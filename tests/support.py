@@ -47,7 +47,7 @@ def photo(seed, size=(96, 72)):
 def scene(seed, size=(320, 240)):
     """A picture with detail of every size, as a real photo has."""
     random, pixels = np.random.default_rng(seed), np.full((size[1], size[0], 3), 128.0)
-    for step in (48, 24, 12, 6, 3):
+    for step in (step for step in (48, 24, 12, 6, 3) if step < min(size)):
         noise = random.normal(0, 20, (size[1] // step, size[0] // step)).astype(np.float32)
         layer = np.asarray(Image.fromarray(noise).resize(size, Image.Resampling.BICUBIC))
         pixels += layer[..., None] * random.uniform(0.6, 1.4, 3)

@@ -9,7 +9,7 @@ from shardline.beam_jobs.execution.executor import Executor
 from shardline.beam_jobs.indexing.index import Index, read_column
 from shardline.beam_jobs.versions.workspace import Workspace
 from shardline.matching import candidates, symmetries, trials
-from shardline.matching.confirm import Kind
+from shardline.matching.kinds import Kind
 from shardline.splitting import groups
 
 # One row: the hashes of the images searched, and their `PAIR`s, numbered as those hashes are.

@@ -7,7 +7,8 @@ import numpy as np
 from shardline.beam_jobs.execution.executor import Executor
 from shardline.beam_jobs.indexing.index import Index
 from shardline.beam_jobs.versions.workspace import Workspace
-from shardline.splitting import groups
+from shardline.matching.kinds import WHOLE, Kind
+from shardline.splitting import chains, groups
 
 _NO_PAIRS = np.zeros((0, 2), np.int64)
 
@@ -20,7 +21,7 @@ class Copies(NamedTuple):
     near: np.ndarray = _NO_PAIRS
     """[P,2] images that show the same picture."""
     kinds: np.ndarray = np.zeros(0, np.int8)
-    """[P] the `matching.confirm.Kind` of each near pair."""
+    """[P] the `matching.kinds.Kind` of each near pair."""
     scores: np.ndarray = np.zeros(0, np.float32)
     """[P] how well the two agree where they overlap, up to 1."""
     maps: np.ndarray = np.zeros((0, 2, 3), np.float32)
@@ -57,4 +58,7 @@ def find(
     rows = order[first == order]
     identities = np.arange(index.examples) if every else index.column("identity_key")
     found = pictures.find(index, rows, groups.join(identities, exact)[1], workspace, executor)
-    return Copies(exact, *found)
+    copies = Copies(exact, *found)
+    whole = np.flatnonzero(np.isin(copies.kinds, WHOLE))
+    copies.kinds[whole[chains.drifting(copies.near[whole], copies.maps[whole])]] = Kind.NEAR_FRAME
+    return copies

@@ -9,7 +9,7 @@ import numpy as np
 from shardline.config.spec import Spec
 from shardline.dataset import open_dataset
 from shardline.errors import plural
-from shardline.model.evaluation import intervals, report, verdict
+from shardline.model.evaluation import edited_copies, intervals, report, verdict
 from shardline.model.evaluation.scorer import Scorer
 from shardline.model.evaluation.split_reader import SplitReader
 from shardline.model.serving import card as cards
@@ -61,7 +61,7 @@ def _evaluate_one(
         "guessing": verdict.of_guessing(split, predicted, unseen, result),
     }
     metrics["verdict"] = verdict.sentences([metrics], [card], dataset, split.name)
-    metrics["notes"] = list(_notes(card, split, metrics))
+    metrics["notes"] = [*_notes(card, split, metrics), *scorer.notes]
     if out:
         report.write(out, card, dataset, metrics, result)
     return metrics
@@ -89,5 +89,8 @@ def _over_folds(results: list[dict[str, Any]]) -> dict[str, Any]:
         **{name: float(np.mean(v)) if v else None for name, v in known.items()},
         "spread": {name: float(np.std(v, ddof=1)) for name, v in known.items() if len(v) > 1},
         "folds": results,
-        "notes": [f"The mean of {len(results)} folds; the spread is their standard deviation."],
+        "notes": [
+            f"The mean of {len(results)} folds; the spread is their standard deviation.",
+            *{n for r in results for n in r["notes"] if n.startswith(edited_copies.ONLY_EXACT)},
+        ],
     }

@@ -7,7 +7,7 @@ import numpy as np
 from shardline.dataset import Dataset
 from shardline.errors import CheckError, InputError
 from shardline.fileformats import rejects
-from shardline.model.evaluation import seen_examples
+from shardline.model.evaluation import edited_copies, seen_examples
 from shardline.model.evaluation.outcome import Arrays, Outcome
 from shardline.model.evaluation.split_reader import SplitReader
 from shardline.model.serving import card as cards
@@ -48,6 +48,8 @@ class Scorer:
             self.split.rows,
         )
         self.unseen = ~seen_examples.seen(*known, dataset, fold, rows, roles, design.columns)
+        edited, self.notes = edited_copies.seen(*known, dataset, rows, roles)
+        self.unseen &= ~edited
         if not self.unseen.any():
             raise CheckError(
                 f"The model was trained or tuned on all {len(rows):,} examples in {split} of "

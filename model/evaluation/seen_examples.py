@@ -76,19 +76,32 @@ def seen(
         content = np.append(dataset.read_index(["hash"])["hash"].to_numpy(), keys["content"])
     table = recognition.table_key(dataset, columns) if columns else None
     for number, there in others:
+        is_same_line = posixpath.dirname(there.dataset) == posixpath.dirname(here.dataset)
         known = _completed(fingerprints, number, there, columns)
         # Identities, and the hashes of table rows, mean something only in their own source, which
         # may have been moved or copied.
         same_source = (
             there.source == here.source
-            or posixpath.dirname(there.dataset) == posixpath.dirname(here.dataset)
+            or is_same_line
             or (table is not None and known.get(f"{number}/table") == np.uint64(table))
             or any(np.isin(content, known[f"{number}/{role}/content"]).any() for role in ROLES)
         )
         for kind in keys if same_source else ["content"]:
             for role in roles:
                 met |= np.isin(keys[kind], known[f"{number}/{role}/{kind}"]).any(axis=1)
+        if is_same_line and not columns:
+            met |= _joined_to(dataset, rows, [known[f"{number}/{role}/hash"] for role in roles])
     return met
+
+
+def _joined_to(dataset: Dataset, rows: pa.Table, hashes: Sequence[np.ndarray]) -> np.ndarray:
+    """The rows that share an identity with one of these images, as its edited copies do.
+
+    After --resplit, such an identity may be held out under another name than the model knows.
+    """
+    every = dataset.read_index(["identity", "hash"])
+    seen_ones = every.filter(np.isin(every["hash"].to_numpy(), np.concatenate(hashes)))
+    return np.isin(recognition.identity_keys(rows), recognition.identity_keys(seen_ones))
 
 
 def _keys(dataset: Dataset, rows: pa.Table, columns: Collection[str]) -> dict[str, np.ndarray]:

@@ -164,13 +164,23 @@ class Dataset:
 
     def pixels(self, row: dict[str, Any]) -> Any:
         """The stored image of an index row, as a Pillow image."""
-        from shardline.imaging import images
+        return _image(row, self.record(row))
 
-        example = records.parse(self.record(row))
-        if record_keys.RAW in example:
-            shape = (row["height"], row["width"], row["channels"])
-            return images.from_raw(example[record_keys.RAW][0], shape)
-        return images.decode(example[record_keys.ENCODED][0])
+    def images(self, rows: pa.Table, at_least: int | None = None) -> Iterator[Any]:
+        """The stored images of index rows. With `at_least`, a JPEG may come that small."""
+        shapes = rows.select(["height", "width", "channels"]).to_pylist()
+        for shape, record in zip(shapes, self.records(rows), strict=True):
+            yield _image(shape, record, at_least)
+
+
+def _image(row: dict[str, Any], record: bytes, at_least: int | None = None) -> Any:
+    from shardline.imaging import images
+
+    example = records.parse(record)
+    if record_keys.RAW in example:
+        shape = (row["height"], row["width"], row["channels"])
+        return images.from_raw(example[record_keys.RAW][0], shape)
+    return images.decode(example[record_keys.ENCODED][0], at_least)
 
 
 def checksum(path: str) -> str:

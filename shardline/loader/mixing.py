@@ -1,7 +1,6 @@
 """Drawing each batch from several datasets, by weight."""
 
 import dataclasses
-import itertools
 import math
 import os
 from collections.abc import Mapping
@@ -11,9 +10,9 @@ import numpy as np
 import tensorflow as tf
 
 from shardline.config import keywords
-from shardline.dataset import Dataset, open_dataset, recognition
-from shardline.dataset.manifest import Manifest
-from shardline.errors import InputError, plural
+from shardline.dataset import Dataset, open_dataset
+from shardline.errors import InputError
+from shardline.loader import mix_leaks
 from shardline.loader.loading import Loader
 from shardline.loader.options import Options
 from shardline.text import class_key
@@ -39,7 +38,7 @@ def mix(
         raise InputError("A mix can start at any epoch, but not at a step within one.")
     _check_compatible(datasets)
     if len(datasets) > 1:
-        _check_no_leak(datasets, settings.fold)
+        mix_leaks.check(datasets, settings.fold)
     if images := [dataset.manifest.images for dataset in datasets if dataset.manifest.images]:
         size = settings.image_size or (images[0].height, images[0].width)
         channels = settings.channels or max(info.channels for info in images)
@@ -79,29 +78,3 @@ def _check_compatible(datasets: list[Dataset]) -> None:
             raise InputError(
                 f"{dataset.path} has another task or other columns than {datasets[0].path}."
             )
-
-
-def _check_no_leak(datasets: list[Dataset], fold: int) -> None:
-    content, identities, trained = [], [], []
-    for dataset in datasets:
-        rows = dataset.read_index()
-        content.append(recognition.content_keys(dataset, rows, dataset.manifest.columns))
-        identities.append(recognition.identity_keys(rows))
-        trained.append(np.isin(rows["split"].to_numpy(), dataset.stored_splits("train", fold)))
-    for a, b in itertools.permutations(range(len(datasets)), 2):
-        shared = np.isin(content[a], content[b][~trained[b]]).any(axis=1)
-        if _share_identities(datasets[a].manifest, datasets[b].manifest):
-            shared |= np.isin(identities[a], identities[b][~trained[b]])
-        if count := int((shared & trained[a]).sum()):
-            raise InputError(
-                f"{datasets[b].path} holds out {plural(count, 'training example')} of "
-                f"{datasets[a].path}, so a mix would leak. Build both with the same split, or as "
-                "one dataset."
-            )
-
-
-def _share_identities(one: Manifest, other: Manifest) -> bool:
-    """Whether an identity means the same in both: they have one source, and it tells identities."""
-    return one.spec["data"]["source"] == other.spec["data"]["source"] and all(
-        (m.identified or not m.images) and not m.generated for m in (one, other)
-    )

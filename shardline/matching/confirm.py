@@ -4,7 +4,6 @@ Keypoints give a map between the two, and their textures must then agree under i
 depends on the map, as look-alikes are framed nearly alike and edited copies exactly or not at all.
 """
 
-import enum
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from shardline.matching import agreement, align, intruders, keypoints, overlay, symmetries, thumbs
 from shardline.matching.agreement import Agreement
 from shardline.matching.features import Features
+from shardline.matching.kinds import Kind
 
 # The agreement that is needed where the picture...
 _UNMOVED = 0.7  # lies exactly where it did, as after noise or recolouring;
@@ -34,16 +34,6 @@ _TURNED, _RESCALING = 0.35, 1.3  # About 20 degrees, and a ratio of areas.
 _MOST_ZOOM, _MOST_STRETCH = 4, 3
 _WHOLE_CODE = 14
 _CONTAINED, _MOSTLY_SHARED = 0.97, 0.7
-
-
-class Kind(enum.IntEnum):
-    COPY = 0
-    EDITED_COPY = 1
-    OVERLAP = 2
-    NEAR_FRAME = 3
-
-    def __str__(self) -> str:
-        return ("re-encoded or resized copy", "edited copy", "overlap", "near frame")[self]
 
 
 class Match(NamedTuple):

@@ -4,14 +4,14 @@ import shutil
 
 import numpy as np
 import pytest
-from PIL import ExifTags, Image
-from support import WHOLE, build, encoded, photo, put
+from PIL import ExifTags, Image, ImageOps
+from support import WHOLE, build, encoded, photo, put, scene
 
 import shardline
 from shardline.dataset import recognition
 from shardline.dataset.convert import convert
 from shardline.errors import InputError
-from shardline.model.evaluation import seen_examples
+from shardline.model.evaluation import edited_copies, seen_examples
 
 
 def seen(trained_on, dataset, *, by_0_2_0=False):
@@ -108,3 +108,26 @@ def test_equal_rows_of_coarse_tables_are_chance_unless_the_table_is_the_same(tmp
     copy = build(shutil.copy(tmp_path / "first.csv", tmp_path / "c.csv"), tmp_path / "c", seed=5)
     assert [seen(first, d).sum() for d in (other, copy)] == [0, used(first)]
     assert len(shardline.mix({first.path: 1, other.path: 1}, steps=1)) == 1
+
+
+@pytest.mark.parametrize("size", [(160, 120), (32, 32)])
+def test_edited_copies_are_known_through_the_models_dataset(tmp_path, size):
+    for i in range(20):
+        put(tmp_path / f"plain/{'ab'[i % 2]}/{i}.png", scene(i, size))
+        put(tmp_path / f"edited/{'ab'[i % 2]}/{i + 10}.png", ImageOps.mirror(scene(i + 10, size)))
+    plain = build(tmp_path / "plain", tmp_path / "first", split={"train": 0.9, "val": 0.1})
+    edited = build(tmp_path / "edited", tmp_path / "second", split={"train": 0.3, "test": 0.7})
+    model = seen_examples.of_training(plain, 0, (), None)
+
+    def met(dataset):
+        rows, notes = edited_copies.seen(*model, dataset, dataset.index, seen_examples.ROLES)
+        return sorted(
+            int(name[2:-4]) for name in dataset.index["name"].filter(rows).to_pylist()
+        ), notes
+
+    assert met(edited) == (list(range(10, 20)), [])
+    with pytest.raises(InputError, match="edited copy.*would leak"):
+        shardline.mix({plain.path: 1, edited.path: 1})
+    shutil.rmtree(tmp_path / "first")
+    found, (note,) = met(edited)
+    assert (found, note[:17]) == ([], "Only exact copies")
