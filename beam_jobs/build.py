@@ -12,11 +12,12 @@ from shardline.beam_jobs.execution.executor import Executor
 from shardline.beam_jobs.indexing import plausibility
 from shardline.beam_jobs.indexing.index import Index
 from shardline.beam_jobs.indexing.job import index_source
+from shardline.beam_jobs.leaks import job as leaks
 from shardline.beam_jobs.sources.interface import Contents
-from shardline.beam_jobs.versions import compatibility, history, ledger, renames, workspace
+from shardline.beam_jobs.versions import compatibility, history, renames, workspace
 from shardline.beam_jobs.versions.history import History
 from shardline.beam_jobs.versions.workspace import Workspace
-from shardline.beam_jobs.writing import assign_splits, draft
+from shardline.beam_jobs.writing import draft
 from shardline.beam_jobs.writing.draft import Draft
 from shardline.beam_jobs.writing.job import write_shards
 from shardline.beam_jobs.writing.publish import publish
@@ -26,7 +27,6 @@ from shardline.errors import InputError
 from shardline.fileformats.corrections import Correction
 from shardline.progress import log
 from shardline.runtime import ownership, storage
-from shardline.splitting.groups import NOWHERE
 
 T = TypeVar("T")
 
@@ -119,9 +119,5 @@ def _split(
     executor: Executor,
 ) -> Draft:
     copies = search.find(index, space, executor, near=spec.split.copies == "near", every=False)
-    pins = ledger.pins(ledger.read(past.earlier), index)
-    placement = corrected.without_dropped(assign_splits.place(index, copies.all, pins, spec.split))
-    planned = draft.make(spec, corrected.index, placement, space.root, past.next_number)
-    accepted = int((placement.split != NOWHERE).sum())
-    compatibility.check_few_rejects(planned.findings, accepted, spec.data, space.root)
-    return planned
+    index, placement = leaks.split(index, corrected, copies, past.earlier, spec.split)
+    return draft.make(spec, index, placement, space.root, past.next_number)

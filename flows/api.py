@@ -117,7 +117,7 @@ def audit(
     With `labels`, models also rank the examples by how likely their labels are wrong. Those go on
     the page, with a corrections file and the page of leaks beside it.
     """
-    from shardline.beam_jobs import audit as job
+    from shardline.beam_jobs.audit import job
 
     spec = make_spec(source.path if isinstance(source, Dataset) else source, AUDIT, settings)
     if not labels:

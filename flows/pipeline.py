@@ -81,6 +81,8 @@ def pipeline(spec: Spec, out: Out) -> dict[str, Any]:
 
 def build(spec: Spec, out: str) -> str | State:
     dataset, is_new = build_job.build(spec, out, run_stage)
+    for note in dataset.manifest.notes:
+        log.info("%s", note)
     if not is_new:
         return skipped("build", dataset.path)
     artifacts.of_dataset(dataset, verify.index_problems(dataset))

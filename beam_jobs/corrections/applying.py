@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from shardline.beam_jobs.corrections import finding
 from shardline.beam_jobs.indexing.index import Index
-from shardline.beam_jobs.writing.assign_splits import Placement
+from shardline.beam_jobs.writing.placement import Placement
 from shardline.config.spec import Data
 from shardline.errors import InputError, suggest
 from shardline.fileformats import rejects

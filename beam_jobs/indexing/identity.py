@@ -16,6 +16,24 @@ _VIDEO = re.compile(
 )
 _ROBOFLOW = re.compile(r"(.+?)(?:_(?:jpe?g|png|bmp|webp|tiff?))*\.rf\.\w{16,}\.", re.I)
 _GENERIC_FOLDERS = {"images", "jpegimages", "img", "imgs", "frames", ".."}
+_PEOPLE = "subject|subj|sub|patient|person|participant|volunteer|user|speaker|signer|case|scene"
+_VIDEOS = "video|vid|clip|sequence|seq"
+_PERSON_FOLDER = re.compile(rf"(?:{_PEOPLE})[ _.#-]*(?:id|no)?[ _.#-]*\d+[a-z]?", re.I)
+_VIDEO_FOLDER = re.compile(rf"(?:{_VIDEOS})[ _.#-]*\d+[a-z]?", re.I)
+
+
+def is_identity_folder(name: str) -> bool:
+    """Whether a folder's name says who or what it shows: `Subject 3`, `patient7`, `clip_02`."""
+    return bool(_PERSON_FOLDER.fullmatch(name)) or is_video_folder(name)
+
+
+def is_video_folder(name: str) -> bool:
+    return bool(_VIDEO_FOLDER.fullmatch(name))
+
+
+def is_generic(folder: str) -> bool:
+    """Whether a folder's name says only what kind of files it holds."""
+    return folder.lower() in _GENERIC_FOLDERS
 
 
 def from_name(name: str) -> str | None:
@@ -30,7 +48,7 @@ def from_rule(rule: str, name: str, columns: Mapping[str, Any] | None) -> str:
     if rule == "folder" and _column(rule, columns) is None:
         # The name alone, because train/ann and test/ann are the same Ann.
         folders = (part for part in name.split("/")[-2::-1] if not split_named(part))
-        if folder := next((f for f in folders if f.lower() not in _GENERIC_FOLDERS), None):
+        if folder := next((f for f in folders if not is_generic(f)), None):
             return fold(folder)
         raise LabelError("it is in no folder that could be its identity. Move it into one.")
     return fold(_value("identity", rule, name, columns))

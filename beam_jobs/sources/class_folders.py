@@ -8,7 +8,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from shardline.beam_jobs.indexing import references
+from shardline.beam_jobs.indexing import identity, references
 from shardline.beam_jobs.sources.discovery.splits import split_named, split_of_folder
 from shardline.beam_jobs.sources.discovery.tree import Tree
 from shardline.beam_jobs.sources.interface import Example, Layout, Listing, already_read
@@ -109,6 +109,7 @@ def _meanings(tree: Tree) -> dict[str, tuple[str, str | None]]:
         rest[path] = [part for part, split in zip(path, said, strict=True) if not split]
     if len(set(filter(None, splits.values()))) > 1:
         rest = {path: parts for path, parts in rest.items() if splits[path]}
+    rest = _without_people(rest, tree.classes)
     while True:
         rest = {path: parts for path, parts in rest.items() if parts}
         rest = _without_copies_of_the_layout(rest, tree.classes)
@@ -130,6 +131,28 @@ def _without_copies_of_the_layout(
     return {path: parts[1:] if parts[0] in holders else parts for path, parts in rest.items()}
 
 
+def _without_people(
+    rest: dict[tuple[str, ...], list[str]], known: Collection[str]
+) -> dict[tuple[str, ...], list[str]]:
+    """In patient7/benign, the patient is an identity, if the folders below can be the classes."""
+    below = {}
+    for path, parts in rest.items():
+        depth = max((i for i, p in enumerate(parts) if identity.is_identity_folder(p)), default=-1)
+        if depth >= 0 and parts[depth] not in known and parts[depth + 1 :]:
+            below[path] = "/".join(parts[: depth + 1]), parts[depth + 1 :]
+    # In benign/patient7/40X, the class is above.
+    above = {
+        tuple(part for part in person.split("/") if not identity.is_identity_folder(part))
+        for person, _ in below.values()
+    }
+    pairs = {(person, parts[0].lower()) for person, parts in below.values()}
+    classes = {name for _, name in pairs}
+    is_nested = len(below) == sum(map(bool, rest.values())) and len(above) == 1
+    if not (is_nested and 1 < len(classes) < len(pairs)) or classes & _NOT_CLASSES:
+        return rest
+    return {path: parts for path, (_, parts) in below.items()}
+
+
 def _class_by_rule(rule: str, name: str) -> str | None:
     if rule == "folder":
         return posixpath.basename(posixpath.dirname(name))
@@ -138,7 +161,7 @@ def _class_by_rule(rule: str, name: str) -> str | None:
 
 
 def _check_level(tree: Tree, meanings: dict[str, tuple[str, str | None]]) -> None:
-    """Refuses to guess where many numbered folders hold the same few, as in patient7/benign."""
+    """Refuses to guess where many numbered folders hold the same few, as in batch7/benign."""
     pairs = {(label, posixpath.basename(folder)) for folder, (label, _) in meanings.items()}
     outer, inner = ({pair[side] for pair in pairs} for side in (0, 1))
     stems = {re.sub(r"\d+", "#", label) for label in outer}

@@ -1,16 +1,39 @@
 """The ledger: the split of every identity and example that a dataset has ever placed, by hash."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from shardline.beam_jobs.indexing.index import Index
 from shardline.dataset import Dataset, manifest
+from shardline.fileformats import rejects
 from shardline.runtime import hashing
 from shardline.splitting import groups
 from shardline.splitting.groups import NOWHERE
 from shardline.text import fold
 
 SCHEMA = pa.schema({"key": pa.uint64(), "split": pa.int8()})
+IDENTITY, CONTENT, OVERLAP = range(3)
+
+
+class Past(NamedTuple):
+    """What earlier versions say of the rows of an index."""
+
+    pins: np.ndarray
+    """[N,3] the split of each row's IDENTITY, of its CONTENT, and of a departed image that it
+    OVERLAPs; or NOWHERE."""
+    left_out: np.ndarray
+    """[N] whether the last version left the row out for joining two splits."""
+
+    @property
+    def is_old(self) -> np.ndarray:
+        return self.pins[:, CONTENT] != NOWHERE
+
+    @classmethod
+    def none(cls, index: Index) -> "Past":
+        return cls(np.full((index.examples, 3), NOWHERE, np.int8), np.zeros(index.examples, bool))
 
 
 def read(version: Dataset | None) -> pa.Table:
@@ -22,22 +45,39 @@ def read(version: Dataset | None) -> pa.Table:
     # Version 0.2.0 kept the case of some identities. Where P07 and p07 differ, train comes first.
     names = version.read_index(["identity"])["identity"].unique().to_pylist()
     keys = np.append(hashing.of_texts(map(fold, names)), ledger["key"].to_numpy())
-    splits = np.append(_look_up(ledger, hashing.of_texts(names)), ledger["split"].to_numpy())
+    splits = np.append(look_up(ledger, hashing.of_texts(names)), ledger["split"].to_numpy())
     order = np.argsort(splits.view(np.uint8), kind="stable")
     return _first_of_each(keys[order], splits[order])
 
 
-def pins(ledger: pa.Table, index: Index) -> np.ndarray:
-    """[N,2] where earlier versions put each row's identity, and its content, or NOWHERE."""
-    found = np.full((index.examples, 2), NOWHERE, np.int8)
-    if len(ledger):
-        found[:, 0] = _look_up(ledger, index.column("identity_key"))
-        for name in _content_keys(index):
-            unknown = found[:, 1] == NOWHERE
-            found[unknown, 1] = _look_up(ledger, index.column(name)[unknown])
-        # Where the identity is only a file's name, the content counts: files get renumbered.
-        found[~index.column("identified") & (found[:, 1] != NOWHERE), 0] = NOWHERE
+def by_content(ledger: pa.Table, index: Index) -> np.ndarray:
+    """[N] where earlier versions put each row's very image or values, or NOWHERE."""
+    found = np.full(index.examples, NOWHERE, np.int8)
+    for name in _content_keys(index) if len(ledger) else ():
+        unknown = found == NOWHERE
+        found[unknown] = look_up(ledger, index.column(name)[unknown])
     return found
+
+
+def past(
+    earlier: Dataset | None, ledger: pa.Table, index: Index, returned: np.ndarray | None
+) -> Past:
+    """`ledger` is that of `earlier`, and `returned` is what `returning.pins` gives."""
+    pins, left_out = Past.none(index)
+    if not earlier:
+        return Past(pins, left_out)
+    pins[:, IDENTITY] = look_up(ledger, index.column("identity_key"))
+    pins[:, CONTENT] = content = by_content(ledger, index)
+    if returned is not None:
+        pins[:, CONTENT] = np.where(content == NOWHERE, returned[:, 0], content)
+        is_earlier = returned[:, 1].view(np.uint8) < pins[:, CONTENT].view(np.uint8)
+        pins[is_earlier, OVERLAP] = returned[is_earlier, 1]
+    # Where the identity is only a file's name, the content counts: files get renumbered.
+    pins[~index.column("identified") & (pins[:, CONTENT] != NOWHERE), IDENTITY] = NOWHERE
+    if names := [one.file for one in earlier.findings() if one.fault == rejects.JOINS_SPLITS]:
+        for span, rows in index.tables():
+            left_out[span] = pc.is_in(rows["name"], pa.array(names)).to_numpy()
+    return Past(pins, left_out)
 
 
 def extended(ledger: pa.Table, index: Index, split: np.ndarray) -> pa.Table:
@@ -56,7 +96,7 @@ def _content_keys(index: Index) -> list[str]:
     return ["hash", "checksum", *(["row_id"] if has_ids and not index.is_identified() else [])]
 
 
-def _look_up(ledger: pa.Table, keys: np.ndarray) -> np.ndarray:
+def look_up(ledger: pa.Table, keys: np.ndarray) -> np.ndarray:
     splits = np.append(ledger["split"].to_numpy(), np.int8(NOWHERE))
     return splits[groups.look_up(ledger["key"].to_numpy(), keys)]
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from shardline.beam_jobs.indexing.index import Index
 from shardline.beam_jobs.versions import fingerprint
-from shardline.beam_jobs.writing.assign_splits import Placement
+from shardline.beam_jobs.writing.placement import Placement
 from shardline.config.spec import Spec
 from shardline.fileformats.rejects import Finding
 from shardline.runtime import hashing

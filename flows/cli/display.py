@@ -11,7 +11,7 @@ from shardline.model.registry.runs import side_by_side
 from shardline.reports.pages import figure
 
 Result = dict[str, Any]
-_MOST_NAMES, _MOST_ROWS = 20, 100
+_MOST_SAMPLES, _MOST_NAMES, _MOST_ROWS = 6, 20, 100
 
 
 def dataset(version: Dataset) -> None:
@@ -56,24 +56,30 @@ def inspection(version: Dataset, described: Result) -> None:
 
 
 def audit(result: Result) -> None:
-    splits = result["splits"].items()
-    rows = ([n, s["examples"], s["leaked"], ", ".join(s["missing_classes"])] for n, s in splits)
-    table(["split", "examples", "leaked", "missing classes"], rows)
-    for kind in ("shared_identities", "exact_duplicates", "near_duplicates", "conflicting_labels"):
-        say(f"{kind.replace('_', ' ').capitalize()}: {len(result[kind]):,}")
-        for found in result[kind][:6]:
-            if isinstance(found, dict):
-                say(f"  {found['identity']}: {_by_split(found['examples'])}")
-            else:
-                say(f"  {found[0]['name']} and {found[1]['name']}")
+    say(result["verdict"])
+    if result["remedy"]:
+        say(f"To mend it: {result['remedy']}")
+    if splits := result["splits"].items():
+        say()
+        rows = ([n, s["examples"], s["leaked"], ", ".join(s["missing_classes"])] for n, s in splits)
+        table(["split", "examples", "leaked", "missing classes"], rows)
+    if pairs := [[n, *c.values()] for n, c in result["pairs"].items() if any(c.values())]:
+        say()
+        table(["pairs", "across splits", "within a split"], pairs)
+    shared, conflicts = result["shared_identities"], result["conflicting_labels"]
+    lists = {
+        "Leaks": [f"{k['name']}: {k['kind']}, tied to {k['tied_to']}" for k in result["leaks"]],
+        "Shared identities": [f"{one['identity']}: {_by_split(one['examples'])}" for one in shared],
+        "Conflicting labels": [f"{a['name']} and {b['name']}" for a, b in conflicts],
+    }
+    for title, lines in lists.items():
+        if lines:
+            more = ["..."] if lines[_MOST_SAMPLES:] else []
+            say("\n  ".join([f"\n{title}: {len(lines):,}", *lines[:_MOST_SAMPLES], *more]))
+    say()
     for note in result["notes"]:
         say(note)
-    if leaked := result["leaked_examples"]:
-        share = f"{leaked:,} of {sum(split['examples'] for _, split in list(splits)[1:]):,}"
-        say(f"{share} held-out examples share an identity or a copy with an earlier split.")
-    else:
-        say("No leak found.")
-    say(f"Pairs side by side: {result['page']}")
+    say(f"Pictures:   {result['page']}\nEvery leak: {result['csv']}")
 
 
 def label_audit(result: Result) -> None:

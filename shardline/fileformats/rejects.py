@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 from shardline.reports import pages
 
 CLUTTER = "system file"
+JOINS_SPLITS = "joins two splits"
 CONVERTED = "image converted"
 SCALED = "scaled to 8 bits"
 CORRECTED, DROPPED = "corrected", "dropped"
@@ -17,7 +18,7 @@ CORRECTED, DROPPED = "corrected", "dropped"
 class Finding(NamedTuple):
     file: str
     action: Literal["rejected", "repaired", "ignored"]
-    """Only `rejected` counts against the limit. `ignored` was never meant as an example."""
+    """Only `rejected` counts against the limit. `ignored` is no example, or one without a place."""
     fault: str
     """The kind, in a few words."""
     reason: str

@@ -74,6 +74,6 @@ def sheet(tiles: Sequence[tuple[Image.Image, str]], columns: int = 6) -> Image.I
     return page
 
 
-def data_uri(image: Image.Image, kind: str = "png") -> str:
-    image.save(stream := io.BytesIO(), kind, quality=88)
+def data_uri(image: Image.Image, kind: str = "png", quality: int = 88) -> str:
+    image.save(stream := io.BytesIO(), kind, quality=quality)
     return f"data:image/{kind};base64,{base64.b64encode(stream.getvalue()).decode()}"

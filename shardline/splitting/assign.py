@@ -10,6 +10,8 @@ from shardline.splitting.groups import NOWHERE
 
 TRAIN = 0
 DEFAULT_SHARES = (0.8, 0.1, 0.1)
+# A split that mending leaves with less of its share than this is filled up again.
+_DRAINED = 0.5
 
 
 @dataclass(frozen=True)
@@ -51,10 +53,15 @@ def assign(
         _follow_source(identities.in_source, shares, draw, split, allowed, reluctance)
     held = identities.earlier != NOWHERE
     split[held], allowed[held] = identities.earlier[held], False
+    costly = None
+    if identities.in_source is not None:
+        costly = _allow_mending(identities, identities.in_source, shares, split, allowed)
 
     balancer = Balancer(split, identities.sizes, identities.classes, allowed, reluctance, shares)
     balancer.fill_empty_splits()
     balancer.cover_classes()
+    if costly is not None:
+        allowed &= ~costly
     if stratify:
         balancer.even_out_each_class()
     balancer.even_out()
@@ -78,7 +85,7 @@ def _follow_source(
     homes = (in_source > 0).sum(axis=1)
     listed, clean = homes > 0, homes == 1
     split[listed] = in_source[listed].argmax(axis=1)
-    allowed[clean] = False
+    allowed[listed] = False
     reluctance[clean] += 1
 
     pool = in_source.sum(axis=0) == 0
@@ -87,9 +94,31 @@ def _follow_source(
     if pool.sum() > 1:
         split[in_train] = _by_draw(draw[in_train], shares * pool)
         allowed[in_train] |= pool
-    if (homes > 1).any():
-        # Mending a leak can drain val or test; train makes up for what those that leaked cannot.
-        allowed[in_train] = True
+
+
+def _allow_mending(
+    identities: Identities,
+    in_source: np.ndarray,
+    shares: np.ndarray,
+    split: np.ndarray,
+    allowed: np.ndarray,
+) -> np.ndarray:
+    """Lets an identity that leaks go to any split that has some of it.
+
+    Returns [G,S] the moves among those that take more examples from their place than need be, and
+    so are not made for the sake of the shares alone.
+    """
+    free, has_some = identities.earlier == NOWHERE, in_source > 0
+    leaks = has_some.sum(axis=1) > 1
+    homes = has_some & (leaks & free)[:, None]
+    costly = homes & ~allowed & (in_source < in_source.max(axis=1, keepdims=True))
+    allowed |= homes
+    counts = np.bincount(split, identities.sizes, len(shares))
+    if leaks.any() and (drained := counts < _DRAINED * shares * counts.sum()).any():
+        # Those that leaked fill it up again, and train makes up for what they cannot.
+        costly[:, drained] = False
+        allowed[free & ~leaks & (split == TRAIN)] |= drained
+    return costly
 
 
 def assign_by_time(identities: Identities, latest: np.ndarray, shares: np.ndarray) -> np.ndarray:

@@ -1,6 +1,4 @@
-"""Joining identities through copies, and holding them where earlier versions put them."""
-
-from collections import defaultdict
+"""Joining identities through copies, and telling which of the groups lie in several splits."""
 
 import numpy as np
 
@@ -87,39 +85,3 @@ def leaked(group: np.ndarray, split: np.ndarray) -> np.ndarray:
     first = np.full(group.max(initial=-1) + 1, np.iinfo(split.dtype).max, split.dtype)
     np.minimum.at(first, group[placed], split[placed])
     return placed & (split > first[group])
-
-
-def bridges(
-    identities: np.ndarray, copies: np.ndarray, pins: np.ndarray, rank: np.ndarray
-) -> np.ndarray:
-    """The examples to reject so that no group is held in two splits.
-
-    Args:
-        identities, copies: as for `join`.
-        pins: [N,2] the split where earlier versions put each example's identity and its content.
-        rank: [N] examples are admitted in this order, so old ones must come first.
-    """
-    _, group = join(identities, copies)
-    torn = spread(np.repeat(group, 2), pins.ravel())[group]
-    rejected = np.zeros(len(identities), bool)
-    if not len(suspects := np.flatnonzero(torn)):
-        return rejected
-    from scipy.cluster.hierarchy import DisjointSet
-
-    neighbours = defaultdict(list)
-    for a, b in copies[torn[copies[:, 0]]].tolist():
-        neighbours[a].append(b)
-        neighbours[b].append(a)
-    joined, admitted = DisjointSet(identities[suspects].tolist()), set()
-    held: dict[int, set[int]] = defaultdict(set)
-    for example in suspects[np.argsort(rank[suspects])].tolist():
-        linked = [example, *(other for other in neighbours[example] if other in admitted)]
-        first, *others = {joined[key] for key in identities[linked].tolist()}
-        splits = set(pins[example].tolist()).union(*(held[key] for key in (first, *others)))
-        rejected[example] = len(splits - {NOWHERE}) > 1
-        if not rejected[example]:
-            admitted.add(example)
-            for key in others:
-                joined.merge(first, key)
-            held[joined[first]] = splits
-    return rejected

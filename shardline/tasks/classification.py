@@ -21,6 +21,7 @@ class Classification(Task):
     name, name_for_tables, field = "classification", "table", "label"
     listed = pa.schema({"label_name": pa.string()})
     indexed = pa.schema({"label": pa.int32()})
+    labels_survive_edits = True
     metrics: ClassVar = {
         "accuracy": Metric("the share of examples that get the right class", is_main=True),
         "auc": Metric("how often the second class outranks the first", is_main=True),

@@ -49,6 +49,8 @@ class Task(ABC):
     listed: ClassVar[pa.Schema]
     """The columns of listed rows. The first is null in the rows of any other task."""
     indexed: ClassVar[pa.Schema]
+    labels_survive_edits: ClassVar[bool] = False
+    """Whether an image keeps its labels as they are when it is turned, cropped or shifted."""
     metrics: ClassVar[Mapping[str, Metric]]
     headlines: ClassVar[Sequence[str]]
     """Models are compared by the first of these metrics that the data gives."""

@@ -4,11 +4,13 @@ import json
 import os
 import shutil
 from collections import Counter
+from copy import copy
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import build, class_folders, faults, photo, put, splits, voc, voc_xml
+from PIL import ImageOps
+from support import build, class_folders, encoded, faults, put, scene, splits, voc, voc_xml
 
 import shardline
 from shardline.beam_jobs import verify
@@ -180,27 +182,38 @@ def test_a_patient_who_returns_brings_no_future_into_train(tmp_path):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("identity", [None, r"(p\d+)_"])
-def test_no_image_leaves_train_under_random_edits(tmp_path, seed, identity):
+@pytest.mark.parametrize(("identity", "side"), [(None, 24), (r"(p\d+)_", 24), (None, 128)])
+def test_no_image_leaves_train_under_random_edits(tmp_path, seed, identity, side):
     random, source = np.random.default_rng(seed), tmp_path / "source"
     files, trained = {}, set()
 
-    def name(number, picture):
-        return f"{random.choice(['cat', 'dog'])}/p{picture // 3}_{number}.png"
+    def made(picture):
+        """Under a new number, in any class and format, and edited if it is large enough."""
+        image, kind = scene(picture, (side, side)), random.choice(["png", "jpeg"])
+        if side > 48:
+            image = random.choice([ImageOps.mirror, lambda image: ImageOps.crop(image, 8), copy])(
+                image
+            )
+        name = f"{random.choice(['cat', 'dog'])}/p{picture // 3}_{random.integers(10**6)}.{kind}"
+        return name, (picture, encoded(image, kind, quality=90))
 
     for step in range(4):
-        pictures = {*files.values(), *random.integers(0, 150, 40 if step else 90).tolist()}
-        kept = {n: p for n, p in files.items() if random.random() < 0.7}
-        # The others are deleted, or come back under another number and perhaps another class.
-        fresh = [p for p in pictures - set(kept.values()) if random.random() < 0.8]
-        files = kept | {name(random.integers(10**6), picture): picture for picture in fresh}
+        pictures = {p for p, _ in files.values()} | {
+            *random.integers(0, 90, 30 if step else 60).tolist()
+        }
+        kept = {name: file for name, file in files.items() if random.random() < 0.7}
+        # The others are deleted, or come back.
+        fresh = [p for p in pictures - {p for p, _ in kept.values()} if random.random() < 0.8]
+        files = kept | dict(map(made, fresh))
         shutil.rmtree(source, ignore_errors=True)
-        for file, picture in files.items():
-            put(source / file, photo(picture, (24, 24)))
+        for name, (_, content) in files.items():
+            put(source / name, content)
         placed = splits(build(source, tmp_path / "out", identity=identity))
         assert placed.keys() == files.keys()
-        assert not [file for file in placed if files[file] in trained and placed[file] != "train"]
-        trained |= {files[file] for file, split in placed.items() if split == "train"}
+        assert not [
+            name for name in placed if files[name][0] in trained and placed[name] != "train"
+        ]
+        trained |= {files[name][0] for name, split in placed.items() if split == "train"}
 
 
 def test_identities_from_python_have_no_case(tmp_path):

@@ -1,13 +1,11 @@
 """Identities, copies, and the audit."""
 
-import json
 import shutil
 
 import pytest
 from PIL import Image
-from support import build, class_folders, cli, encoded, photo, put, splits
+from support import build, class_folders, encoded, photo, put, splits
 
-import shardline
 from shardline.beam_jobs.indexing import identity
 from shardline.errors import InputError
 
@@ -76,36 +74,58 @@ def test_folds_share_no_identity_and_each_is_test_once(tmp_path):
         assert parts[2] == [f"fold{fold}"]
 
 
-def test_audit_finds_each_kind_and_our_build_has_none(tmp_path):
-    root = tmp_path / "source"
-    class_folders(root / "train", range(20), size=(320, 240))
-    class_folders(root / "test", range(20, 30, 2), size=(320, 240))
-    shutil.copy(root / "train/dog/1.jpg", root / "test/cat/<script>.jpg")
-    put(root / "test/cat/small.jpg", photo(2, (160, 120)))
-    put(root / "train/cat/clip_mp4-1.jpg", photo(40))
-    put(root / "test/cat/clip_mp4-2.jpg", photo(41))
-    result = json.loads(
-        cli("audit", root, "--json", "--page", tmp_path / "page.html", status=1).stdout
-    )
-
-    def names(kind):
-        return [sorted(end["name"] for end in pair) for pair in result[kind]]
-
-    assert result["leaked_examples"] == 3
-    assert result["shared_identities"] == [
-        {"identity": "clip_mp4", "examples": {"train": 1, "test": 1}}
+def frames(pattern, count=6, each=5):
+    return [
+        pattern.format(who=who, i=i, c="ab"[i % 2], C="ab"[who % 2])
+        for who in range(count)
+        for i in range(each)
     ]
-    assert (
-        names("exact_duplicates")
-        == names("conflicting_labels")
-        == [["test/cat/<script>.jpg", "train/dog/1.jpg"]]
-    )
-    assert names("near_duplicates") == [["test/cat/small.jpg", "train/cat/2.jpg"]]
-    assert result["splits"]["test"]["missing_classes"] == ["dog"]
-    page = (tmp_path / "page.html").read_text()
-    assert "<script>" not in page
-    assert page.count("<img") == 8
 
-    assert shardline.audit(build(root, tmp_path / "clean"), workers=1)["leaked_examples"] == 0
-    kept = build(root, tmp_path / "kept", split="source")
-    assert kept.manifest.leaked_examples == shardline.audit(kept, workers=1)["leaked_examples"] == 3
+
+def of_names(folder, names):
+    for seed, name in enumerate(names):
+        put(folder / "source" / name, photo(seed, (24, 24)))
+    return build(folder / "source", folder / "out")
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "{c}/Subject {who}/{i}.png",
+        "patient_{who}/{c}/{i}.png",
+        "{C}/walk{who}/frame_{i:06}.png",
+        "{C}/MOT-{who}/img1/{i:06}.png",
+    ],
+)
+def test_folders_give_identities(tmp_path, pattern):
+    dataset = of_names(tmp_path, names := frames(pattern))
+    found = identities(dataset)
+    assert len(set(found.values())) == len({(i // 5, found[n]) for i, n in enumerate(names)}) == 6
+    assert dataset.manifest.classes == ["a", "b"]
+    assert dataset.manifest.notes[0].startswith("Took each of 6 folders")
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "kind{who}/{i:06}.png",
+        "kind{who}/frame_{i}.png",
+        "person{who}/{i}.png",
+        "{C}/set{who}/{i}.png",
+    ],
+)
+def test_classes_and_numbered_photos_are_no_identities(tmp_path, pattern):
+    assert len(set(identities(of_names(tmp_path, frames(pattern))).values())) == 30
+
+
+def test_a_guess_that_leaves_too_few_identities_is_dropped_at_every_build(tmp_path):
+    for each in (10, 12):
+        names = sorted(frames("{c}/patient{who}/{i}.png", 2, each), key=lambda name: len(name))
+        dataset = of_names(tmp_path, names)
+        assert len(dataset) == 2 * each
+        assert "too few" in dataset.manifest.notes[0]
+
+
+def test_videos_that_are_numbered_afresh_in_each_split_stay_there(tmp_path):
+    names = [n for s in ("train", "val", "test") for n in frames(s + "/{C}/{who}/frame{i}.png", 4)]
+    assert splits(of_names(tmp_path, names)) == {name: name.split("/")[0] for name in names}

@@ -94,7 +94,7 @@ def test_batches_stay_mixed_after_many_additions_of_one_class(source, tmp_path):
     assert len(dataset.manifest.splits["train"].shards) <= 16
 
 
-def test_an_example_that_would_join_two_splits_is_rejected(tmp_path):
+def test_an_example_that_would_join_two_splits_is_left_out(tmp_path):
     for i in range(60):
         put(tmp_path / f"source/{'ab'[i % 2]}/p{i // 3}/{i}.jpg", photo(i))
     first = splits(build(tmp_path / "source", tmp_path / "out", identity="folder"))
@@ -104,9 +104,7 @@ def test_an_example_that_would_join_two_splits_is_rejected(tmp_path):
     shutil.copy(tmp_path / "source" / tested, tmp_path / "source" / trained.with_name("0 copy.jpg"))
     second = build(tmp_path / "source", tmp_path / "out", identity="folder")
     assert splits(second) == first
-    assert faults(second) == {
-        (str(trained.with_name("0 copy.jpg")), "rejected", "joins two splits")
-    }
+    assert faults(second) == {(str(trained.with_name("0 copy.jpg")), "ignored", "joins two splits")}
 
 
 def test_other_rules_or_other_data_need_resplit(source, tmp_path):

@@ -1,10 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from shardline.runtime import hashing
-from shardline.splitting import assign, groups
+from shardline.splitting import assign, groups, ties
 from shardline.splitting.groups import NOWHERE
 
 SHARES = np.array([0.8, 0.1, 0.1])
@@ -83,6 +85,29 @@ def test_a_clean_complete_source_is_kept_and_a_missing_split_is_carved_from_trai
     assert (carved == 1).any()
 
 
+def mended(counts, seed):
+    given_ = identities(len(counts), seed, classes=1, in_source=counts)
+    given_ = replace(given_, sizes=counts.sum(axis=1))
+    return assign.assign(given_, assign.source_shares(counts), seed)
+
+
+@given(seeds)
+def test_a_few_leaks_are_mended_with_the_fewest_moves(seed):
+    counts = np.eye(3, dtype=np.int32)[np.repeat([0, 1, 2], [120, 40, 40])]
+    leaks = np.random.default_rng(seed).integers(0, 3, (12, 3), np.int32)
+    counts = np.concatenate([counts, leaks[leaks.any(axis=1)]])
+    split = mended(counts, seed)
+    assert (counts[np.arange(len(counts)), split] == counts.max(axis=1)).all()
+
+
+@given(seeds)
+def test_a_split_that_mending_drains_is_filled_again(seed):
+    counts = np.repeat(np.array([[3, 0, 1], [4, 0, 0], [0, 1, 0]], np.int32), [100, 50, 70], axis=0)
+    split = mended(counts, seed)
+    assert (split[100:] == counts[100:].argmax(axis=1)).all()
+    assert np.abs(np.bincount(split, counts.sum(axis=1)) - counts.sum(axis=0)).max() <= 8
+
+
 @given(st.integers(3, 100), seeds)
 def test_time_runs_from_train_to_test(count, seed):
     latest = np.append([0, 1, 2], np.random.default_rng(seed).integers(0, 30, count - 3))
@@ -112,15 +137,18 @@ def test_groups_join_copies_whatever_the_order(seed):
 
 
 @given(seeds)
-def test_after_rejecting_bridges_no_group_is_held_in_two_splits(seed):
-    own, copies, random = graph(seed)
-    pins = np.stack(
-        [np.where(own < 20, own.astype(int) % 3, NOWHERE), np.full(len(own), NOWHERE)], 1
-    ).astype(np.int8)
-    rejected = groups.bridges(own, copies, pins, random.permutation(len(own)))
-    group = groups.join(own, copies[~rejected[copies].any(axis=1)])[1]
-    assert not groups.spread(group[~rejected], pins[~rejected, 0]).any()
-    assert not rejected[np.setdiff1d(np.arange(len(own)), copies)].any()
+def test_without_the_bridges_no_group_is_held_in_two_splits_and_none_could_come_back(seed):
+    own, overlaps, random = graph(seed)
+    picture = groups.components(len(own), random.integers(0, len(own), (8, 2)))
+    tied = ties.Ties(own, picture, picture[overlaps])
+    pins = np.where(own < 20, own.astype(int) % 3, NOWHERE).astype(np.int8)
+
+    def is_torn(kept):
+        return groups.spread(tied.join(kept)[1][kept], pins[kept]).any()
+
+    kept = ~ties.bridges(tied, pins[:, None], random.permutation(len(own)))
+    assert not is_torn(kept)
+    assert all(is_torn(kept | (np.arange(len(own)) == row)) for row in np.flatnonzero(~kept))
 
 
 @pytest.mark.parametrize(("split", "leaked"), [([0, 1, 2], [0, 1, 1]), ([2, 1, -1], [1, 0, 0])])

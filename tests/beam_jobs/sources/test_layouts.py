@@ -38,15 +38,17 @@ def test_classes_in_file_names(tmp_path):
     )
 
 
-def test_patients_above_the_classes(tmp_path):
-    wanted = {f"patient{i // 4}/{CLASSES[i % 2]}/{i}.jpg": CLASSES[i % 2] for i in range(40)}
+@pytest.mark.parametrize("word", ["patient", "Subject ", "batch"])
+def test_patients_above_the_classes(tmp_path, word):
+    wanted = {f"{word}{i // 4}/{CLASSES[i % 2]}/{i}.jpg": CLASSES[i % 2] for i in range(40)}
     for seed, name in enumerate(wanted):
         put(tmp_path / "source" / name, photo(seed))
-    with pytest.raises(InputError, match="are the classes cat, dog, or patient0"):
-        build(tmp_path / "source", tmp_path / "out", identity=r"patient\d+")
-    dataset = build(
-        tmp_path / "source", tmp_path / "out", identity=r"patient\d+", class_from="folder"
-    )
+    settings = {}
+    if word == "batch":
+        with pytest.raises(InputError, match="are the classes cat, dog, or batch0"):
+            build(tmp_path / "source", tmp_path / "out")
+        settings = {"identity": r"batch\d+", "class_from": "folder"}
+    dataset = build(tmp_path / "source", tmp_path / "out", **settings)
     assert labels(dataset) == wanted
     assert len({(name.split("/")[0], split) for name, split in splits(dataset).items()}) == 10
 

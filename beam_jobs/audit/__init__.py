@@ -1,0 +1,1 @@
+"""Auditing anyone's split: what leaks between its parts, and which labels conflict."""

@@ -1,0 +1,1 @@
+"""Keeping what is tied together out of different splits."""
