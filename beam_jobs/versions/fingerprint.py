@@ -41,7 +41,9 @@ def of_content(
     )
     placed = split >= 0
     rows = hashing.mix(signatures[placed], hashing.of_texts(split_names)[split[placed]])
-    listed = sorted((f.file, f.action, f.fault) for f in found if f.action != "ignored")
+    # An example that joins two splits is one that the user has added, and must find listed.
+    counted = (f for f in found if f.action != "ignored" or f.fault == rejects.JOINS_SPLITS)
+    listed = sorted((f.file, f.action, f.fault) for f in counted)
     said = json.dumps([_without_empty(settings), classes, listed], sort_keys=True)
     return f"{hashing.of_text(hashing.of_set(rows), said):016x}"
 
