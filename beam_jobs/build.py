@@ -55,7 +55,7 @@ def build(spec: Spec, out: str, stage: Stage = lambda name, work: work()) -> Bui
     corrections = reading.read(spec.data.corrections)
     with workspace.claim(storage.absolute(out)) as space:
         past = history.read(space, spec)
-        earlier = past.earlier and past.earlier.manifest
+        earlier = past.earlier.manifest if past.earlier else None
         source = sources.read(spec.data, spec.split, space.work, earlier)
         stamp = history.source_stamp(source.listing, spec, corrections.values())
         version = past.version_from(stamp) or _next_version(

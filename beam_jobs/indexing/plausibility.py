@@ -37,7 +37,7 @@ def check(index: Index, earlier: Dataset | None, data: Data) -> None:
             + classes
         )
         counts += np.bincount(place, minlength=counts.size).reshape(counts.shape)
-    present, tables = _named(index.classes, counts.any(axis=0)), (t for _, t in index.tables())
+    present, tables = _named(index.classes, counts.sum(axis=0)), (t for _, t in index.tables())
     faults = dict(_faults(index.task, present, counts.sum(), tables, index.findings))
     if faults and earlier:
         manifest, tables = earlier.manifest, (rows for rows in [earlier.read_index()])
@@ -121,7 +121,7 @@ def _unseen_in_train(classes: Sequence[str], counts: np.ndarray, known: int) -> 
 
 
 def _named(classes: Sequence[str], chosen: np.ndarray) -> list[str]:
-    return [classes[number] for number in np.flatnonzero(chosen)]
+    return [classes[number] for number in np.flatnonzero(chosen).tolist()]
 
 
 def _some(classes: Sequence[str]) -> str:

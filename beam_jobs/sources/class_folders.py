@@ -2,13 +2,13 @@
 
 import posixpath
 import re
-import shlex
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any
 
 from shardline.beam_jobs.indexing import identity, references
+from shardline.beam_jobs.sources.discovery import class_level
+from shardline.beam_jobs.sources.discovery.names import stem
 from shardline.beam_jobs.sources.discovery.splits import split_named, split_of_folder
 from shardline.beam_jobs.sources.discovery.tree import Tree
 from shardline.beam_jobs.sources.interface import Example, Layout, Listing, already_read
@@ -16,9 +16,6 @@ from shardline.errors import InputError
 from shardline.fileformats import rejects
 
 NEEDS = "a folder of images"
-# Folders that name a kind of file, not a class.
-_NOT_CLASSES = {"images", "jpegimages", "masks", "labels", "annotations"}
-_COLLECTION = re.compile(r"(?i)(?<![a-z])(data|dataset|augmented|processed|resized)(?![a-z])")
 _NO_MATCH = "`class_from` finds no class in its path."
 
 
@@ -29,9 +26,6 @@ class ClassFolders(Layout[dict[str, tuple[str | None, str | None]]]):
     class_depths: list[int]
     """How many folders lie above those that name the classes."""
 
-    def meanings(self) -> dict[str, Any]:
-        return {"the depth of the class folders": min(self.class_depths, default=None)}
-
 
 def detect(tree: Tree) -> ClassFolders | None:
     rule = tree.data.class_from
@@ -41,7 +35,7 @@ def detect(tree: Tree) -> ClassFolders | None:
     depths = {folder.split("/").index(label) for folder, (label, _) in meanings.items()}
     meanings = meanings or {"": (posixpath.basename(tree.root), None)}
     if not rule:
-        _check_level(tree, meanings)
+        class_level.check(tree, {folder: label for folder, (label, _) in meanings.items()})
     said = {}
     for name in (name for name in tree.files if name not in tree.masks):
         label, split = meanings.get(posixpath.dirname(name)) or (None, split_of_folder(name))
@@ -79,7 +73,13 @@ def fits(tree: Tree) -> bool:
     classes = {label.lower() for label, split in said if split not in ("val", "test")}
     classes = classes or {label.lower() for label, _ in said}
     only_splits = all(split_named(label.rstrip("_-0123456789")) for label in classes)
-    return len(classes) > 1 and not classes & _NOT_CLASSES and not only_splits
+    return len(classes) > 1 and not classes & class_level.NOT_CLASSES and not only_splits
+
+
+def stems(tree: Tree) -> set[str]:
+    """Of the images that lie in class folders."""
+    folders = _meanings(tree)
+    return {stem(name) for name in tree.photos if posixpath.dirname(name) in folders}
 
 
 def _meanings(tree: Tree) -> dict[str, tuple[str, str | None]]:
@@ -158,51 +158,3 @@ def _class_by_rule(rule: str, name: str) -> str | None:
         return posixpath.basename(posixpath.dirname(name))
     match = re.search(rule, name)
     return match and match[min(1, match.re.groups)]
-
-
-def _check_level(tree: Tree, meanings: dict[str, tuple[str, str | None]]) -> None:
-    """Refuses to guess where many numbered folders hold the same few, as in batch7/benign."""
-    pairs = {(label, posixpath.basename(folder)) for folder, (label, _) in meanings.items()}
-    outer, inner = ({pair[side] for pair in pairs} for side in (0, 1))
-    stems = {re.sub(r"\d+", "#", label) for label in outer}
-    if tree.split.identity == "folder" or outer <= set(tree.classes):
-        return
-    if not tree.format_is_given:
-        _check_one_branch(tree, meanings)
-    is_numbered = len(stems) == 1 and (len(inner) < len(outer) or not "".join(outer).isdecimal())
-    is_repeated = len(inner) > 1 and len(pairs) > len(inner)
-    if not is_repeated or not (is_numbered or any(map(_COLLECTION.search, outer))):
-        return
-    if not any(split_named(name) or name.lower() in _NOT_CLASSES for name in inner):
-        raise InputError(
-            f"{tree.source}: are the classes {', '.join(sorted(inner)[:3])}, or "
-            f"{', '.join(sorted(outer)[:3])} and so on? For the first give --class-from folder, "
-            "and --identity '([^/]+)/[^/]+/[^/]+$' if the folders above are people. For the "
-            "second give that expression to --class-from."
-        )
-
-
-def _check_one_branch(tree: Tree, meanings: dict[str, tuple[str, str | None]]) -> None:
-    """Refuses to take a few stray pictures for a class, and all the data for another."""
-    folders = Counter(name.rpartition("/")[0] for name in tree.photos)
-    sizes, deeper = Counter[str](), defaultdict(list)
-    for folder, (label, _) in meanings.items():
-        sizes[label] += folders[folder]
-        if posixpath.basename(folder) != label and not split_of_folder(
-            f"{folder.partition(label)[2]}/"
-        ):
-            deeper[label].append(folder)
-    (largest, count), *others = sizes.most_common()
-    strays = [label for label, _ in others if len(deeper[label]) < 2]
-    if (
-        strays
-        and len(strays) == len(others)
-        and len(deeper[largest]) > 1
-        and count > 0.8 * sizes.total()
-    ):
-        raise InputError(
-            f"{tree.source}: nearly all images lie in folders below {largest}. Are the classes "
-            f"those folders, or {largest} and {', '.join(strays[:3])}? For the first give "
-            f"{' '.join(f'--exclude {shlex.quote(name)}' for name in strays)}. For the second give "
-            "--format folders."
-        )

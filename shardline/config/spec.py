@@ -88,7 +88,7 @@ class Dots(Section):
 
 
 class Table(Section):
-    """Tables: CSV, TSV, JSON Lines and Parquet."""
+    """Tables: CSV, TSV, .xlsx, JSON Lines and Parquet."""
 
     columns: dict[Role, str] = setting(
         {}, "Columns whose names are not the usual ones, as role=name, such as label=outcome."

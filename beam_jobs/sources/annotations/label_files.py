@@ -135,13 +135,13 @@ def listing(
     disputed = {name for why in unpaired.values() for name in why.candidates}
     pieces = (functools.partial(_read, read, piece) for piece in _by_age(entries.values()))
     others = _unlabelled(tree, entries, disputed, splits_of, background)
-    readers, notes = [*pieces, *already_read(others)], []
+    notes = []
     if empty := sorted({item.name for item in others if isinstance(item, Example)}):
         notes.append(
             f"Assumed that {plural(len(empty), 'image')} without a label file, such as {empty[0]}, "
             "show no object. If they are only not labelled yet, leave them out with --exclude."
         )
-    return Listing(readers, findings=found, notes=notes, lasting=True)
+    return Listing([*pieces, *already_read(others)], findings=found, notes=notes, lasting=True)
 
 
 def _are_twins(names: Sequence[str]) -> bool:

@@ -3,7 +3,6 @@
 Names alone do not say: `with_mask` can be a class. So a few pictures of each folder are looked at.
 """
 
-import functools
 import posixpath
 import re
 from collections import defaultdict
@@ -46,52 +45,56 @@ def among(files: Mapping[str, File], *, by_looks_alone: bool) -> set[str]:
     sets = defaultdict[_Set, list[str]](list)
     for name in files:
         sets[_Set(name.rpartition("/")[0], suffix(name), bool(_IN_NAME.search(name)))].append(name)
-    by_key = functools.cache(lambda one: {_key(name): name for name in sets[one]})
+    hints = {one: one.hints() for one in sets}
     masks = set[str]()
-    for one, partners in _suspects(sets, by_looks_alone):
-        sample = sets[one][:: len(sets[one]) // _SAMPLES + 1]
-        shown = [
-            next((by_key(p)[key] for p in partners if key in by_key(p)), None)
-            for key in map(_key, sample)
-        ]
-        pairs = [(files[a], files[b]) for a, b in zip(sample, shown, strict=True) if b]
-        if 2 * len(pairs) > len(sample) and all(_is_mask(*p, one.hints() > 0) for p in pairs):
+    if any(hints.values()):
+        # Of the images that share a key, the one whose name and folders hint least is no mask.
+        least = {_key(n): hints[s] for s in sorted(sets, key=lambda s: -hints[s]) for n in sets[s]}
+        for one in filter(hints.get, sets):
+            sample = _sample(sets[one])
+            named = [files[name] for name in sample if least[_key(name)] < hints[one]]
+            if 2 * len(named) > len(sample) and all(_looks(file)[1] for file in named):
+                masks.update(sets[one])
+    for one, others in _neighbours([s for s in sets if sets[s][0] not in masks], by_looks_alone):
+        by_key = {_key(name): name for other in others for name in sets[other]}
+        sample = _sample(sets[one])
+        pairs = [(files[n], files[by_key[_key(n)]]) for n in sample if _key(n) in by_key]
+        if 2 * len(pairs) > len(sample) and all(_is_mask(*pair) for pair in pairs):
             masks.update(sets[one])
     return masks
 
 
-def _suspects(sets: Collection[_Set], by_looks_alone: bool) -> Iterator[tuple[_Set, list[_Set]]]:
-    """The sets that could be masks, each with the sets that could hold their images."""
+def _neighbours(sets: Collection[_Set], by_looks_alone: bool) -> Iterator[tuple[_Set, list[_Set]]]:
+    """The sets that could be masks whatever their names, each with those that could be theirs."""
     in_folder, beside = defaultdict(list), defaultdict(list)
-    hints = {one: one.hints() for one in sets}
     for one in sets:
         in_folder[one.folder].append(one)
         beside[posixpath.dirname(one.folder)].append(one)
-    for one in sets:
-        if hints[one]:
-            near = (*in_folder[one.folder], *beside[posixpath.dirname(one.folder)], *sets)
-            yield one, [other for other in near if hints[other] < hints[one]]
-        elif one.ending not in (".jpg", ".jpeg"):
-            near_by = beside[posixpath.dirname(one.folder)]
-            others = near_by if by_looks_alone and len(near_by) == 2 else in_folder[one.folder]
-            if partners := [other for other in others if other != one]:
-                yield one, partners
+    for one in (one for one in sets if one.ending not in (".jpg", ".jpeg")):
+        near = beside[posixpath.dirname(one.folder)]
+        near = near if by_looks_alone and len(near) == 2 else in_folder[one.folder]
+        if others := [other for other in near if other != one]:
+            yield one, others
+
+
+def _sample(names: list[str]) -> list[str]:
+    return names[:: len(names) // _SAMPLES + 1]
 
 
 def _key(name: str) -> str:
     return _PLAIN_AFFIX.sub("", stem(_IN_NAME.sub("", name)))
 
 
-def _is_mask(mask: File, image: File, is_named_so: bool) -> bool:
+def _is_mask(mask: File, image: File) -> bool:
     size, is_flat = _looks(mask)
-    return is_flat and (is_named_so or _looks(image) == (size, False))
+    return is_flat and _looks(image) == (size, False)
 
 
 def _looks(file: File) -> tuple[tuple[int, ...], bool]:
     """A picture's size, and whether it consists of areas of one value."""
     try:
         with images.opened(storage.read(file.path, 0, min(file.size, images.MAX_FILE_BYTES))) as im:
-            pixels = np.atleast_3d(im)[:: im.height // 256 + 1]
+            pixels = np.atleast_3d(np.asarray(im))[:: im.height // 256 + 1]
             same = (pixels[:, 1:] == pixels[:, :-1]).all(axis=2)
             return im.size, bool(same.sum() > _FLAT * same.size)
     except (images.ImageError, PermissionError):

@@ -60,7 +60,7 @@ def _objects(cell: Any, label: str) -> Iterator[Mapping[str, Any]]:
     elif isinstance(cell, str):
         cell = re.findall(r"[^\s,;()\[\]]+", cell)
     if isinstance(cell, dict):
-        count = len(boxes) if isinstance(boxes := _first(cell, _BOX_KEYS), list) else 0
+        count = len(given) if isinstance(given := _first(cell, _BOX_KEYS), list) else 0
         lists = {k: v for k, v in cell.items() if isinstance(v, list) and len(v) == count}
         yield from ({key: values[i] for key, values in lists.items()} for i in range(count))
     elif isinstance(cell, list) and all(isinstance(one, dict) for one in cell):

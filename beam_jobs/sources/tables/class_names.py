@@ -54,7 +54,7 @@ def is_descriptions(tree: Tree, name: str) -> bool:
 
 def open_images(tree: Tree) -> dict[str, str]:
     """Names by code, such as /m/01yrx. Where codes share a name, each keeps its code after it."""
-    names = {}
+    names: dict[str, str] = {}
     for file in (name for name in tree.around if is_descriptions(tree, name)):
         names |= {row[0]: row[1] for row in csv.reader(tree.text(file).splitlines()) if row[1:]}
     uses = Counter(names.values())

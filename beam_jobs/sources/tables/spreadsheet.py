@@ -48,7 +48,7 @@ def _sheets(name: str, content: io.BytesIO) -> dict[str, list[list[str]]]:
     with warnings.catch_warnings(action="ignore"):  # They are about styles.
         book = openpyxl.load_workbook(content, read_only=True, data_only=True, keep_links=False)
         for sheet in (sheet for sheet in book.worksheets if sheet.sheet_state == "visible"):
-            sheet.reset_dimensions()  # type: ignore[attr-defined]  # Some writers misstate them.
+            sheet.reset_dimensions()  # Some writers misstate them.
             rows = sheets[sheet.title] = []
             for cells in sheet.iter_rows(values_only=True):
                 _check_size(name, count := count + len(cells) + 1)

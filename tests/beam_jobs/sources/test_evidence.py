@@ -126,7 +126,7 @@ def broken_coco(root):
 def flat_val(root):
     class_folders(root / "train", SEEDS)
     class_folders(root, [20, 21], ["val"])
-    put(root / "val.csv", "id,class\n20,cat\n21,dog\n")
+    put(root / "val.txt", "20.jpg cat\n21.jpg dog\n")
 
 
 @pytest.mark.parametrize(
@@ -200,6 +200,14 @@ def test_a_changed_guess_is_noticed(tmp_path):
     build(write(""), tmp_path / "out")
     with pytest.raises(InputError, match="column of classes was sick, and is now smoker"):
         build(write(",smoker"), tmp_path / "out")
+
+
+def test_a_new_folder_does_not_move_the_level_of_the_classes(tmp_path):
+    class_folders(tmp_path / "source/pets", SEEDS)
+    build(tmp_path / "source", tmp_path / "out")
+    class_folders(tmp_path / "source", range(20, 30), ["holiday"])
+    with pytest.raises(InputError, match="cat was a class .* would be holiday, pets"):
+        build(tmp_path / "source", tmp_path / "out")
 
 
 def test_background_is_reported_as_an_assumption(tmp_path):
