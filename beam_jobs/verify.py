@@ -147,8 +147,12 @@ def _rewrite(version: Dataset, numbers: list[int], current: Spec) -> None:
             spec, source, space, executor, None, keep_repeats=True, for_search=False
         )
         wanted = version.read_parquet(INDEX, filters=[("shard", "in", numbers)])
-        known = index.column("checksum") if index.examples else np.zeros(0, np.uint64)
-        places = groups.look_up(known, wanted["checksum"].to_numpy())
+        sums = ["checksum", *manifest.asked.label_checksums]
+        is_alike = set(index.task.label_checksums) >= set(sums[1:])
+        known = [hashing.of_rows(rows.select(sums)) for _, rows in index.tables() if is_alike]
+        places = groups.look_up(
+            np.concatenate([np.zeros(0, np.uint64), *known]), hashing.of_rows(wanted.select(sums))
+        )
         if manifest.images and (places == groups.NOWHERE).any():
             raise CheckError(
                 f"Cannot repair: {wanted['name'][int(places.argmin())]} has changed or is gone "
@@ -159,7 +163,8 @@ def _rewrite(version: Dataset, numbers: list[int], current: Spec) -> None:
         else:
             fresh = index.take(places)
             wanted = wanted.drop_columns("length")
-            for name in (*validation.FOR_WRITING.names, *validation.FOR_WRITING_IMAGES.names):
+            schemas = validation.FOR_WRITING, validation.FOR_WRITING_IMAGES, index.task.for_writing
+            for name in (name for schema in schemas for name in schema.names):
                 wanted = wanted.append_column(name, fresh[name])
         writer, units = (
             write.Writer(manifest.task, manifest.classes, index.listing.render, manifest.levels),

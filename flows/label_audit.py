@@ -99,7 +99,8 @@ def _write_corrections(page: str, text: str) -> str:
 
 
 def _shown(dataset: Dataset, number: int, one: Suspect) -> Row:
-    (row,), manifest = dataset.index.slice(number, 1).to_pylist(), dataset.manifest
+    (row,) = dataset.with_labels(dataset.index.slice(number, 1)).to_pylist()
+    manifest = dataset.manifest
     columns = list(manifest.columns)[:_MOST_COLUMNS_SHOWN]
     cells, picture = {name: row[record_keys.FEATURE + name] for name in columns}, None
     if manifest.images:

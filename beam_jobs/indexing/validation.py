@@ -64,6 +64,9 @@ def validate(
     else:
         decisive, others = [*IMAGE], [*FOR_SPLITTING_IMAGES, *FOR_WRITING_IMAGES]
         rows, found = _with_facts(rows, facts)
+        if unusable := task.unusable(rows):
+            rows = rows.filter(~np.isin(np.arange(len(rows)), list(unusable)))
+            found += unusable.values()
         columns = _storage(rows, data, raw)
     numbers = classes.numbers_of(task.class_names(rows)[1])
     labels, repairs = task.validate(rows, numbers, len(classes.names))
@@ -72,7 +75,7 @@ def validate(
     decisive = [*EXAMPLE, *task.indexed, *decisive]
     signed = pa.schema(sorted(decisive, key=lambda field: field.name))
     columns["signature"] = hashing.of_rows(pa.table(columns, signed))
-    schema = pa.schema([*decisive, *others, *FOR_SPLITTING, *FOR_WRITING])
+    schema = pa.schema([*decisive, *others, *FOR_SPLITTING, *FOR_WRITING, *task.for_writing])
     return pa.table(columns, schema), found + repairs
 
 

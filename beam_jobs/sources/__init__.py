@@ -21,6 +21,8 @@ from shardline.beam_jobs.sources.dots import source as dots
 from shardline.beam_jobs.sources.evidence.choice import Choice, choose
 from shardline.beam_jobs.sources.evidence.reading import Reading
 from shardline.beam_jobs.sources.interface import Contents, Source
+from shardline.beam_jobs.sources.masks import painting
+from shardline.beam_jobs.sources.masks import source as mask_files
 from shardline.beam_jobs.sources.packed import (
     fixed_length,
     idx,
@@ -35,6 +37,7 @@ from shardline.dataset.manifest import Manifest
 from shardline.errors import InputError
 from shardline.progress import log
 from shardline.runtime import storage, usercode, workers
+from shardline.tasks.masks import Masks
 
 # Sources that say what they are, so that no other format is asked.
 _CERTAIN: dict[str, Source] = {"dots": dots, "python": python, "tfrecord": own_dataset}
@@ -54,6 +57,7 @@ _FORMATS: dict[str, Source] = {
     "tfrecord": tf_examples,
     "webdataset": webdataset,
     "folders": class_folders,
+    "masks": mask_files,
 }
 
 
@@ -85,6 +89,8 @@ def read(data: Data, split: Split, work: str, earlier: Manifest | None = None) -
             "`examples` applies to dots and Python sources. To leave files out, use `exclude`."
         )
     listing = reading.listing
+    if data.task == Masks.name and reading.format not in ("masks", "python", "tfrecord"):
+        listing = painting.painted(listing)
     if reading.format not in ("dots", "python"):
         log.info("Reading %s as %s: %s.", tree.source, reading.format, reading)
     listing.findings += tree.findings
@@ -138,27 +144,42 @@ def _asked(data: Data) -> str | None:
 def _by_evidence(tree: Tree, earlier: str | None) -> Choice:
     readings, failures = [], dict[str, InputError]()
     _ = tree.files  # A folder that cannot be listed is no fault of one format.
+    wants_masks = tree.data.task == Masks.name or earlier == "masks"
+    if wants_masks and (chosen := _by_masks(tree)):
+        return chosen
     for name, source in _FORMATS.items():
         try:
-            if layout := source.detect(tree):
+            if source is not mask_files and (layout := source.detect(tree)):
                 readings.append(Reading(name, source, layout, tree))
         except InputError as error:
             failures[name] = error
     if earlier in failures:
         raise failures[earlier]
+    # Masks are the labels by default only where nothing else is.
+    is_free = not earlier and tree.data.task == "auto"
+    is_free &= not any(reading.images and reading.has_label_files for reading in readings)
+    if is_free and mask_files.are_the_labels(tree) and (chosen := _by_masks(tree)):
+        return chosen
     if any(r.images if tree.single else r.weight for r in readings) or (readings and not failures):
-        return choose(tree, readings, failures, earlier)
+        chosen = choose(tree, readings, failures, earlier)
+        if not tree.single and tree.masks:
+            chosen.notes.append("It also has masks. To learn those, give --task masks.")
+        return chosen
     if len(packed := tree.with_suffix(*archives.ENDINGS)) == 1 and not tree.photos:
         raise InputError(f"{tree.source}: the data seems to be in {packed[0]}. Give that file.")
     raise next(iter(failures.values()), None) or InputError(_unrecognised(tree))
 
 
+def _by_masks(tree: Tree) -> Choice | None:
+    layout = mask_files.detect(tree)
+    return Choice(Reading("masks", mask_files, layout, tree), [], []) if layout else None
+
+
 def _unrecognised(tree: Tree) -> str:
     if not tree.single and tree.masks:
         return (
-            f"{tree.source} has images with masks, such as {min(tree.masks)}, and no classes or "
-            "boxes. Shardline does not learn masks yet. Put the images in a folder for each class, "
-            "or export boxes."
+            f"{tree.source}: most images have no labels, and some have masks, such as "
+            f"{min(tree.masks)}. To read just those, give --task masks."
         )
     kinds = Counter(suffix(name) or "without an ending" for name in tree.files).most_common(5)
     ways = [

@@ -31,7 +31,7 @@ def detect(tree: Tree) -> ClassFolders | None:
     rule = tree.data.class_from
     if tree.single or not tree.own_images or not (rule or tree.format_is_given or fits(tree)):
         return None
-    meanings = _meanings(tree)
+    meanings = meanings_of_folders(tree)
     depths = {folder.split("/").index(label) for folder, (label, _) in meanings.items()}
     meanings = meanings or {"": (posixpath.basename(tree.root), None)}
     if not rule:
@@ -68,7 +68,7 @@ def list_examples(tree: Tree, layout: ClassFolders) -> Listing:
 
 def fits(tree: Tree) -> bool:
     """Whether the images lie in two or more folders that could be classes."""
-    said = [] if tree.single else _meanings(tree).values()
+    said = [] if tree.single else meanings_of_folders(tree).values()
     # A test split often has one folder, such as `images`, for want of labels.
     classes = {label.lower() for label, split in said if split not in ("val", "test")}
     classes = classes or {label.lower() for label, _ in said}
@@ -82,7 +82,7 @@ def stems(tree: Tree) -> set[str]:
     return {stem(name) for name in tree.photos if posixpath.dirname(name) in folders}
 
 
-def _meanings(tree: Tree) -> dict[str, tuple[str, str | None]]:
+def meanings_of_folders(tree: Tree) -> dict[str, tuple[str, str | None]]:
     """The class and split of each folder of images.
 
     The class is the first folder, splits aside, at which the images' paths part ways.

@@ -15,6 +15,7 @@ from pydantic_core import to_jsonable_python
 from shardline.beam_jobs.indexing.references import Reference, Spool
 from shardline.errors import InputError
 from shardline.fileformats.rejects import Finding
+from shardline.tasks.masks.stored import Mask
 from shardline.tasks.objects.box import Box
 
 if TYPE_CHECKING:
@@ -49,6 +50,9 @@ class Example:
     """Further values, which `identity` and `time` can name."""
     metadata: str | None = None
     """JSON to keep in the record."""
+    mask: Mask | None = None
+    holes: Sequence[Box] = ()
+    """Shapes that are background again, where a mask is painted from the objects."""
 
 
 # A source whose rows need no Python object each (dots, table rows) yields them as a table with

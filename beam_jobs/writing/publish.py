@@ -37,7 +37,7 @@ def publish(
 ) -> Dataset:
     """With its manifest, the version begins to exist."""
     folder, root = draft.folder, draft.folder.rpartition("/")[0]
-    _write_index(f"{folder}/{files.INDEX}", shards)
+    _write_index(f"{folder}/{files.INDEX}", shards, draft.index.task.for_writing.names)
     if dataset.versions(root) not in (history.published, [*history.published, draft.name]):
         raise SourceChangedError(f"Another build added a version to {root}. Build again.")
     with storage.create(f"{folder}/{files.LEDGER}") as stream:
@@ -122,12 +122,12 @@ def _images(shards: Sequence[Written], levels: Levels | None) -> Images:
     )
 
 
-def _write_index(path: str, shards: Sequence[Written]) -> None:
-    schema = _index_rows(shards[0], 0).schema
+def _write_index(path: str, shards: Sequence[Written], left_out: list[str]) -> None:
+    schema = _index_rows(shards[0], 0).drop_columns(left_out).schema
     options = {"use_dictionary": _FEW_VALUES, **_PARQUET}
     with storage.create(path) as stream, pq.ParquetWriter(stream, schema, **options) as writer:
         for rows in _row_groups(shards):
-            writer.write_table(rows)
+            writer.write_table(rows.drop_columns(left_out))
 
 
 def _row_groups(shards: Sequence[Written]) -> Iterator[pa.Table]:

@@ -75,7 +75,7 @@ def audit(source: str, labels: bool, page: str | None, as_json: bool, **settings
 @command()
 @click.argument("path", metavar="DATASET")
 @click.argument("out")
-@click.option("--to", "kind", type=click.Choice(["csv", "coco", "yolo"]), required=True)
+@click.option("--to", "kind", type=click.Choice(["csv", "coco", "yolo", "masks"]), required=True)
 def convert(path: str, out: str, kind: str) -> None:
     """Write a dataset's images and split back out, for training elsewhere."""
     write_out(open_dataset(path), out, kind)

@@ -1,12 +1,14 @@
 """A split as a network takes it, and the network's predictions in the order of its index."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
 import numpy as np
+import pyarrow as pa
 import tensorflow as tf
 
 from shardline.dataset import REPAIR_HINT, Dataset, checksum
@@ -48,8 +50,12 @@ class SplitReader:
             for labels in (dataset.manifest.classes, own)
         )
 
+    @functools.cached_property
+    def _labelled(self) -> pa.Table:
+        return self.dataset.with_labels(self.rows)
+
     def truth(self) -> Arrays:
-        return self.task.truth(self.rows, self._numbers)
+        return self.task.truth(self._labelled, self._numbers)
 
     def loader(self, devices: Devices | None = None, **options: Any) -> Loader:
         options |= {"worker": devices.worker, "workers": devices.workers} if devices else {}
@@ -122,7 +128,7 @@ class SplitReader:
         """`predicted` has a row for each of the split's; `rows` can say which of them count."""
         rows = np.ones(len(self.rows), bool) if rows is None else rows
         truth, kept = ({n: v[rows] for n, v in side.items()} for side in (self.truth(), predicted))
-        scored = self.rows.filter(rows), self.classes, self.existing
+        scored = self._labelled.filter(rows), self.classes, self.existing
         return self.task.outcome(*scored, truth, kept, distance, confidence)
 
 

@@ -23,7 +23,7 @@ from shardline.runtime import storage, workers
 
 Prediction = dict[str, Any]
 
-_BATCH, _PIXELS_PER_BATCH = 32, 1 << 22
+_PIXELS_PER_BATCH = 1 << 22
 
 
 class _Prepared(NamedTuple):
@@ -92,7 +92,8 @@ def predict_images(
     """
     card, core = _card(file, min_confidence), saving.load_core(file)
     prepare, drawn = _Preparer(card, keep=bool(draw)), set[str]()
-    size = min(_BATCH, max(2, _PIXELS_PER_BATCH // math.prod(card.design.size or ())))
+    most = tasks.named(card.design.task).images_at_once
+    size = min(most, max(2, _PIXELS_PER_BATCH // math.prod(card.design.size or ())))
 
     @tf.function(reduce_retracing=True, autograph=False)
     def answer(batch: tf.Tensor, sides: tf.Tensor) -> Any:

@@ -43,6 +43,8 @@ class ModelTask(ABC):
     needs_feature_map: ClassVar[bool] = False
     """Whether the head needs [B,h,w,c] from a user's network, and cannot do with a vector."""
     audit_effort: ClassVar[Effort] = Effort(folds=3, share=1 / 3)
+    images_at_once: ClassVar[int] = 32
+    """In a batch of `predict`. Fewer suit answers that are as large as their images."""
 
     @abstractmethod
     def plan(self, dataset: Dataset, fold: int, network: str, longer_side: int | None) -> Plan:

@@ -14,7 +14,7 @@ MAX_SIDE = 8192
 
 Format = Literal[
     "auto", "voc", "coco", "yolo", "labelme", "cvat", "labelstudio", "via", "kitti", "folders",
-    "table", "idx", "records", "tfrecord", "webdataset", "python",
+    "table", "idx", "records", "tfrecord", "webdataset", "python", "masks",
 ]  # fmt: skip
 TaskName = Literal[
     "auto", "classification", "objects", "table", "masks", "keypoints", "multilabel", "regression",

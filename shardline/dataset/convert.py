@@ -1,4 +1,4 @@
-"""Writing a version's split back out as CSV, COCO or YOLO, for training elsewhere."""
+"""Writing a version's split back out as CSV, COCO, YOLO or masks, for training elsewhere."""
 
 import functools
 import math
@@ -50,11 +50,11 @@ def convert(dataset: Dataset, out: str, kind: str) -> None:
     progress, done, labels = (
         Progress("Writing images", sum(s.examples for s in dataset.shards())),
         0,
-        dict[str, str](),
+        dict[str, str | bytes](),
     )
     for split in manifest.splits:
         index = dataset.read_index(splits=[split])
-        rows, taken = index.to_pylist(), set[str]()
+        rows, taken = dataset.with_labels(index).to_pylist(), set[str]()
         for row, record in (
             zip(rows, dataset.records(index), strict=True) if manifest.images else ()
         ):
@@ -69,7 +69,7 @@ def convert(dataset: Dataset, out: str, kind: str) -> None:
         }
         labels["data.yaml"] = yaml.safe_dump(config, allow_unicode=True, sort_keys=False)
     for name, text in labels.items():
-        write(name, text.encode())
+        write(name, text.encode() if isinstance(text, str) else text)
     storage.remove(f"{out}/{_UNFINISHED}")
 
 

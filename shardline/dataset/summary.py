@@ -131,7 +131,8 @@ def picture_sheet(dataset: Dataset) -> Image.Image | None:
         return None
     for split, info in manifest.splits.items():
         rows = dataset.read_parquet(INDEX, filters=[("shard", "==", first)])
-        for row in rows.slice(0, max(1, _SHEET_TILES // len(manifest.splits))).to_pylist():
+        rows = rows.slice(0, max(1, _SHEET_TILES // len(manifest.splits)))
+        for row in dataset.with_labels(rows).to_pylist():
             caption = manifest.asked.caption(row, manifest.classes) or row["name"].split("/")[-1]
             tile = drawing.tile(dataset.pixels(row), manifest.asked.marks(row, manifest.classes))
             tiles.append((tile, f"{split}: {caption}"))

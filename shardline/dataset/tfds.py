@@ -8,6 +8,8 @@ from shardline.dataset.version import version_number
 from shardline.fileformats import record_keys
 from shardline.fileformats.record_keys import Key
 
+_ANY_GREY = {"dimensions": ["-1", "-1", "1"]}
+
 
 def files(manifest: Manifest) -> dict[str, str]:
     splits = [
@@ -42,6 +44,7 @@ def _of_key(key: Key, classes: int) -> dict[str, Any]:
         "float": _tensor("float32"),
         "text": _feature("text_feature.Text", "text"),
         "class": _feature("class_label_feature.ClassLabel", "classLabel", numClasses=str(classes)),
+        "mask": _feature("image_feature.Image", "image", shape=_ANY_GREY, dtype="uint8"),
     }[key.kind]
     listed = _feature("sequence_feature.Sequence", "sequence", feature=item, length="-1")
     return listed if key.is_list else item

@@ -162,6 +162,13 @@ class Dataset:
             self.check_not_pruned()
             raise CheckError(f"{path} is missing or damaged. {REPAIR_HINT}") from None
 
+    def with_labels(self, rows: pa.Table) -> pa.Table:
+        """Index rows with the labels that only their records hold, such as masks."""
+        for name, key in self.manifest.asked.only_in_records.items():
+            cells = [records.parse(record)[key.name][0] for record in self.records(rows)]
+            rows = rows.append_column(name, pa.array(cells, pa.large_binary()))
+        return rows
+
     def pixels(self, row: dict[str, Any]) -> Any:
         """The stored image of an index row, as a Pillow image."""
         return _image(row, self.record(row))

@@ -12,13 +12,13 @@ ENCODED = "image/encoded"
 RAW = "image/raw"
 FEATURE = "feature/"
 
-Kind = Literal["int", "float", "text", "class"]
+Kind = Literal["int", "float", "text", "class", "mask"]
 
 
 class Key(NamedTuple):
     name: str
     kind: Kind
-    """A `class` is an int from 0, which TFDS shows with its name."""
+    """A `class` is an int from 0, which TFDS shows with its name. A `mask` is a grey PNG."""
     values: Callable[[pa.Table, pa.Array], pa.Array | pa.ChunkedArray]
     """From rows of the index and the names of the classes."""
     is_list: bool = False

@@ -1,4 +1,4 @@
-"""Drawing boxes and captions on images, and laying them out as a sheet."""
+"""Drawing boxes, regions and captions on images, and laying them out as a sheet."""
 
 import base64
 import io
@@ -6,7 +6,8 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from PIL import Image, ImageDraw, ImageFont
+import numpy as np
+from PIL import Image, ImageChops, ImageDraw, ImageFilter, ImageFont
 
 TRUTH = "#ffffff"
 _COLOURS = ("#ffd60a", "#ff5cf4", "#2de2e6", "#ff8c42", "#8cff66", "#b39dff", "#ff6b6b", "#6ba8ff")
@@ -18,6 +19,16 @@ class Mark(NamedTuple):
     """ymin, xmin, ymax, xmax from 0 to 1."""
     text: str
     colour: str
+    region: np.ndarray | None = None
+    """bool [H,W] over the whole image, at any scale: pixels to outline in place of the box."""
+    tint: float = 0
+    """How much of the colour they take, from 0 to 1."""
+
+    @classmethod
+    def of_region(cls, region: np.ndarray, text: str, colour: str, tint: float = 0.35) -> "Mark":
+        """Its text goes above the region's first pixel."""
+        y, x = np.divide(np.unravel_index(region.argmax(), region.shape), region.shape)
+        return cls((y, x, y, x), text, colour, region, tint)
 
 
 def colour_of(label: int) -> str:
@@ -33,15 +44,14 @@ def marked(image: Image.Image, marks: Iterable[Mark], side: int | None = None) -
         image = image.resize([max(1, round(length * scale)) for length in image.size], smooth)
     pen, weight = ImageDraw.Draw(image), max(1, max(image.size) // 400)
     font = ImageFont.load_default(10 * weight)
-    for (ymin, xmin, ymax, xmax), text, colour in marks:
+    for (ymin, xmin, ymax, xmax), text, colour, region, tint in marks:
         # Just outside the box, so that a dot of a few pixels stays visible within it.
         left, top = xmin * image.width - weight - 1, ymin * image.height - weight - 1
-        pen.rectangle(
-            (left, top, xmax * image.width + weight, ymax * image.height + weight),
-            None,
-            colour,
-            weight,
-        )
+        if region is None:
+            right, bottom = xmax * image.width + weight, ymax * image.height + weight
+            pen.rectangle((left, top, right, bottom), None, colour, weight)
+        else:
+            image.paste(colour, mask=_cover(region, image.size, tint))
         place = min(
             max(left, 0), image.width - pen.textlength(line := " ".join(text.split()), font)
         )
@@ -55,6 +65,16 @@ def marked(image: Image.Image, marks: Iterable[Mark], side: int | None = None) -
             stroke_fill="black",
         )
     return image
+
+
+def _cover(region: np.ndarray, size: tuple[int, int], tint: float) -> Image.Image:
+    """How much of a region's colour each pixel takes. Only an untinted one has its edge outside."""
+    scaled = Image.fromarray(region).convert("L").resize(size, Image.Resampling.BOX)
+    inside = scaled.point(lambda share: 255 * (share > 32))
+    other = inside.filter(ImageFilter.MinFilter(3) if tint else ImageFilter.MaxFilter(3))
+    return ImageChops.lighter(
+        ImageChops.difference(inside, other), inside.point(lambda v: v * tint)
+    )
 
 
 def tile(image: Image.Image, marks: Iterable[Mark] = ()) -> Image.Image:

@@ -15,7 +15,13 @@ from shardline.loader.affine import Affine
 from shardline.loader.tasks.task import Frame, LoaderTask
 from shardline.loader.tensors import Batch
 
-_DTYPES = {"int": tf.int64, "class": tf.int64, "float": tf.float32, "text": tf.string}
+_DTYPES = {
+    "int": tf.int64,
+    "class": tf.int64,
+    "float": tf.float32,
+    "text": tf.string,
+    "mask": tf.string,
+}
 
 
 @dataclass(frozen=True)

@@ -31,5 +31,11 @@ def from_numpy(
 
 
 def joined(batches: Iterable[Any]) -> Any:
-    """Batches of one structure as one, in NumPy."""
-    return tf.nest.map_structure(lambda *parts: np.concatenate(parts), *batches)
+    """Batches of one structure as one, in NumPy. Rows of several shapes become objects."""
+
+    def join(*parts: Any) -> np.ndarray:
+        if len({tuple(part.shape[1:]) for part in parts}) == 1:
+            return np.concatenate(parts)
+        return np.fromiter((row for part in parts for row in part), object)
+
+    return tf.nest.map_structure(join, *batches)

@@ -18,8 +18,8 @@ from shardline.fileformats.rejects import Finding
 from shardline.imaging.drawing import Mark
 
 Row = Mapping[str, Any]
-# A split's name, its rows with the `file` of each, and the classes, to text files by their names.
-Converter = Callable[[str, Sequence[Row], Sequence[str]], dict[str, str]]
+# A split's name, its rows with the `file` of each, and the classes, to files by their names.
+Converter = Callable[[str, Sequence[Row], Sequence[str]], Mapping[str, str | bytes]]
 # What `predict` gives for each input, and the model's classes, to the text of one file.
 PredictionConverter = Callable[[Sequence[Row], Sequence[str]], str]
 
@@ -51,6 +51,12 @@ class Task(ABC):
     indexed: ClassVar[pa.Schema]
     labels_survive_edits: ClassVar[bool] = False
     """Whether an image keeps its labels as they are when it is turned, cropped or shifted."""
+    for_writing: ClassVar[pa.Schema] = pa.schema([])
+    """Listed columns that say where labels too large for the index lie until they are written."""
+    label_checksums: ClassVar[Sequence[str]] = ()
+    """The indexed columns by which a repair finds those labels in the source again."""
+    only_in_records: ClassVar[Mapping[str, Key]] = {}
+    """Those labels' keys, by the names under which they join the rows that are drawn or scored."""
     metrics: ClassVar[Mapping[str, Metric]]
     headlines: ClassVar[Sequence[str]]
     """Models are compared by the first of these metrics that the data gives."""
@@ -71,6 +77,10 @@ class Task(ABC):
     @abstractmethod
     def class_names(self, listed: pa.Table) -> tuple[np.ndarray, pa.ChunkedArray]:
         """The row and the class of every label in listed rows."""
+
+    def unusable(self, listed: pa.Table) -> dict[int, Finding]:
+        """By row, the examples to reject now that the facts of their images are known."""
+        return {}
 
     @abstractmethod
     def validate(

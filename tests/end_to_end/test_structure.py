@@ -31,7 +31,9 @@ def asks(node, reads_files):
     if isinstance(node, ast.Call) and ast.unparse(node.func) == "isinstance":
         return CLASSES & set(re.findall(r"\w+", ast.unparse(node.args[1])))
     if isinstance(node, ast.Dict):
-        return len(NAMES.intersection(text for key in node.keys for text in texts(key))) > 1
+        keys = {text for key in node.keys for text in texts(key)}
+        # Among the names of formats, `table` and `masks` are formats too.
+        return len(NAMES & keys - ({"table"} if reads_files else set())) > 1
     return isinstance(node, ast.MatchValue) and texts(node.value) & NAMES
 
 

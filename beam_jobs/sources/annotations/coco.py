@@ -17,6 +17,7 @@ from shardline.errors import InputError
 from shardline.fileformats import rejects
 from shardline.fileformats.rejects import Finding
 from shardline.runtime import storage
+from shardline.tasks.masks import Masks
 from shardline.tasks.objects.box import Box
 
 NEEDS = 'a JSON file with "images", "annotations" and "categories"'
@@ -98,6 +99,7 @@ def _read(
         yield rejects.ignored(origin, "no annotations", "It lists images but labels none.")
         return
     annotations, images = defaultdict(list), defaultdict[str, dict[str, Any]](dict)
+    with_outlines = tree.data.task == Masks.name  # They are most of a large file.
     for annotation in content["annotations"]:
         annotations[label_text(annotation["image_id"])].append(annotation)
     for image in content["images"]:
@@ -114,15 +116,21 @@ def _read(
             try:
                 if len(sharing) > 1:
                     raise LabelError(f"another image has its id, {image_id}. Give each its own.")
-                example.boxes = [_box(one, names, style) for one in annotations.get(image_id, ())]
+                own = annotations.get(image_id, ())
+                example.boxes = [_box(one, names, style, with_outlines) for one in own]
                 yield Entry(written, example)
             except LabelError as error:
                 yield Entry(written, example, f"{origin}: {error}")
 
 
-def _box(annotation: dict[str, Any], names: dict[str, str], style: coco_boxes.Style) -> Box:
+def _box(
+    annotation: dict[str, Any], names: dict[str, str], style: coco_boxes.Style, with_outline: bool
+) -> Box:
     what = f"annotation {annotation.get('id', '')}".strip()
     category = label_text(annotation.get("category_id"))
     if category not in names:
         raise LabelError(f'{what} has category {category}, which "categories" lacks. Add it.')
-    return coco_boxes.box_of(annotation, names[category], style, what)
+    box = coco_boxes.box_of(annotation, names[category], style, what)
+    if with_outline:
+        box.outline = coco_boxes.outline_of(annotation, what)
+    return box

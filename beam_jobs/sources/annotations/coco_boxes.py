@@ -1,6 +1,7 @@
 """The box of a COCO annotation, and files that write their boxes in some other way."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from typing import Any, Literal, NamedTuple, get_args
 from shardline.beam_jobs.sources.annotations import run_lengths, shapes
 from shardline.beam_jobs.sources.interface import LabelError
 from shardline.beam_jobs.sources.parsing import declared_size, label_text, number
-from shardline.tasks.objects.box import Box
+from shardline.tasks.objects.box import Box, Patch
 
 Order = Literal["x, y, width, height", "two corners", "centre, width, height"]
 _SIZED, _CORNERS, _CENTRED = _ORDERS = get_args(Order)
@@ -61,6 +62,16 @@ def box_of(annotation: Mapping[str, Any], label: str, style: Style, what: str) -
             angle = number(attributes["rotation"], f"the rotation of {what}")
             return shapes.turned(box, math.radians(angle))
     return box
+
+
+def outline_of(annotation: Mapping[str, Any], what: str) -> list[list[float] | Patch]:
+    segmentation = annotation.get("segmentation")
+    if isinstance(segmentation, dict) and segmentation:
+        return [Patch(functools.partial(run_lengths.coco_pixels, segmentation))]
+    rings = _rings(segmentation, what)
+    if any(len(ring) % 2 for ring in rings):
+        raise LabelError(f"a point of {what} lacks its y. Fix the label or remove the object.")
+    return [ring for ring in rings if len(ring) >= 6]
 
 
 def style_of(content: Mapping[str, Any]) -> Style:
@@ -126,11 +137,15 @@ def _in_order(label: str, values: Sequence[float], order: Order) -> Box:
 def _outline(label: str, segmentation: Any, what: str) -> Box | None:
     if isinstance(segmentation, dict) and segmentation:
         return run_lengths.coco_box(label, segmentation)
-    if not (isinstance(segmentation, list) and segmentation):
-        return None
-    rings = segmentation if isinstance(segmentation[0], list) else [segmentation]
-    points = [number(value, f"a point of {what}") for ring in rings for value in ring]
+    points = [value for ring in _rings(segmentation, what) for value in ring]
     return shapes.polygon(label, points) if len(points) >= 6 else None
+
+
+def _rings(segmentation: Any, what: str) -> list[list[float]]:
+    if not (isinstance(segmentation, list) and segmentation):
+        return []
+    rings = segmentation if isinstance(segmentation[0], list) else [segmentation]
+    return [[number(value, f"a point of {what}") for value in ring] for ring in rings]
 
 
 def _matches_outline(box: _Sampled, order: Order) -> bool:

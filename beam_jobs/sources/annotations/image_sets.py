@@ -13,9 +13,9 @@ from shardline.fileformats.rejects import Finding
 from shardline.text import fold
 
 
-def lists_in(tree: Tree) -> list[str]:
+def lists_in(tree: Tree, kind: str = "main") -> list[str]:
     lists = [name for name in tree.with_suffix(".txt") if split_named(stem(name))]
-    return [name for name in lists if "imagesets/main/" in name.lower()] or lists
+    return [name for name in lists if f"imagesets/{kind}/" in name.lower()] or lists
 
 
 class ImageSets:

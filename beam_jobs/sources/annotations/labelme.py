@@ -10,6 +10,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from shardline.beam_jobs.indexing.references import Spool
 from shardline.beam_jobs.sources.annotations import label_files, shapes
 from shardline.beam_jobs.sources.annotations.label_files import UnlabelledError
@@ -27,8 +29,10 @@ from shardline.beam_jobs.sources.parsing import (
 )
 from shardline.fileformats import rejects
 from shardline.fileformats.rejects import Finding
+from shardline.imaging import images
 from shardline.runtime.storage import File
-from shardline.tasks.objects.box import EVERY_CLASS, Box
+from shardline.tasks.masks import BACKGROUND
+from shardline.tasks.objects.box import EVERY_CLASS, Box, Patch
 
 NEEDS = "a .json file for each image"
 # A file can hold a copy of its image.
@@ -129,6 +133,8 @@ def _fill(flags: bool, example: Example, content: Mapping[str, Any]) -> list[Fin
         drawn = [shape for shape in content["shapes"] if shape["label"] != _BACKGROUND]
         groups = (label_text(shape.get("group_id")) or None for shape in drawn)
         example.boxes = shapes.joined(zip(groups, map(_box, drawn), strict=True))
+        holes = (shape for shape in content["shapes"] if shape["label"] == _BACKGROUND)
+        example.holes = [_box(shape | {"label": BACKGROUND}) for shape in holes]
     size = content.get("imageWidth"), content.get("imageHeight")
     example.declared = declared_size(*size) if all(size) else None
     if EVERY_CLASS in (said := _set_flags(content)):
@@ -161,7 +167,19 @@ def _box(shape: Mapping[str, Any]) -> Box:
     if kind == "circle":
         radius = math.dist(points[:2], points[2:])
         box = shapes.ellipse(label, points[0], points[1], (radius, radius))
+        box.outline = [shapes.ring(box)]
     elif kind == "mask":  # Its points are its first and its last pixel.
         box.xmax, box.ymax = box.xmax + 1, box.ymax + 1
+        pixels = functools.partial(_painted, shape.get("mask", ""))
+        box.outline = [Patch(pixels, (round(box.ymin), round(box.xmin)))]
+    elif kind == "rectangle" and len(points) == 4:
+        box.outline = [[points[i] for i in (0, 1, 2, 1, 2, 3, 0, 3)]]
+    elif kind not in ("line", "linestrip", "point", "points"):
+        box.outline = [points]
     box.crowd = shapes.says_crowd(shape.get("flags") or {})
     return box
+
+
+def _painted(text: str) -> np.ndarray:
+    with expecting("LabelMe"):
+        return np.asarray(images.decode(base64.b64decode(text)).convert("L")) > 0

@@ -4,7 +4,12 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from shardline.beam_jobs.sources.interface import LabelError
+from shardline.beam_jobs.sources.parsing import expecting
+from shardline.imaging.images import MAX_PIXELS
+from shardline.tasks.masks.converters import from_runs
 from shardline.tasks.objects.box import Box
 
 # The pixels that are set: where each run begins and ends, counted along the lines of the mask.
@@ -14,13 +19,26 @@ _DAMAGED = "a mask's run lengths are damaged. Export it again."
 
 def coco_box(label: str, mask: Mapping[str, Any]) -> Box:
     """COCO's lines are the columns, and its lengths alternate between unset and set."""
-    height, width = map(int, mask["size"])
-    counts = mask["counts"]
-    ends = [*itertools.accumulate(_unpacked(counts) if isinstance(counts, str) else counts)]
-    if height < 1 or ends != sorted(ends) or ends[-1:] > [height * width]:
-        raise LabelError(_DAMAGED)
+    counts, height, _ = _coco_counts(mask)
+    ends = [*itertools.accumulate(counts)]
     ymin, xmin, ymax, xmax = _extent(zip(ends[::2], ends[1::2], strict=False), height)
     return Box(label=label, ymin=ymin, xmin=xmin, ymax=ymax, xmax=xmax)
+
+
+def coco_pixels(mask: Mapping[str, Any]) -> np.ndarray:
+    with expecting("COCO"):
+        counts, height, width = _coco_counts(mask)
+        if height * width > MAX_PIXELS:
+            raise LabelError(_DAMAGED)
+        return from_runs(counts, height, width)
+
+
+def _coco_counts(mask: Mapping[str, Any]) -> tuple[list[int], int, int]:
+    height, width = map(int, mask["size"])
+    counts = _unpacked(mask["counts"]) if isinstance(mask["counts"], str) else mask["counts"]
+    if height < 1 or min(counts, default=0) < 0 or sum(counts) > height * width:
+        raise LabelError(_DAMAGED)
+    return counts, height, width
 
 
 def brush_box(label: str, packed: list[int], width: int) -> Box:

@@ -43,6 +43,14 @@ def ellipse(label: str, x: float, y: float, radii: tuple[float, float], angle: f
     return centred(label, x, y, 2 * math.hypot(a * cos, b * sin), 2 * math.hypot(a * sin, b * cos))
 
 
+def ring(box: Box, corners: int = 64) -> list[float]:
+    """The ellipse within a box, as a polygon."""
+    angles = (2 * math.pi * corner / corners for corner in range(corners))
+    shares = (((1 + math.cos(angle)) / 2, (1 + math.sin(angle)) / 2) for angle in angles)
+    width, height = box.xmax - box.xmin, box.ymax - box.ymin
+    return [v for x, y in shares for v in (box.xmin + x * width, box.ymin + y * height)]
+
+
 def joined(parts: Iterable[tuple[Hashable | None, Box]]) -> list[Box]:
     """One box for the parts that share a group and a class. A part without a group stays alone."""
     objects: dict[Hashable, Box] = {}
@@ -51,6 +59,7 @@ def joined(parts: Iterable[tuple[Hashable | None, Box]]) -> list[Box]:
         if other := objects.get(key):
             points = [v for one in (other, box) for v in (one.xmin, one.ymin, one.xmax, one.ymax)]
             objects[key] = Box.around(box.label, points, box.crowd or other.crowd)
+            objects[key].outline = box.outline and other.outline and [*other.outline, *box.outline]
         else:
             objects[key] = box
     return list(objects.values())

@@ -17,9 +17,12 @@ from shardline.runtime import storage
 from shardline.runtime.storage import File
 
 _WORDS = r"masks?|labels?|annotations?|gt|ground.?truths?|seg|segmentations?|trimaps?"
-_IN_FOLDER = re.compile(rf"(?i)(?<![a-z])(?:{_WORDS}|segmentation(?:class|object))(?![a-z])")
-_IN_NAME = re.compile(rf"(?i)(?<![^/])(?:{_WORDS})[ _.-]|[ _.-](?:{_WORDS})(?=\.\w+$)")
-_PLAIN_AFFIX = re.compile(r"^(image|img)[ _.-]|[ _.-](image|img|sat)$")
+_FOLDERS = r"segmentation(?:class|object)(?:aug|png)?|(?:train|val|test)?ann(?:ot)?|gtfine|manual"
+# Those of CamVid, Cityscapes, DRIVE and CHASE among them.
+_ENDINGS = rf"(?:bin_)?(?:{_WORDS})|(?<=_)mask_\d|lab|l|gtfine_[a-z]+|manual\d|1stho|2ndho"
+_IN_FOLDER = re.compile(rf"(?i)(?<![a-z])(?:{_WORDS}|{_FOLDERS})(?![a-z])")
+_IN_NAME = re.compile(rf"(?i)(?<![^/])(?:{_WORDS})[ _.-]|[ _.-](?:{_ENDINGS})(?=\.\w+$)")
+_PLAIN_AFFIX = re.compile(r"^(image|img)[ _.-]|[ _.-](image|img|sat|leftimg8bit|training|test)$")
 _SAMPLES = 3
 # A picture is taken as areas of one value if this share of its pixels equal their neighbour.
 _FLAT = 0.8
@@ -37,10 +40,11 @@ class _Set(NamedTuple):
         return len(_IN_FOLDER.findall(self.folder)) + self.is_marked
 
 
-def among(files: Mapping[str, File], *, by_looks_alone: bool) -> set[str]:
+def among(files: Mapping[str, File], *, by_looks_alone: bool, by_names_alone: bool) -> set[str]:
     """The masks among image files.
 
     With `by_looks_alone`, one of two folders side by side can be masks without its name saying so.
+    With `by_names_alone`, those that are named so need not look like masks.
     """
     sets = defaultdict[_Set, list[str]](list)
     for name in files:
@@ -49,17 +53,20 @@ def among(files: Mapping[str, File], *, by_looks_alone: bool) -> set[str]:
     masks = set[str]()
     if any(hints.values()):
         # Of the images that share a key, the one whose name and folders hint least is no mask.
-        least = {_key(n): hints[s] for s in sorted(sets, key=lambda s: -hints[s]) for n in sets[s]}
+        least = {
+            key_of(n): hints[s] for s in sorted(sets, key=lambda s: -hints[s]) for n in sets[s]
+        }
         for one in filter(hints.get, sets):
             sample = _sample(sets[one])
-            named = [files[name] for name in sample if least[_key(name)] < hints[one]]
-            if 2 * len(named) > len(sample) and all(_looks(file)[1] for file in named):
+            named = [files[name] for name in sample if least[key_of(name)] < hints[one]]
+            # One damaged or busy mask does not speak for the rest.
+            if 2 * sum(by_names_alone or _looks(file)[1] for file in named) > len(sample):
                 masks.update(sets[one])
     for one, others in _neighbours([s for s in sets if sets[s][0] not in masks], by_looks_alone):
-        by_key = {_key(name): name for other in others for name in sets[other]}
+        by_key = {key_of(name): name for other in others for name in sets[other]}
         sample = _sample(sets[one])
-        pairs = [(files[n], files[by_key[_key(n)]]) for n in sample if _key(n) in by_key]
-        if 2 * len(pairs) > len(sample) and all(_is_mask(*pair) for pair in pairs):
+        pairs = [(files[n], files[by_key[key_of(n)]]) for n in sample if key_of(n) in by_key]
+        if 2 * len(pairs) > len(sample) and 2 * sum(_is_mask(*p) for p in pairs) > len(sample):
             masks.update(sets[one])
     return masks
 
@@ -81,7 +88,8 @@ def _sample(names: list[str]) -> list[str]:
     return names[:: len(names) // _SAMPLES + 1]
 
 
-def _key(name: str) -> str:
+def key_of(name: str) -> str:
+    """What an image and its mask have in common: the name without words such as `_mask`."""
     return _PLAIN_AFFIX.sub("", stem(_IN_NAME.sub("", name)))
 
 

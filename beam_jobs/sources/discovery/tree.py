@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Sequence
 
 from shardline import dataset
-from shardline.beam_jobs.sources.discovery import archives, clutter, masks
+from shardline.beam_jobs.sources.discovery import archives, clutter, mask_pairs, masks
 from shardline.beam_jobs.sources.discovery.names import stem, suffix
 from shardline.beam_jobs.sources.discovery.pairing import IMAGE_FOLDERS
 from shardline.beam_jobs.sources.discovery.splits import split_named
@@ -23,6 +23,7 @@ from shardline.fileformats.rejects import Finding
 from shardline.imaging import images
 from shardline.runtime import hashing, storage
 from shardline.runtime.storage import File
+from shardline.tasks.masks import Masks
 from shardline.text import fold
 
 _NUMBER = re.compile(r"[-\d.]+")
@@ -74,7 +75,13 @@ class Tree:
     def masks(self) -> set[str]:
         """Those of `own_images` that are the masks of others."""
         is_told = self.data.format == "folders" or bool(self.data.class_from)
-        return masks.among(self.own_images, by_looks_alone=not is_told)
+        are_wanted = Masks.name in (self.data.format, self.data.task)
+        return masks.among(self.own_images, by_looks_alone=not is_told, by_names_alone=are_wanted)
+
+    @functools.cached_property
+    def mask_pairs(self) -> mask_pairs.Pairs:
+        images = (name for name in self.own_images if name not in self.masks)
+        return mask_pairs.pair(images if self.masks else (), self.masks)
 
     @functools.cached_property
     def shown(self) -> set[str]:

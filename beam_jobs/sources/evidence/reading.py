@@ -24,7 +24,8 @@ class Reading:
         """The image files that it gives labels to. None, if its files hold the examples inside."""
         # A lone file can lie in a home folder, which is not searched without need.
         is_alone = self._tree.single and len(self.layout.files) < 2
-        return set() if is_alone else self._tree.images.keys() & self.layout.files
+        found = set() if is_alone else self._tree.images.keys() & self.layout.files
+        return found - self._tree.masks if self.format == "masks" else found
 
     @functools.cached_property
     def other_files(self) -> list[str]:

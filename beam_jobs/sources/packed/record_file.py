@@ -10,13 +10,16 @@ from google.protobuf.message import DecodeError
 from shardline.beam_jobs.indexing import references
 from shardline.beam_jobs.indexing.references import Reference, Spool
 from shardline.beam_jobs.sources.interface import Example, Item, LabelError
+from shardline.beam_jobs.sources.masks import spooling
 from shardline.beam_jobs.sources.parsing import label_text, number
 from shardline.fileformats import record_keys, records, rejects, tfrecord
 from shardline.fileformats.record_keys import ENCODED, FEATURE, RAW
+from shardline.imaging.images import ImageError
 from shardline.runtime import storage
 from shardline.runtime.storage import File
 from shardline.tasks import objects
 from shardline.tasks.classification import IMAGE_LABEL, IMAGE_LABEL_TEXT, ROW_LABEL
+from shardline.tasks.masks import MASK_KEY, stored
 from shardline.tasks.objects.box import Box
 
 Parsed = dict[str, list[Any]]
@@ -44,8 +47,8 @@ class RecordFile(NamedTuple):
                     if any(key.startswith(FEATURE) for key in found):
                         rows.append(found)
                         continue
-                    yield _example(self, f"{self.name}#{i}", found, offset, record)
-                except (LabelError, DecodeError) as error:
+                    yield _example(self, f"{self.name}#{i}", found, offset, record, spool)
+                except (LabelError, DecodeError, ImageError) as error:
                     yield rejects.rejected(f"{self.name}#{i}", "unreadable record", str(error))
         if rows:
             yield _table_rows(self, rows)
@@ -74,7 +77,9 @@ def _class(shard: RecordFile, value: Any) -> str:
     return shard.classes.get(value, label_text(value))
 
 
-def _example(shard: RecordFile, place: str, found: Parsed, offset: int, record: bytes) -> Example:
+def _example(
+    shard: RecordFile, place: str, found: Parsed, offset: int, record: bytes, spool: Spool
+) -> Example:
     name = _first(found, _NAME_KEYS)
     example = Example(
         name or place,
@@ -84,13 +89,16 @@ def _example(shard: RecordFile, place: str, found: Parsed, offset: int, record: 
         split=shard.split,
         identity=_first(found, [record_keys.IMAGE_IDENTITY.name]) if shard.identified else None,
         anonymous=not name,
-        columns={k: _first(found, [k]) for k in found if k not in _IMAGE_KEYS},
+        columns={k: _first(found, [k]) for k in found if k not in (*_IMAGE_KEYS, MASK_KEY.name)},
         metadata=_first(found, [record_keys.METADATA.name]) or None,
     )
     label = _label(shard, found)
     has_corners = objects.CORNER_KEYS[1].name in found or "objects/bbox" in found
+    if found.get(MASK_KEY.name) and not (label or has_corners):
+        names = [_class(shard, number) for number in range(stored.IGNORED)]
+        example.mask = spooling.of_array(spool, stored.decoded(found[MASK_KEY.name][0]), names)
     # ImageNet's records give a class for every image, and for some the boxes of that class.
-    if has_corners and (not label or any(key in found for key in _OBJECT_CLASS_KEYS)):
+    elif has_corners and (not label or any(key in found for key in _OBJECT_CLASS_KEYS)):
         example.boxes = _boxes(shard, found)
     elif label:
         example.label = label

@@ -14,6 +14,7 @@ from shardline.beam_jobs.indexing import references
 from shardline.beam_jobs.indexing.references import Reference, Spool
 from shardline.beam_jobs.sources.discovery.splits import split_in_cell
 from shardline.beam_jobs.sources.interface import Example, Item, LabelError
+from shardline.beam_jobs.sources.masks import spooling
 from shardline.beam_jobs.sources.parsing import label_text, number
 from shardline.fileformats import rejects
 from shardline.imaging import conversion, images
@@ -38,7 +39,10 @@ def as_example(reference: str, i: int, item: Any, classes: list[str], spool: Spo
         example = Example(
             str(name or place), _image(image, spool), origin=place, anonymous=not name
         )
-        _take_labels(example, fields, classes)
+        if (mask := _mask(fields)) is None:
+            _take_labels(example, fields, classes)
+        else:
+            example.mask = spooling.of_array(spool, mask, classes)
         example.identity = label_text(fields.pop("identity", None)) or None
         example.split = split_in_cell(fields.pop("split", None))
         example.columns = fields
@@ -64,6 +68,16 @@ def _fields(item: Any) -> dict[str, Any]:
     elif isinstance(label, list | tuple) and all(isinstance(one, Mapping) for one in label):
         fields["objects"] = fields.pop("label")
     return fields
+
+
+def _mask(fields: dict[str, Any]) -> np.ndarray | None:
+    """Takes out a `label` that is a picture, or a `mask` that stands beside no other labels."""
+    label: Any = fields.get("label")
+    if isinstance(label, Image.Image) or (getattr(label, "ndim", 0) >= 2 and label.shape[0] > 1):
+        return np.asarray(fields.pop("label"))
+    if "mask" in fields and not fields.keys() & {"objects", "boxes", *_CLASS_KEYS}:
+        return np.asarray(fields.pop("mask"))
+    return None
 
 
 def _take_labels(example: Example, fields: dict[str, Any], classes: list[str]) -> None:

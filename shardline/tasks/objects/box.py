@@ -1,11 +1,20 @@
 """An object as a source gives it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
 
 # The class of a region in which nothing is a hit or a miss. It becomes a crowd of every class.
 EVERY_CLASS = "__ignore__"
+
+
+class Patch(NamedTuple):
+    """A part of an object that is given as pixels."""
+
+    pixels: Callable[[], Any]
+    """Gives them as bool [H,W]."""
+    corner: tuple[int, int] | None = None
+    """Its top and left in the image. None if it is as large as the image."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -18,6 +27,8 @@ class Box:
     ymax: float
     xmax: float
     crowd: bool = False
+    outline: Sequence[Sequence[float] | Patch] = field(default=(), compare=False)
+    """The object's own shape, for masks: polygons as x, y, x, y, ..., or patches."""
 
     @property
     def corners(self) -> tuple[float, float, float, float]:
@@ -25,7 +36,8 @@ class Box:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles twice as fast as the default, which matters for a million boxes."""
-        return _box, (self.label, self.ymin, self.xmin, self.ymax, self.xmax, self.crowd)
+        plain = self.label, self.ymin, self.xmin, self.ymax, self.xmax, self.crowd
+        return _box, plain, (None, {"outline": self.outline}) if self.outline else None
 
     @classmethod
     def sized(cls, label: str, x: float, y: float, w: float, h: float, crowd: bool = False) -> Self:

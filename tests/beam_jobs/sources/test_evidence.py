@@ -164,19 +164,17 @@ def test_masks_are_never_examples(tmp_path, image, its_mask):
         put(tmp_path / "source" / name / image.format(i // 2), photo(i))
         put(tmp_path / "source" / name / its_mask.format(i // 2), mask(i))
     assert labels(build(tmp_path / "source", tmp_path / "out")) == wanted
-    with pytest.raises(InputError, match="images with masks"):
-        build(tmp_path / "source/plain", tmp_path / "other")
+    assert len(build(tmp_path / "source/plain", tmp_path / "other").index) == 5
 
 
 def test_photos_beside_outlines_are_not_two_classes_but_screenshots_are_one(tmp_path):
     for i in range(6):
         put(tmp_path / f"source/photos/{i}.png", photo(i))
         put(tmp_path / f"source/outlines/{i}.png", mask(i))
-    with pytest.raises(InputError, match="images with masks, such as outlines/0.png"):
-        build(tmp_path / "source", tmp_path / "out")
+    assert build(tmp_path / "source", tmp_path / "out").classes == ["background", "foreground"]
     root = class_folders(tmp_path / "other", SEEDS, ("photos", "screenshots"))
     class_folders(root / "augmented", range(20, 24), ("photos", "screenshots"))
-    dataset = build(root, tmp_path / "out")
+    dataset = build(root, tmp_path / "again")
     assert (dataset.manifest.classes, len(dataset.index)) == (["photos", "screenshots"], 16)
 
 
