@@ -78,7 +78,7 @@ def fits(tree: Tree) -> bool:
 
 def stems(tree: Tree) -> set[str]:
     """Of the images that lie in class folders."""
-    folders = _meanings(tree)
+    folders = meanings_of_folders(tree)
     return {stem(name) for name in tree.photos if posixpath.dirname(name) in folders}
 
 
