@@ -148,7 +148,7 @@ def _without_people(
     pairs = {(person, parts[0].lower()) for person, parts in below.values()}
     classes = {name for _, name in pairs}
     is_nested = len(below) == sum(map(bool, rest.values())) and len(above) == 1
-    if not (is_nested and 1 < len(classes) < len(pairs)) or classes & _NOT_CLASSES:
+    if not (is_nested and 1 < len(classes) < len(pairs)) or classes & class_level.NOT_CLASSES:
         return rest
     return {path: parts for path, (_, parts) in below.items()}
 
