@@ -1,4 +1,4 @@
-"""Identities that folders give, where nothing else does: `patient7`, or the frames of one video."""
+"""Identities that folders give: `patient7`, or the numbered frames of one video."""
 
 import re
 from collections import Counter
@@ -48,7 +48,7 @@ class Guess:
 
 
 def guess(index: Index) -> Guess | None:
-    if index.features or index.listing.render or (known := index.column("identified")).all():
+    if index.features or index.listing.render:
         return None
     names = pa.chunked_array([c for _, rows in index.tables() for c in rows["name"].chunks])
     paths = pc.extract_regex(pc.binary_join_element_wise("", names, "/"), _PATH).combine_chunks()
@@ -57,9 +57,10 @@ def guess(index: Index) -> Guess | None:
     if len(folders) < 2:
         return None
     given = _of_folders(index, folders, folder, paths.field("file"))
-    taken = pa.array([name and fold(name) for name in given], pa.string()).take(
-        pa.array(folder, mask=known)
-    )
+    taken = pa.array([name and fold(name) for name in given], pa.string()).take(folder)
+    is_person = np.array([identity.is_person_folder(name or "") for name in given])[folder]
+    is_taken = ~index.column("identified") | (is_person & _lies_in_one(index, taken))
+    taken = pc.if_else(is_taken, taken, None)
     found = sorted({given[i] or "" for i in np.unique(folder[taken.is_valid()])})
     if len(found) < 2 or _are_the_classes(index, taken):
         return None
@@ -90,7 +91,7 @@ def _of_folders(
         for depth, part in enumerate(parts):
             if identity.is_identity_folder(part) and class_key(part) not in classes:
                 # A person is the same in every class, but videos are often numbered afresh.
-                if not identity.is_video_folder(part):
+                if identity.is_person_folder(part):
                     return part
                 parts = parts[: depth + 1]
                 break
@@ -158,6 +159,15 @@ def _with_repeated_files(videos: list[str], files: pa.Array, folder: np.ndarray)
         hashing.of_rows(pa.table([files.take(rows)], ["file"])),
     )
     return {videos[i] for i in np.unique(folder[rows[groups.occurrences(keys) > 0]])}
+
+
+def _lies_in_one(index: Index, taken: pa.Array) -> np.ndarray:
+    """[N] whether all of a row's own identity, such as its video, lies in one person's folder."""
+    own = groups.number(index.column("identity_key"))[1]
+    person = taken.dictionary_encode().indices.fill_null(-1).to_numpy()
+    of_any = np.empty(own.max() + 1, person.dtype)
+    of_any[own] = person
+    return (np.bincount(own, person != of_any[own]) == 0)[own]
 
 
 def _are_the_classes(index: Index, taken: pa.Array) -> bool:

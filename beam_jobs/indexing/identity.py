@@ -24,11 +24,11 @@ _VIDEO_FOLDER = re.compile(rf"(?:{_VIDEOS})[ _.#-]*\d+[a-z]?", re.I)
 
 def is_identity_folder(name: str) -> bool:
     """Whether a folder's name says who or what it shows: `Subject 3`, `patient7`, `clip_02`."""
-    return bool(_PERSON_FOLDER.fullmatch(name)) or is_video_folder(name)
+    return is_person_folder(name) or bool(_VIDEO_FOLDER.fullmatch(name))
 
 
-def is_video_folder(name: str) -> bool:
-    return bool(_VIDEO_FOLDER.fullmatch(name))
+def is_person_folder(name: str) -> bool:
+    return bool(_PERSON_FOLDER.fullmatch(name))
 
 
 def is_generic(folder: str) -> bool:

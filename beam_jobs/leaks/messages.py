@@ -80,9 +80,10 @@ def of_source(counts: np.ndarray, before: np.ndarray, after: np.ndarray, past: P
     """How the split differs from the source's own. `counts` [G,3] gives that by identity."""
     notes, moved = [], (before != after) & (before != NOWHERE) & (after != NOWHERE)
     if spread := int(((counts > 0).sum(axis=1) > 1).sum()):
+        mending = f" Mending that moved {plural(int(moved.sum()), 'example')}."
         notes.append(
             f"The source's split leaks: it spreads {plural(spread, 'identity')} over several "
-            f"splits. Mending that moved {plural(int(moved.sum()), 'example')}."
+            f"splits.{mending if moved.any() else ''}"
         )
     if missing := [name for name, n in zip(SPLITS, counts.sum(axis=0), strict=True) if not n]:
         notes.append(f"The source has no {missing[0]} split; carved one out of train.")

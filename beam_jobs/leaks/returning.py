@@ -1,5 +1,6 @@
 """Recognising images that left the source and have come back re-encoded or edited."""
 
+import contextlib
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,6 +11,8 @@ from shardline.beam_jobs.indexing.index import Index
 from shardline.beam_jobs.leaks import pictures
 from shardline.beam_jobs.versions import ledger
 from shardline.dataset import Dataset, resemblance
+from shardline.dataset.resemblance import Pictures
+from shardline.errors import CheckError, SourceChangedError
 from shardline.matching.kinds import WHOLE
 from shardline.progress import log
 from shardline.splitting.assign import TRAIN
@@ -23,43 +26,53 @@ def pins(index: Index, earlier: Dataset, placed: pa.Table, known: np.ndarray) ->
     Only rows that the last version lacked are compared, and only with versions that still exist.
     """
     found, hashes = np.full((index.examples, 2), NOWHERE, np.int8), index.column("hash")
-    is_new = ~np.isin(hashes, earlier.read_index(["hash"])["hash"].to_numpy()) & (known != TRAIN)
-    if not len(rows := pictures.in_order(index, is_new)):
-        return found
-    arrived = pictures.of(index)
-    for version, gone in _departed(earlier, hashes, placed):
-        log.info(
-            "Comparing new images with %s that left after %s.", len(gone), version.manifest.version
-        )
-        stored, splits = (
-            resemblance.stored(version, gone),
-            ledger.look_up(placed, gone["hash"].to_numpy()),
-        )
-        for split in np.unique(splits):
-            kinds = resemblance.kinds(
-                arrived, rows, stored, np.flatnonzero(splits == split), loosely=True
-            )
-            for column, matches in enumerate(
-                (np.isin(kinds, WHOLE), kinds != resemblance.NO_MATCH)
-            ):
-                # Unsigned, NOWHERE is the largest, so the split nearest to train wins.
-                np.minimum.at(found.view(np.uint8)[:, column], rows[matches], np.uint8(split))
+    is_new = known != TRAIN
+    with _unless_damaged():
+        is_new &= ~np.isin(hashes, _hashes(earlier))
+    rows, arrived = pictures.in_order(index, is_new), pictures.of(index)
+    root, accounted = earlier.path.rpartition("/")[0], hashes
+    for name in reversed(dataset.versions(root) if len(rows) else []):
+        with _unless_damaged():
+            version = dataset.open_dataset(f"{root}/{name}")
+            if not resemblance.is_searched(version):
+                break
+            its_hashes = _hashes(version)
+            gone = np.flatnonzero(~np.isin(its_hashes, accounted))
+            # What only the versions before a --resplit had is not in the ledger.
+            splits = ledger.look_up(placed, its_hashes[gone])
+            if (splits != NOWHERE).any():
+                log.info("Comparing new images with those that left after %s.", name)
+                _note_matches(found, arrived, rows, version, gone, splits)
+                accounted = np.append(accounted, its_hashes[gone])
     return found
 
 
-def _departed(
-    newest: Dataset, present: np.ndarray, placed: pa.Table
-) -> Iterator[tuple[Dataset, pa.Table]]:
-    """The index rows of the images that are gone, from the last version that had each."""
-    root = newest.path.rpartition("/")[0]
-    for name in reversed(dataset.versions(root)):
-        version = dataset.open_dataset(f"{root}/{name}")
-        if version.manifest.generated or not version.manifest.images:
-            return
-        hashes = version.read_index(["hash"])["hash"].to_numpy()
-        # What only the versions before a --resplit had is not in the ledger.
-        is_gone = ~np.isin(hashes, present)
-        is_gone[is_gone] = ledger.look_up(placed, hashes[is_gone]) != NOWHERE
-        if is_gone.any():
-            present = np.append(present, hashes[is_gone])
-            yield version, version.read_index().filter(is_gone)
+def _note_matches(
+    found: np.ndarray,
+    arrived: Pictures,
+    rows: np.ndarray,
+    version: Dataset,
+    gone: np.ndarray,
+    splits: np.ndarray,
+) -> None:
+    stored = resemblance.stored(version, version.read_index())
+    for split in np.unique(splits[splits != NOWHERE]):
+        kinds = resemblance.kinds(arrived, rows, stored, gone[splits == split], loosely=True)
+        for column, matches in enumerate((np.isin(kinds, WHOLE), kinds != resemblance.NO_MATCH)):
+            # Unsigned, NOWHERE is the largest, so the split nearest to train wins.
+            np.minimum.at(found.view(np.uint8)[:, column], rows[matches], np.uint8(split))
+
+
+def _hashes(version: Dataset) -> np.ndarray:
+    return version.read_index(["hash"])["hash"].to_numpy()
+
+
+@contextlib.contextmanager
+def _unless_damaged() -> Iterator[None]:
+    """A version cannot be repaired once its images are gone, so damage must not stop a build."""
+    try:
+        yield
+    except SourceChangedError:
+        raise
+    except CheckError as error:
+        log.warning("New images are not compared with a damaged version: %s", error)

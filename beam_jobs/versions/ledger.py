@@ -1,5 +1,7 @@
 """The ledger: the split of every identity and example that a dataset has ever placed, by hash."""
 
+import contextlib
+import csv
 from typing import NamedTuple
 
 import numpy as np
@@ -74,7 +76,11 @@ def past(
         pins[is_earlier, OVERLAP] = returned[is_earlier, 1]
     # Where the identity is only a file's name, the content counts: files get renumbered.
     pins[~index.column("identified") & (pins[:, CONTENT] != NOWHERE), IDENTITY] = NOWHERE
-    if names := [one.file for one in earlier.findings() if one.fault == rejects.JOINS_SPLITS]:
+    names = []
+    # Without a readable list they are left out afresh.
+    with contextlib.suppress(FileNotFoundError, ValueError, TypeError, csv.Error):
+        names = [one.file for one in earlier.findings() if one.fault == rejects.JOINS_SPLITS]
+    if names:
         for span, rows in index.tables():
             left_out[span] = pc.is_in(rows["name"], pa.array(names)).to_numpy()
     return Past(pins, left_out)

@@ -92,6 +92,7 @@ def of_names(folder, names):
     "pattern",
     [
         "{c}/Subject {who}/{i}.png",
+        "Subject {who}/{c}/walk{who}{c}_frame_{i}.png",
         "patient_{who}/{c}/{i}.png",
         "{C}/walk{who}/frame_{i:06}.png",
         "{C}/MOT-{who}/img1/{i:06}.png",
