@@ -136,6 +136,8 @@ def _elsewhere(pair: _Aligned, *, is_still: bool) -> Match | None:
         kind = Kind.NEAR_FRAME if min(laid.shares) > _MOSTLY_SHARED else kind
     elif is_still or rigid.score < _WORTH_BENDING:
         return None
+    elif rigid.score + _PARALLAX < needed:
+        needed = _LITTLE_EVIDENCE  # Bending may then only mend a poor map of a true copy.
     return pair.match(kind, agreement.measure(overlay.bent(laid)), needed)
 
 
