@@ -1,0 +1,51 @@
+import json
+from types import SimpleNamespace
+
+import pytest
+from model_support import evaluate
+
+from shardline.model.evaluation import verdict
+
+
+def said(dataset, *folds, losses=(0.3, 0.4)):
+    history = [{"loss": losses[0], "val_loss": losses[1]}] * 3
+    card = SimpleNamespace(network="convnet", history=history, best_epoch=2)
+    usual = {"accuracy": 0.8, "guessing": {"accuracy": 0.5}, "examples": 200, "identities": 200}
+    results = [usual | {"per_class": {}} | fold for fold in folds]
+    return verdict.sentences(results, [card] * len(folds), dataset, "test")
+
+
+def recalls(**classes):
+    return {"per_class": {n: {"examples": e, "recall": r} for n, (e, r) in classes.items()}}
+
+
+def test_a_fair_model_gets_its_score_and_one_change(pictures):
+    score, change = said(pictures, {"accuracy": 0.7}, {"accuracy": 0.9})
+    assert score.startswith("On test, accuracy is 0.8, where guessing gets 0.5")
+    assert "correct wrong labels" in change
+
+
+@pytest.mark.parametrize(
+    ("result", "losses", "problem", "change"),
+    [
+        ({"accuracy": 0.51}, (0.3, 0.4), "no better than guessing", "check that the labels"),
+        (recalls(cat=(5, 0), dog=(0, 0)), (0.3, 0.4), "never finds cat.", "examples of cat"),
+        ({"identities": 4}, (0.3, 0.4), "only 200 examples of 4 identities", "--folds 5"),
+        ({}, (0.01, 0.9), "0.01 on train and 0.9 on val", "examples that differ"),
+    ],
+)
+def test_each_problem_is_named_with_its_cure(pictures, result, losses, problem, change):
+    _, named, advice = said(pictures, result, losses=losses)
+    assert problem in named
+    assert change in advice
+
+
+def test_a_class_that_one_fold_finds_is_found(pictures):
+    assert "never" not in " ".join(said(pictures, recalls(cat=(5, 0)), recalls(cat=(5, 0.2))))
+
+
+def test_the_report_and_the_metrics_say_it(model, tmp_path):
+    metrics = evaluate(model, out=tmp_path)
+    assert metrics["guessing"]["f1"] < 0.2 < metrics["f1"]
+    assert json.loads((tmp_path / "metrics.json").read_text())["verdict"] == metrics["verdict"]
+    assert metrics["verdict"][0] in (tmp_path / "report.html").read_text()
