@@ -21,7 +21,6 @@ _LEAST_PIXELS = 96 * 96
 _LEAST_SIDE, _USUAL_SIDE = 112, 224
 # On a CPU, the side of the input by the most examples that it is for. Cost grows with its square.
 _CPU_SIDES = {3000: _USUAL_SIDE, 6000: 168}
-_MOST_TO_TUNE_ON_CPU = 1000
 # Early blocks know colour and texture, and the last knows what things are.
 _BLOCKS = (3, 6, 9, 12)
 _LAST_BLOCK = 2 * dinov2.WIDTH
@@ -46,7 +45,7 @@ def has_gpu() -> bool:
 
 def size_for(dataset: Dataset, longer_side: int | None = None) -> Size:
     """The input for summing up an image: whole patches, and fewer where a CPU has much to do."""
-    examples = _examples(dataset)
+    examples = sum(split.examples for split in dataset.manifest.splits.values())
     affordable = next((s for most, s in _CPU_SIDES.items() if examples <= most), _LEAST_SIDE)
     side = min(
         max(inputs.native_side(dataset), _LEAST_SIDE), _USUAL_SIDE if has_gpu() else affordable
@@ -67,14 +66,12 @@ def plan(name: str, design: Design) -> Plan:
     return Plan(name, design, defaults, partial(_first_blocks, kept), partial(_last_blocks, kept))
 
 
-def rivals(first: Plan, dataset: Dataset, *, has_room: bool) -> list[Plan]:
-    """Plans to try after the frozen one. `has_room` says whether val could show a gain."""
+def rivals(first: Plan) -> list[Plan]:
+    """Plans to try after the frozen one. On a CPU, fine-tuning takes minutes more."""
     if first.name != FROZEN:
         return []
-    found = [first._replace(neck=_last_block_only, variant="on its last block only")]
-    if has_gpu() or (has_room and _examples(dataset) <= _MOST_TO_TUNE_ON_CPU):
-        found.append(plan(TUNED, first.design))
-    return found
+    last_block = first._replace(neck=_last_block_only, variant="on its last block only")
+    return [last_block, plan(TUNED, first.design)] if has_gpu() else [last_block]
 
 
 def summary(pixels: Any) -> list[Any]:
@@ -109,7 +106,3 @@ def _last_blocks(kept: int, features: list[Any]) -> Any:
     late = _pooled(dinov2.through(tokens, range(kept + 1, dinov2.BLOCKS + 1)))
     # The blocks need a low learning rate. A longer vector lets the fresh head learn faster at it.
     return _scaled([ops.concatenate([early, *late], axis=1)], length=250)
-
-
-def _examples(dataset: Dataset) -> int:
-    return sum(split.examples for split in dataset.manifest.splits.values())

@@ -21,6 +21,7 @@ from shardline.model.networks.inputs import DTYPES
 from shardline.model.serving import file_decoding, locations, measuring, onnx_file, saving
 from shardline.model.serving.card import Card
 from shardline.model.serving.measuring import Format, Serve
+from shardline.model.training.kernels import layers_of
 from shardline.progress import log
 from shardline.runtime import storage
 
@@ -127,8 +128,15 @@ def _litert(core: keras.Model, card: Card, path: str, calibration: SplitReader |
         converter = tf.lite.TFLiteConverter.from_saved_model(
             folder, signature_keys=["serving_default"]
         )
+        # A transformer's activations have outliers that no fixed 8-bit range holds. Without
+        # calibration, only the weights are quantised for good.
+        is_transformer = any(
+            isinstance(x, keras.layers.LayerNormalization) for x in layers_of(core)
+        )
+        if calibration and is_transformer:
+            converter.optimizations = [tf.lite.Optimize.DEFAULT]
         content = converter.convert()
-        if calibration:
+        if calibration and not is_transformer:
             content = _quantised(converter, content, calibration)
     storage.write(path, content)
     # LiteRT's own convention for files that go with a model is a zip archive at its end.

@@ -50,8 +50,8 @@ class ModelTask(ABC):
     def plan(self, dataset: Dataset, fold: int, network: str, longer_side: int | None) -> Plan:
         """The network that the `network` setting asks for, sized to the training data."""
 
-    def rivals(self, first: Plan, dataset: Dataset, fold: int, val: Outcome) -> list[Plan]:
-        """More plans for `auto` to train, given how its first did. The best on `val` is kept."""
+    def rivals(self, first: Plan, dataset: Dataset, fold: int) -> list[Plan]:
+        """More plans for `auto` to train after its first. The best on `val` is kept."""
         return []
 
     def fine_tuning_plan(self, plan: Plan, dataset: Dataset, fold: int) -> Plan:

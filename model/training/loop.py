@@ -10,7 +10,6 @@ from shardline.dataset import Dataset, open_dataset
 from shardline.errors import InputError
 from shardline.model import tasks
 from shardline.model.evaluation import seen_examples, verdict
-from shardline.model.evaluation.outcome import Outcome
 from shardline.model.networks import assembly
 from shardline.model.networks.assembly import Network
 from shardline.model.serving import card as cards
@@ -92,7 +91,7 @@ def _attempts(job: Job, network: Network) -> list[Training]:
     first.run()
     if settings.network != "auto" or settings.from_model or settings.learning_rate:
         return attempts
-    for plan in first.val.task.rivals(network.plan, job.dataset, job.fold, _on_val(job, first)):
+    for plan in first.val.task.rivals(network.plan, job.dataset, job.fold):
         keras.utils.set_random_seed(settings.seed)
         with job.devices.strategy.scope():
             rival = assembly.assemble(plan, job.dataset, job.fold, rival=network)
@@ -101,20 +100,16 @@ def _attempts(job: Job, network: Network) -> list[Training]:
     return attempts
 
 
-def _on_val(job: Job, training: Training) -> Outcome:
-    distance, cut = job.spec.evaluate.training_distance, training.at.min_confidence
-    return training.val.outcome(training.predictions(), distance, cut)
-
-
 def _card(job: Job, best: Training, key: str, seen: list[SeenDataset], seconds: float) -> Card:
-    outcome, every_row = _on_val(job, best), np.ones(len(best.val.rows), bool)
+    distance, every_row = job.spec.evaluate.training_distance, np.ones(len(best.val.rows), bool)
+    outcome = best.val.outcome(best.predictions(), distance, best.at.min_confidence)
     guessing = verdict.of_guessing(best.val, best.predictions(), every_row, outcome)
     return Card(
         design=best.network.design,
         network=best.network.plan.name,
         parameters=best.network.core.count_params(),
         min_confidence=best.at.min_confidence,
-        max_distance=job.spec.evaluate.training_distance,
+        max_distance=distance,
         dataset=job.dataset.path,
         fold=job.fold,
         levels=job.dataset.manifest.levels,

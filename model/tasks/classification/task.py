@@ -21,8 +21,6 @@ from shardline.model.serving.card import Card, Design
 from shardline.model.tasks.classification.outcome import ClassOutcome
 from shardline.model.tasks.task import Effort, Head, ModelTask
 
-# With fewer mistakes than this on val, a gain could not be told from chance.
-_MISTAKES_TO_LEARN_FROM = 10
 # A class is rare when the commonest has this many times its examples.
 _RARE = 3
 
@@ -51,12 +49,11 @@ class Classification(ModelTask):
     def plan(self, dataset: Dataset, fold: int, network: str, longer_side: int | None) -> Plan:
         return bodies.for_whole_examples(dataset, fold, network, longer_side, head="classes")
 
-    def rivals(self, first: Plan, dataset: Dataset, fold: int, val: Outcome) -> list[Plan]:
-        mistakes = np.sum(val.errors["label"] != val.errors["predicted"])
-        found = pretrained.rivals(first, dataset, has_room=mistakes >= _MISTAKES_TO_LEARN_FROM)
+    def rivals(self, first: Plan, dataset: Dataset, fold: int) -> list[Plan]:
+        found = pretrained.rivals(first)
         labels = dataset.read_index(["label"], dataset.stored_splits("train", fold))["label"]
         counts = np.bincount(labels.to_numpy())
-        if first.neck and counts.max() >= _RARE * counts[counts > 0].min():
+        if found and counts.max() >= _RARE * counts[counts > 0].min():
             weights = np.float32(counts.sum() / np.count_nonzero(counts) / counts.clip(1))
             even = first.defaults._replace(weigh=lambda batch: tf.gather(weights, batch["label"]))
             found.insert(1, first._replace(defaults=even, variant="with weights for rare classes"))
