@@ -93,7 +93,8 @@ def _problems(
         )
     kept = [card.history[card.best_epoch - 1] for card in cards]
     on_train, on_val = (np.mean([epoch[n] or 0 for epoch in kept]) for n in ("loss", "val_loss"))
-    if gain < _NEARLY_ALL and on_val > _OVERFIT * on_train > 0:
+    # The loss on a tile cannot be compared with that on a whole image.
+    if gain < _NEARLY_ALL and not cards[0].design.tile and on_val > _OVERFIT * on_train > 0:
         yield (
             f"It overfits: its loss is {on_train:.2g} on train and {on_val:.2g} on val.",
             cure("add examples that differ from those in train"),

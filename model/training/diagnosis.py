@@ -7,6 +7,7 @@ from typing import Any
 
 from shardline.config.spec import Spec
 from shardline.dataset import open_dataset
+from shardline.errors import InputError
 from shardline.model.evaluation.split_reader import SplitReader, explained
 from shardline.model.training import devices as device_setup
 from shardline.model.training import loop
@@ -23,6 +24,11 @@ def diagnose(path: str, spec: Spec) -> dict[str, Any]:
     """Times steps on real batches, steps on one replayed batch, and the loader alone."""
     dataset, devices = open_dataset(path), device_setup.set_up(spec.train.replicas)
     network = loop.first_network(dataset, 0, spec.train, devices)
+    if network.design.tile:
+        raise InputError(
+            f"{dataset.path} trains on tiles, which are cut once, so the loader cannot hold it up. "
+            "There is nothing to diagnose."
+        )
     trainer = Trainer(
         network, SplitReader(dataset, "train", 0, network.design), spec.train, devices
     )
