@@ -1,6 +1,7 @@
 """Public datasets as their authors laid them out, with no options."""
 
 import functools
+from pathlib import Path
 
 import pytest
 from support import boxes, build, splits
@@ -39,8 +40,14 @@ def test_counts_and_verify(built, name):
     assert shardline.verify(built(name), workers=1) == []
 
 
-def test_a_clean_published_split_is_kept(built):
-    assert [info.examples for info in built("voc_bccd").manifest.splits.values()] == [205, 87, 72]
+def test_a_published_split_is_mended_with_few_moves(built, real):
+    lists = real / "voc_bccd/BCCD/ImageSets/Main"
+    placed = built("voc_bccd").index.select(["name", "split"]).to_pylist()
+    stems = {
+        split: (lists / f"{split}.txt").read_text().split() for split in ("train", "val", "test")
+    }
+    moved = [row for row in placed if Path(row["name"]).stem not in stems[row["split"]]]
+    assert 0 < len(moved) <= shardline.audit(real / "voc_bccd", workers=1)["leaked_examples"]
 
 
 def test_raccoons_agree_in_three_formats_and_their_copies_are_joined(built):
@@ -57,7 +64,7 @@ def test_raccoons_agree_in_three_formats_and_their_copies_are_joined(built):
 
 
 def test_look_alikes_are_not_joined(built):
-    for name in ("folders_signdigits", "idx_mnist", "voc_bccd"):
+    for name in ("folders_signdigits", "idx_mnist"):
         assert all(
             info.identities == info.examples for info in built(name).manifest.splits.values()
         )
