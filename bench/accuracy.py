@@ -2,6 +2,10 @@
 
 `python -m bench.accuracy DATA [CASE...]`, where DATA holds the public datasets. The seed sets the
 split, where the source has none, and the training.
+
+ants_bees is the hymenoptera data of PyTorch's transfer tutorial. brain_tumours and tile_defects are
+class folders: `yes` and `no` of github.com/MohamedAliHabib/Brain-Tumor-Detection, and the photos of
+the five defects in github.com/abin24/Magnetic-tile-defect-datasets.
 """
 
 import json
