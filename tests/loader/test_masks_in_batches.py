@@ -32,9 +32,10 @@ def test_masks_stay_on_their_pixels(dataset, options):
     for label, channel in ((1, 0), (2, 2)):
         colour = images[..., channel].astype(float) - images[..., 1]
         shown = colour > colour.max(axis=(1, 2), keepdims=True).clip(100) / 2
-        around = ndimage.maximum_filter(shown, (1, 3, 3)), ndimage.minimum_filter(shown, (1, 3, 3))
-        is_edge = around[0] != around[1]
-        assert ((shown != (labels == label)) & ~is_edge).sum() < 0.005 * shown.sum()
+        inside = ndimage.binary_erosion(shown, np.ones((1, 3, 3)))
+        near = ndimage.binary_dilation(shown, np.ones((1, 3, 3)))
+        near[:, [0, -1]] = near[:, :, [0, -1]] = True  # A region may lie just out of view.
+        assert (labels[inside] == label).all() and near[labels == label].all()
         # Half a pixel's slip to one side would show in the mean.
         gaps = [
             np.subtract(ndimage.center_of_mass(a), ndimage.center_of_mass(b))

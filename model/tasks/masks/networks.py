@@ -16,10 +16,7 @@ STRIDE = 16
 """Of the coarsest features. Inputs and crops are whole multiples of it."""
 _COARSE_FILTERS, _FINE_FILTERS = 32, 16
 # In pixels. A class that a picture lacks costs little until about this many are given to it.
-_SMOOTHING = 8
-# The weight of a missed pixel, against the rest for a false one. On new images, rare classes are
-# more often missed than imagined.
-_MISS = 0.7
+_SMOOTHING = 16
 _UNKNOWN_SHARE = 0.01
 
 
@@ -67,7 +64,7 @@ def head(features: Any, design: Design) -> Any:
 
 
 def loss(batch: Batch, outputs: tf.Tensor, design: Design) -> tf.Tensor:
-    """Cross-entropy, and a Tversky loss, in which a tiny class counts as much as a large one."""
+    """Cross-entropy, and a soft Dice loss in which a tiny class counts as much as a large one."""
     # With the classes first, sums over them are quick however few they are.
     logits = tf.transpose(outputs, [3, 0, 1, 2])
     labels = tf.cast(batch["label"], tf.int32)
@@ -76,9 +73,8 @@ def loss(batch: Batch, outputs: tf.Tensor, design: Design) -> tf.Tensor:
     logs = logits - tf.reduce_logsumexp(logits, axis=0)
     chances = tf.exp(logs) * counted
     entropy = -tf.reduce_sum(wanted * logs, [0, 2, 3]) / (tf.reduce_sum(counted, [1, 2]) + 1)
-    hits, found, actual = (tf.reduce_sum(p, [2, 3]) for p in (chances * wanted, chances, wanted))
-    both = _MISS * actual + (1 - _MISS) * found
-    return entropy + 1 - tf.reduce_mean((hits + _SMOOTHING) / (both + _SMOOTHING), axis=0)
+    shared, both = (tf.reduce_sum(part, [2, 3]) for part in (chances * wanted, chances + wanted))
+    return entropy + 1 - tf.reduce_mean((2 * shared + _SMOOTHING) / (both + _SMOOTHING), axis=0)
 
 
 def decode(outputs: Any, design: Design) -> dict[str, Any]:

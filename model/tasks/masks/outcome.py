@@ -67,8 +67,9 @@ class MaskOutcome(Outcome):
         }
 
     def validation(self, loss: float, design: Design) -> Validation:
+        """One large region can swing the miou of a few images. In the loss, each counts alike."""
         figures = self.figures()
-        return Validation((figures["miou"] or 0) - 0.01 * loss, figures)
+        return Validation((figures["miou"] or 0) - loss, figures)
 
     def confusion(self) -> np.ndarray:
         return self._matrix

@@ -134,7 +134,7 @@ def _frozen_plan(design: Design, size: Size, examples: int) -> Plan:
     crop = partial(networks.cropped, 128 if min(size) > 256 else 96)
     views = Views(_VIEWS, min(affordable, 1000), vary=crop) if examples <= affordable else None
     steps = 3000 if pretrained.has_gpu() else 600
-    defaults = TrainingDefaults(8, 5e-3, steps, least_epochs=4, weight_decay=0.05, views=views)
+    defaults = TrainingDefaults(8, 5e-3, steps, weight_decay=0.05, views=views)
     return Plan(_FROZEN, design, defaults, networks.pretrained_body, networks.neck)
 
 
