@@ -13,7 +13,17 @@ from support import ROOT, environment, photo, put
 from shardline.config.settings import make_spec
 from shardline.flows.cli.group import cli
 
-PAGES = ("data", "splitting", "loader", "training", "scheduling", "scaling", "format", "python")
+PAGES = (
+    "data",
+    "splitting",
+    "loader",
+    "training",
+    "serving",
+    "scheduling",
+    "scaling",
+    "format",
+    "python",
+)
 EVERY_PAGE = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
