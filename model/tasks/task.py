@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from shardline.config.spec import Train
 from shardline.dataset import Dataset
 from shardline.imaging.drawing import Mark
 from shardline.loader.tensors import Batch
@@ -74,6 +75,13 @@ class ModelTask(ABC):
     @abstractmethod
     def guesses(self, truth: Arrays, rows: np.ndarray, like: Arrays) -> list[Arrays]:
         """Ways to answer from the labels in `rows` alone, shaped as the predictions `like` are."""
+
+    def without_training(
+        self, dataset: Dataset, fold_of: np.ndarray, settings: Train
+    ) -> Outcome | None:
+        """For the label audit: out-of-fold predictions for the whole index, if there is a better
+        way to them than training a network for each fold."""
+        return None
 
     def suspects(self, outcome: Outcome) -> list[Suspect]:
         """How doubtful each example's label is, given predictions by a model that never saw it.

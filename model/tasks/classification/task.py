@@ -9,17 +9,20 @@ import pyarrow as pa
 import tensorflow as tf
 from keras import ops
 
+from shardline.config.spec import Train
 from shardline.dataset import Dataset
 from shardline.fileformats.corrections import Change
 from shardline.imaging.drawing import Mark, colour_of
 from shardline.loader.tensors import Batch
 from shardline.model.evaluation.outcome import Arrays, Outcome
 from shardline.model.label_audit.suspect import Suspect
-from shardline.model.networks import bodies, pretrained
+from shardline.model.networks import bodies, dinov2, pretrained
 from shardline.model.networks.plan import Plan
 from shardline.model.serving.card import Card, Design
+from shardline.model.tasks.classification import probe
 from shardline.model.tasks.classification.outcome import ClassOutcome
 from shardline.model.tasks.task import Effort, Head, ModelTask
+from shardline.model.training import features as frozen_features
 
 # A class is rare when the commonest has this many times its examples.
 _RARE = 3
@@ -74,6 +77,20 @@ class Classification(ModelTask):
         """The classes' shares for every example: right for the commonest, with an `auc` of 0.5."""
         shares = np.bincount(truth["label"][rows], minlength=like["probabilities"].shape[1])
         return [{"probabilities": np.tile(shares / shares.sum(), (len(rows), 1))}]
+
+    def without_training(
+        self, dataset: Dataset, fold_of: np.ndarray, settings: Train
+    ) -> Outcome | None:
+        if settings.network != "auto" or not pretrained.suits(dataset, dinov2.RELEASE):
+            return None
+        summary = frozen_features.of_dataset(dataset, settings)
+        # The last block's class token, that block, and all blocks: see `pretrained.summary`.
+        last = summary[:, -2 * dinov2.WIDTH :]
+        choices = last[:, : dinov2.WIDTH], last, summary
+        present, labels = np.unique(dataset.index["label"].to_numpy(), return_inverse=True)
+        chances = {"probabilities": probe.out_of_fold(choices, labels, len(present), fold_of)}
+        names = [dataset.classes[number] for number in present]
+        return ClassOutcome(dataset.index, names, len(names), {"label": labels}, chances)
 
     def suspects(self, outcome: Outcome) -> list[Suspect]:
         columns = (outcome.errors[name].tolist() for name in ("suspicion", "label", "predicted"))

@@ -4,6 +4,7 @@ import pytest
 
 from shardline.fileformats.corrections import Change
 from shardline.model import tasks
+from shardline.model.tasks.classification import probe
 from shardline.model.tasks.objects.outcome import ObjectOutcome
 from shardline.model.tasks.task import ModelTask
 
@@ -55,3 +56,18 @@ def test_a_task_with_no_way_of_its_own_goes_by_its_errors(outcome):
     suspects = ModelTask.suspects(tasks.named("objects"), outcome)
     assert [i for i, one in enumerate(suspects) if one.problem] == [0, 1, 2]
     assert not any(one.changes for one in suspects)
+
+
+def test_the_probe_never_learns_from_the_fold_that_it_predicts():
+    random = np.random.default_rng(0)
+    identity = np.arange(300) // 5
+    labels = random.integers(0, 3, 60)[identity]
+    looks = np.float32(random.normal(size=(60, 80))[identity] + random.normal(size=(300, 80)) / 10)
+    telling = np.float32(np.eye(3)[labels] + random.normal(size=(300, 3)) / 5)
+
+    def accuracy(choices, fold_of):
+        return (probe.out_of_fold(choices, labels, 3, fold_of).argmax(axis=1) == labels).mean()
+
+    assert accuracy([looks], identity % 5) < 0.55
+    assert accuracy([looks], np.arange(300) % 5) > 0.95
+    assert accuracy([looks, telling], identity % 5) > 0.95
