@@ -19,14 +19,17 @@ from shardline.model.training import devices as device_setup
 from shardline.model.training.devices import Devices
 from shardline.model.training.epochs import Job, Training
 
+_FOLDS_WITHOUT_TRAINING = 10
+
 
 def judge(dataset: Dataset, spec: Spec, work: str) -> list[Suspect | None]:
     """One for each row of the index; None if it has a class that no other fold has."""
     task, devices = tasks.named(dataset.manifest.task), device_setup.set_up(spec.train.replicas)
-    fold_of = folds.numbers(dataset, task.audit_effort.folds)
+    fold_of = folds.numbers(dataset, _FOLDS_WITHOUT_TRAINING)
     if outcome := task.without_training(dataset, fold_of, spec.train):
         found = task.suspects(outcome)
     else:
+        fold_of = folds.numbers(dataset, task.audit_effort.folds)
         outcomes = _by_training(folds.write(dataset, fold_of, f"{work}/folds"), spec, devices)
         by_fold = [suspect for outcome in outcomes for suspect in task.suspects(outcome)]
         found = [by_fold[i] for i in np.argsort(np.argsort(fold_of, kind="stable"))]

@@ -16,7 +16,7 @@ from shardline.imaging.drawing import Mark, colour_of
 from shardline.loader.tensors import Batch
 from shardline.model.evaluation.outcome import Arrays, Outcome
 from shardline.model.label_audit.suspect import Suspect
-from shardline.model.networks import bodies, dinov2, pretrained
+from shardline.model.networks import bodies, dinov2, inputs, pretrained
 from shardline.model.networks.plan import Plan
 from shardline.model.serving.card import Card, Design
 from shardline.model.tasks.classification import probe
@@ -26,6 +26,8 @@ from shardline.model.training import features as frozen_features
 
 # A class is rare when the commonest has this many times its examples.
 _RARE = 3
+# Every mistake of the audit's model is a false alarm, so a small dataset gets a larger input.
+_MOST_TO_AUDIT_CLOSELY, _CLOSE_SIDE = 1500, 336
 
 
 def _head(features: Any, design: Design) -> Any:
@@ -83,12 +85,15 @@ class Classification(ModelTask):
     ) -> Outcome | None:
         if settings.network != "auto" or not pretrained.suits(dataset, dinov2.RELEASE):
             return None
+        if len(dataset) <= _MOST_TO_AUDIT_CLOSELY and not settings.input_size:
+            side = min(inputs.native_side(dataset), _CLOSE_SIDE)
+            if side > max(pretrained.size_for(dataset)):
+                settings = settings.model_copy(update={"input_size": side})
         summary = frozen_features.of_dataset(dataset, settings)
-        # The last block's class token, that block, and all blocks: see `pretrained.summary`.
-        last = summary[:, -2 * dinov2.WIDTH :]
-        choices = last[:, : dinov2.WIDTH], last, summary
+        # The last block, which knows what things are, counts as much as all blocks together.
+        parts = summary[:, -2 * dinov2.WIDTH :], summary
         present, labels = np.unique(dataset.index["label"].to_numpy(), return_inverse=True)
-        chances = {"probabilities": probe.out_of_fold(choices, labels, len(present), fold_of)}
+        chances = {"probabilities": probe.out_of_fold(parts, labels, len(present), fold_of)}
         names = [dataset.classes[number] for number in present]
         return ClassOutcome(dataset.index, names, len(names), {"label": labels}, chances)
 

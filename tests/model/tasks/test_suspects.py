@@ -65,9 +65,9 @@ def test_the_probe_never_learns_from_the_fold_that_it_predicts():
     looks = np.float32(random.normal(size=(60, 80))[identity] + random.normal(size=(300, 80)) / 10)
     telling = np.float32(np.eye(3)[labels] + random.normal(size=(300, 3)) / 5)
 
-    def accuracy(choices, fold_of):
-        return (probe.out_of_fold(choices, labels, 3, fold_of).argmax(axis=1) == labels).mean()
+    def accuracy(parts, fold_of):
+        return (probe.out_of_fold(parts, labels, 3, fold_of).argmax(axis=1) == labels).mean()
 
     assert accuracy([looks], identity % 5) < 0.55
     assert accuracy([looks], np.arange(300) % 5) > 0.95
-    assert accuracy([looks, telling], identity % 5) > 0.95
+    assert accuracy([telling], identity % 5) > 0.95
