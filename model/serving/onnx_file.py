@@ -17,7 +17,7 @@ _OPSET = 18
 def write(saved_model: str, classes: Sequence[str], path: str) -> None:
     """Inputs and outputs keep their names. The class names go into the file's metadata."""
     import onnx
-    from tf2onnx import optimizer, tf_loader, tfonnx
+    from tf2onnx import tf_loader, tfonnx
 
     definition, inputs, outputs, tables, names = tf_loader.from_saved_model(
         saved_model,
@@ -30,6 +30,7 @@ def write(saved_model: str, classes: Sequence[str], path: str) -> None:
     )
     with tf.Graph().as_default() as frozen:
         tf.import_graph_def(definition, name="")
+    del definition
     graph = tfonnx.process_tf_graph(
         frozen,
         opset=_OPSET,
@@ -39,7 +40,8 @@ def write(saved_model: str, classes: Sequence[str], path: str) -> None:
         tensors_to_rename=names,
         custom_op_handlers={"Erfc": (_erfc, [])},
     )
-    model = optimizer.optimize_graph(graph).make_model("Made by Shardline.")
+    # tf2onnx's optimiser copies all weights dozens of times, for what runtimes do as they load.
+    model = graph.make_model("Made by Shardline.")
     onnx.helper.set_model_props(model, {"classes": json.dumps(list(classes))})
     onnx.save(model, path)
 

@@ -122,7 +122,9 @@ def test_auto_chooses_by_the_objects(dots, tmp_path, monkeypatch):
 def assert_is_served_alike(file, dataset, folder):
     """The exports score as `evaluate` does, and stock Keras gives boxes in the image's pixels."""
     metrics = evaluate(file)
-    for result in export.export(file, None, str(folder), Spec(), False).values():
+    results = export.export(file, None, str(folder), Spec(), False)
+    assert "onnx" in results
+    for result in results.values():
         assert result["f1"] == pytest.approx(metrics["f1"], abs=0.05)
     row = dataset.read_index(splits=["test"]).to_pylist()[0]
     found = keras.saving.load_model(file)(np.array(dataset.pixels(row))[None])
