@@ -2,15 +2,13 @@
 
 from shardline.flows.orchestration import prefect_setup  # noqa: F401  # isort: skip
 
-import contextlib
 import functools
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Annotated, Any
 
-from prefect import State, flow, get_client
+from prefect import State, flow
 from prefect.blocks.core import Block
-from prefect.concurrency.sync import concurrency
 from prefect.states import Failed
 from pydantic import Field
 
@@ -27,7 +25,7 @@ from shardline.model.registry import sweep as sweeps
 from shardline.model.registry.candidate import Candidate
 from shardline.model.registry.runs import Runs
 from shardline.progress import log
-from shardline.runtime import hashing, storage
+from shardline.runtime import storage
 
 Out = Annotated[str, Field(description="The folder for the results: a path, s3:// or gs://.")]
 OutFile = Annotated[str, Field(description="The file to write: .jsonl, .csv, or .json for COCO.")]
@@ -38,14 +36,13 @@ Vary = Annotated[dict[str, list[Any]], Field(description="Values to try, by [tra
 
 
 def _flow(name: str) -> Callable[[Callable[..., Any]], Any]:
-    """A flow that has its output to itself, and shows a user's error as its state's message."""
+    """A flow that shows a user's error as its state's message."""
 
     def declare(function: Callable[..., Any]) -> Any:
         @functools.wraps(function)
         def guarded(spec: Spec, out: str, *args: Any, **kwargs: Any) -> Any:
             try:
-                with _lock_if_remote(out := storage.absolute(out)):
-                    return function(make_spec(spec, (), {}), out, *args, **kwargs)
+                return function(make_spec(spec, (), {}), storage.absolute(out), *args, **kwargs)
             except ShardlineError as error:
                 return Failed(message=str(error), data=error)
 
@@ -170,19 +167,6 @@ def sweep(spec: Spec, out: Out, dataset: DatasetPath, vary: Vary) -> list[dict[s
     results = sweeps.sweep(dataset, out, spec, vary, lambda *given: trial(*given).result())
     artifacts.of_sweep(results)
     return results
-
-
-@contextlib.contextmanager
-def _lock_if_remote(out: str) -> Iterator[None]:
-    """A bucket has no locks, so the Prefect server holds one. It expires if its run dies."""
-    if not storage.is_remote(out):
-        yield
-        return
-    name = f"shardline-{hashing.of_text(out):016x}"
-    with get_client(sync_client=True) as client:
-        client.upsert_global_concurrency_limit_by_name(name, 1)
-    with concurrency(name, strict=True, lease_duration=60):
-        yield
 
 
 def _notify(name: str, subject: str, message: str) -> None:

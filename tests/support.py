@@ -1,5 +1,6 @@
 """Small generated sources, and ways to run and inspect the product."""
 
+import contextlib
 import csv
 import io
 import os
@@ -195,3 +196,18 @@ def all_gone(processes):
 
 def environment(**more):
     return os.environ | {name: str(value) for name, value in more.items()}
+
+
+@contextlib.contextmanager
+def running(*command, port=None, **options):
+    process = subprocess.Popen(
+        list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options
+    )
+    try:
+        wait_for(lambda: port is None or listens(port))
+        yield process
+    finally:
+        for child in family(process) if process.poll() is None else ():
+            child.kill()
+        process.kill()
+        process.wait()

@@ -83,11 +83,8 @@ class Workspace:
     def tidy(self) -> None:
         """Removes the work, memories of other releases, and versions that crashed builds began."""
         published = dataset.versions(self.root)
-        newest = dataset.version_number(published[-1]) if published else 0
         for name in storage.names(f"{self.work}/unfinished"):
-            # In a store there is no lock, so these numbers may be builds that are still going.
-            going = storage.is_remote(self.root) and dataset.version_number(name) >= newest
-            if dataset.version_number(name) and name not in published and not going:
+            if dataset.version_number(name) and name not in published:
                 storage.remove(f"{self.root}/{name}")
         storage.remove(f"{self.root}/{FAILED_REJECTS}")
         storage.remove(self.work)
@@ -104,9 +101,6 @@ def claim(root: str) -> Iterator[Workspace]:
     if storage.stat(root) or (foreign and not dataset.versions(root)):
         held = f"holds other files, such as {foreign[0]}" if foreign else "is a file"
         raise InputError(f"{root} {held}. Choose a new or empty folder for the dataset.")
-    if storage.is_remote(root):
-        yield Workspace(root)
-        return
     with ownership.locked(f"{root}/{MARKER}/lock", f"Another build is writing to {root}"):
         yield Workspace(root)
 

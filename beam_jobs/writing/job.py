@@ -59,8 +59,7 @@ def write_shards(
             name=planned.name, examples=len(lengths), bytes=stored.size, checksum=checksum
         )
         written.append(Written(shard, planned.split, file, lengths))
-    if not storage.is_remote(draft.folder):
-        # Whatever else is there, a killed writer or another plan left behind.
-        for name in set(storage.names(draft.folder)) - {planned.name for planned in plans}:
-            storage.remove(f"{draft.folder}/{name}")
+    # Whatever else is there, a killed writer or another plan left behind.
+    for name in set(storage.names(draft.folder)) - {planned.name for planned in plans}:
+        storage.remove(f"{draft.folder}/{name}")
     return written

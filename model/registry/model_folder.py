@@ -20,7 +20,7 @@ def claim(out: str, folds: int) -> Iterator[None]:
     if storage.stat(out):
         raise InputError(f"{out} is a file. Name a folder; {cards.MODEL_FILE} goes into it.")
     lock = ownership.locked(f"{out}/.train.lock", f"Another training is writing to {out}")
-    with lock if is_chief() and not storage.is_remote(out) else contextlib.nullcontext():
+    with lock if is_chief() else contextlib.nullcontext():
         folders = [f"{out}/fold{fold}" for fold in range(folds)] or [out]
         beside = (f"{folder}/{name}" for folder in folders for name in ("card.json", CHECKPOINT))
         for file in (*cards.files_in(out), *filter(storage.stat, beside)):

@@ -58,12 +58,9 @@ class Runs:
 
     @contextlib.contextmanager
     def exclusively(self) -> Iterator[None]:
-        """Holds a local folder for one run at a time."""
-        if storage.is_remote(self.root):
-            yield
-            return
+        """Holds the folder for one run at a time, and mends links that a copy has lost."""
         with ownership.locked(f"{self.root}/.lock", f"Another run is using {self.root}"):
-            if name := self.current():
+            if not storage.is_remote(self.root) and (name := self.current()):
                 self.make_current(name)
             yield
 

@@ -1,12 +1,13 @@
 """Who may write where: never inside a source, and one process at a time."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Iterator
 
 from shardline.errors import InputError
 from shardline.progress import log
-from shardline.runtime import storage
+from shardline.runtime import leases, storage
 
 
 def check_outside(out: str, source: str, what: str = "source") -> None:
@@ -21,7 +22,12 @@ def check_outside(out: str, source: str, what: str = "source") -> None:
 
 @contextlib.contextmanager
 def locked(path: str, busy: str) -> Iterator[None]:
-    """Holds a lock that the system releases when this process ends, however it ends."""
+    """Holds a lock that is released when this process ends, however it ends."""
+    announce = functools.partial(log.info, "%s; waiting for it.", busy)
+    if storage.is_remote(path):
+        with leases.held(path, announce):
+            yield
+        return
     import filelock
 
     os.makedirs(os.path.dirname(path), exist_ok=True)
@@ -29,7 +35,7 @@ def locked(path: str, busy: str) -> Iterator[None]:
     try:
         lock.acquire(blocking=False)
     except filelock.Timeout:
-        log.info("%s; waiting for it.", busy)
+        announce()
         lock.acquire()
     try:
         yield

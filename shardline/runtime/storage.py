@@ -16,6 +16,7 @@ import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import IO, Any, NamedTuple, ParamSpec, TypeVar
 
 import pyarrow as pa
@@ -61,7 +62,13 @@ def _bucket(root: str) -> Any:
     import pyarrow.fs
 
     if root.startswith("gs://"):
-        return pyarrow.fs.GcsFileSystem(retry_time_limit=datetime.timedelta(seconds=RETRY_SECONDS))
+        patience = datetime.timedelta(seconds=RETRY_SECONDS)
+        if not (server := os.environ.get("STORAGE_EMULATOR_HOST")):
+            return pyarrow.fs.GcsFileSystem(retry_time_limit=patience)
+        scheme, _, host = server.rstrip("/").rpartition("://")
+        return pyarrow.fs.GcsFileSystem(
+            True, scheme=scheme or "http", endpoint_override=host, retry_time_limit=patience
+        )
     endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
     return pyarrow.fs.S3FileSystem(
         endpoint_override=endpoint,
@@ -122,7 +129,10 @@ def _remote_listing(folder: str, recursive: bool) -> list[Any]:
 def names(folder: str) -> list[str]:
     """The sorted names of the files and folders in `folder`; none if it does not exist."""
     if is_remote(folder):
-        return sorted(info.base_name for info in _remote_listing(folder, recursive=False))
+        # Arrow's listing of one level in Google's store leaves out the folders.
+        infos = _remote_listing(folder, recursive=folder.startswith("gs://"))
+        below = (info.path[len(_remote(folder)[1]) + 1 :] for info in infos)
+        return sorted({path.partition("/")[0] for path in below} - {""})
     return sorted(os.listdir(folder)) if os.path.isdir(folder) else []
 
 
@@ -209,10 +219,11 @@ def create(path: str, *, durable: bool = True) -> Iterator[IO[bytes]]:
     With `durable`, the content is on the disk before the name is, so it survives a power cut.
     """
     if is_remote(path):
-        # An Arrow upload cannot be abandoned (closing commits it), so it starts only when whole.
-        with tempfile.TemporaryFile() as staged:
+        # An Arrow upload cannot be abandoned: closing commits it, even while Ctrl-C unwinds. So it
+        # starts only when the content is whole, in a thread that no signal interrupts.
+        with tempfile.TemporaryFile() as staged, ThreadPoolExecutor(1) as thread:
             yield staged
-            _upload(path, staged)
+            thread.submit(_upload, path, staged).result()
         return
     folder = os.path.dirname(path)
     os.makedirs(folder, exist_ok=True)
@@ -293,7 +304,13 @@ def remove(path: str) -> None:
     with contextlib.suppress(FileNotFoundError):
         if is_remote(path):
             system, key = _remote(path)
-            (system.delete_file if stat(path) else system.delete_dir)(key)
+            if stat(path):
+                system.delete_file(key)
+            elif path.startswith("s3://"):
+                system.delete_dir(key)
+            else:  # Arrow cannot delete a folder in Google's store that has no marker object.
+                for file in walk(path):
+                    system.delete_file(_remote(file.path)[1])
         elif os.path.isdir(path) and not os.path.islink(path):
             shutil.rmtree(path)
         else:
