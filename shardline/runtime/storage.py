@@ -67,7 +67,10 @@ def _bucket(root: str) -> Any:
             return pyarrow.fs.GcsFileSystem(retry_time_limit=patience)
         scheme, _, host = server.rstrip("/").rpartition("://")
         return pyarrow.fs.GcsFileSystem(
-            True, scheme=scheme or "http", endpoint_override=host, retry_time_limit=patience
+            anonymous=True,
+            scheme=scheme or "http",
+            endpoint_override=host,
+            retry_time_limit=patience,
         )
     endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
     return pyarrow.fs.S3FileSystem(

@@ -154,7 +154,15 @@ def gcs(program):
     address = f"http://127.0.0.1:{port}"
     with (
         pytest.MonkeyPatch.context() as patch,
-        running(program("fake-gcs-server"), *options, "-external-url", address, port=port),
+        running(
+            program("fake-gcs-server"),
+            *options,
+            "-external-url",
+            address,
+            "-public-host",
+            f"127.0.0.1:{port}",
+            port=port,
+        ),
     ):
         patch.setenv("STORAGE_EMULATOR_HOST", address)
         httpx.post(
