@@ -71,7 +71,7 @@ class Separator:
         sides = np.full(len(pins), NOWHERE, np.int8) if sides is None else sides
         held = np.column_stack([pins, sides])
         is_torn_itself = ties.torn(np.arange(len(pins)), held)
-        # The last counts most. Unsigned, NOWHERE sorts after every split.
+        # `lexsort` sorts by its last key first. As uint8, NOWHERE sorts after every split.
         claims = (sides.view(np.uint8), identity == NOWHERE, content.view(np.uint8), is_torn_itself)
         order = np.lexsort((self.index.column("id"), *claims))
         return ties.bridges(self.ties, held, order[~absent[order]])

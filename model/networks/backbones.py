@@ -15,7 +15,7 @@ _NECK_FILTERS = 64
 
 
 def is_backbone(name: str) -> bool:
-    """Our own networks have one plain word for a name."""
+    """Whether it names a pretrained network. Those that learn from scratch have only letters."""
     return not name.isalpha() and not usercode.is_reference(name)
 
 

@@ -35,7 +35,7 @@ def load(
 
     Inputs are uint8 images [B,H,W,C], or a dict of columns [B]. Labels are classes [B], or
     `{"boxes": [B,N,4], "classes": [B,N]}`: ymin, xmin, ymax, xmax from 0 to 1, padded with class
-    -1.
+    -1. Masks are classes [B,H,W], with -1 where a pixel is ignored or outside the image.
 
     Args:
         path: a dataset, or one of its versions.

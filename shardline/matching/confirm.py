@@ -15,7 +15,7 @@ from shardline.matching.kinds import Kind
 
 # The agreement that is needed where the picture...
 _UNMOVED = 0.7  # lies exactly where it did, as after noise or recolouring;
-_STILL = 0.92  # has barely moved, as things of one make do in a rig;
+_STILL = 0.92  # has barely moved, as with factory parts under one fixed camera;
 _MOVED = 0.8  # lies elsewhere in the frame;
 _RESCALED = 0.75  # takes up much more or less of the frame, as after cropping or padding;
 _NEAR_FRAME = 0.69  # agrees only when bent, as before a camera that moved;
@@ -28,7 +28,7 @@ _FEW_WINDOWS, _CERTAIN = (7, 24), 0.97
 _LARGEST_CLASH = 0.03
 # How far keypoints move, as a share of the side, in a picture that may be unmoved or is still.
 _NO_SHIFT, _IN_PLACE_SHIFT, _STILL_SHIFT = 0.003, 0.008, 0.025
-_DRIFT = (0.15, 0.3)  # In pixels: surely none, and surely some.
+_DRIFT = (0.15, 0.3)  # Pixels: surely unmoved, and surely moved.
 _WORTH_BENDING, _WORTH_BENDING_FRAMES, _PARALLAX = 0.5, 0.35, 0.12
 _TURNED, _RESCALING = 0.35, 1.3  # About 20 degrees, and a ratio of areas.
 _MOST_ZOOM, _MOST_STRETCH = 4, 3

@@ -9,7 +9,7 @@ from shardline.beam_jobs.sources.evidence import comparing, leftovers
 from shardline.beam_jobs.sources.evidence.reading import Reading, some
 from shardline.errors import InputError, plural
 
-# Up to this share of the images, a difference or a gap is a slip and not another reading.
+# Wrong or missing labels on up to this share of the images do not put the format in doubt.
 _SLIPS = 0.05
 # So many pictures beside a table or records are taken as illustrations.
 _FEW_PICTURES = 30

@@ -25,7 +25,8 @@ class ClassOutcome(Outcome):
         last = chances[:, self.existing - 1]
         if self.existing < len(names):
             last = last / np.maximum(chances[:, : self.existing].sum(axis=1), 1e-30)
-            self.flattering = ("auc",)  # It hides the answers that name a class that is gone.
+            # `auc` ranks only the remaining classes, so predicting one that is gone costs nothing.
+            self.flattering = ("auc",)
         self._rank = np.unique(last, return_inverse=True)[1]
 
     def score(self, weights: np.ndarray) -> dict[str, float]:
