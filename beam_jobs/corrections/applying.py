@@ -5,8 +5,8 @@ correction can move any example.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -27,7 +27,8 @@ Row = dict[str, Any]
 _DROP = Change("drop")
 
 
-class Corrected(NamedTuple):
+@dataclass(frozen=True)
+class Corrected:
     index: Index
     """With the same rows in the same order."""
     dropped: Sequence[int] = ()

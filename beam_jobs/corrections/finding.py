@@ -23,7 +23,7 @@ def rows_of(corrections: Mapping[int, Correction], index: Index, file: str) -> d
     named = _by_name({one.example for one in corrections.values()}, index)
     checksums, left_out = index.column("checksum"), {one.file for one in index.findings}
     order = np.argsort(checksums)
-    found, faults = {}, []
+    found, faults = {}, list[str]()
     for line, (example, _, known_by, _) in corrections.items():
         rows, fault = named[example], ""
         same = [row for row in rows if fingerprint(checksums[row]) == known_by]

@@ -76,7 +76,7 @@ class _Preparer:
             if found is not None:
                 return np.atleast_3d(found), sides, ratio
         image = images.for_model(original, self._levels)
-        return np.atleast_3d(image), (image.height, image.width), 1
+        return np.atleast_3d(np.asarray(image)), (image.height, image.width), 1
 
 
 def predict_images(

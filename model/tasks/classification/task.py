@@ -117,7 +117,7 @@ class Classification(ModelTask):
         chances = served["probabilities"].astype(float).round(6).tolist()
         by_name = dict(zip(classes, chances, strict=True))
         return {
-            "class": classes[served["classes"]] if served["classes"] >= 0 else None,
+            "class": classes[int(served["classes"])] if served["classes"] >= 0 else None,
             "score": max(chances),
             "probabilities": by_name,
         }
