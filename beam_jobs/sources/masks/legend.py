@@ -36,6 +36,8 @@ class Legend:
         """The mask's numbers [H,W], the class of each, and how many blends had to be ignored."""
         picture = self._in_own_terms(picture)
         classes = dict(self.classes)
+        if self.is_open and classes.keys() == {0, 1, WHITE} and picture.values == [0, WHITE]:
+            raise self._misfit([WHITE])  # Among masks of 0 and 1, this is likelier 1 than ignored.
         if strange := [value for value in picture.values if value not in classes]:
             classes |= self._meanings(strange, picture)
         counts = zip(picture.values, picture.counts(), strict=True)
@@ -69,7 +71,8 @@ class Legend:
         gaps = values.distances(strange, known)
         found, misfits = dict[int, str | None](), []
         for value, nearest, gap in zip(strange, gaps.argmin(axis=1), gaps.min(axis=1), strict=True):
-            is_near = gap < _NEAR and not _are_numbers(known)
+            is_number = not is_soft and value in solid and _are_numbers([value])
+            is_near = gap < _NEAR and not (is_number or _are_numbers(known))
             is_blend = value not in solid and (is_soft or not self.is_open)
             if (is_near and (is_soft or not self.is_open)) or (
                 is_blend and _is_two_far_apart(known)

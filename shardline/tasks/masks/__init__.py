@@ -5,7 +5,7 @@ class's region: its share of the image, and a hash of its pixels.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -107,6 +107,13 @@ class Masks(Task):
         made = {"mask_classes": numbered, "mask_turn": turns}
         columns = [made[name] if name in made else listed[name] for name in self.indexed.names]
         return pa.table(columns, self.indexed), repairs
+
+    def implausible(
+        self, tables: Iterable[pa.Table], found: Sequence[Finding], classes: Sequence[str]
+    ) -> Iterator[tuple[str, str]]:
+        if len(classes) == 1:
+            cause = f'every pixel that is not ignored is "{classes[0]}".'
+            yield "one class", f"{cause} If 255 is the foreground, give it as 1."
 
     def labels(self, rows: pa.Table) -> Labels:
         (owner, classes, _), firsts = regions_of(rows), _firsts(rows)

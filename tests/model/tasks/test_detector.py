@@ -139,7 +139,11 @@ def test_tiny_objects_in_large_images_are_found_at_their_own_size(tmp_path):
     dataset = scenes(tmp_path, 10, (1792, 256), (10, 10), 12)
     file = train(dataset, tmp_path / "model", epochs=5)
     design = cards.read_card(file).design
-    assert (design.size, design.tile, design.box) == ((256, 1792), 128, pytest.approx((10, 10), abs=0.01))
+    assert (design.size, design.tile, design.box) == (
+        (256, 1792),
+        128,
+        pytest.approx((10, 10), abs=0.01),
+    )
     assert assert_is_served_alike(file, dataset, tmp_path / "export")["ap50"] > 0.9
 
 

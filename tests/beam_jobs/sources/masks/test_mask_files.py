@@ -7,10 +7,11 @@ from support import WHOLE, build, encoded, flip_a_byte, put
 import shardline
 from shardline.beam_jobs import sources
 from shardline.beam_jobs.indexing.references import Spool
-from shardline.beam_jobs.sources.interface import Example
+from shardline.beam_jobs.sources.interface import Example, LabelError
+from shardline.beam_jobs.sources.masks import legend, values
 from shardline.config.spec import Data, Split
 from shardline.dataset.convert import convert
-from shardline.errors import CheckError
+from shardline.errors import CheckError, InputError
 from shardline.runtime import storage
 from shardline.tasks.masks import stored
 
@@ -88,6 +89,16 @@ def test_values_become_classes(tmp_path, save, table, names):
         put(tmp_path / "s" / table[0], table[1])
     expected = {f"images/{seed}.jpg": named(regions(seed), names) for seed in range(3)}
     assert read(tmp_path / "s") == (expected, {})
+
+
+def test_a_foreground_of_1_among_those_of_255_is_never_lost(tmp_path):
+    for seed, level in enumerate([1, 1, 255]):
+        put(tmp_path / f"s/{seed}.jpg", showing(regions(seed)))
+        put(tmp_path / f"s/{seed}_mask.png", grey(0, level, level)(regions(seed), seed))
+    assert "it has 255, unlike the other masks" in read(tmp_path / "s")[1]["2.jpg"].reason
+    two_classes = legend.of_sample([values.read((tmp_path / "s/2_mask.png").read_bytes())], [])
+    with pytest.raises(LabelError, match="it has 1, unlike"):
+        two_classes.applied(values.read((tmp_path / "s/0_mask.png").read_bytes()))
 
 
 def test_jpeg_masks_have_only_their_classes(tmp_path):
@@ -192,6 +203,9 @@ def test_python_items_can_have_masks(tmp_path):
     dataset = build(f"{put(tmp_path / 's/items.py', code)}:items", tmp_path / "out", **QUICK)
     expected = [np.where(np.eye(8), name, "").tolist() for name in "12"]
     assert sorted(masks_of_rows(dataset)) == expected
+    white = put(tmp_path / "white/items.py", code.replace("* n - 1", "* 255"))
+    with pytest.raises(InputError, match="If 255 is the foreground"):
+        build(f"{white}:items", tmp_path / "other", **QUICK)
 
 
 def masks_of_rows(dataset):
