@@ -12,7 +12,7 @@ from shardline.loader.tensors import Batch
 from shardline.model.networks import frozen
 from shardline.model.tasks.objects.edges import STRIDE
 
-_MOSAIC_SHARE = 0.25
+_MOSAIC_SHARE, _ZOOMED_SHARE = 0.25, 0.5
 # The logs of a window's least and greatest side, and how far its two sides can stray from that.
 _ZOOM, _STRETCH, _SHIFT = (-0.18, 0.3), 0.15, 0.1
 # In cells of the finest map. Training takes windows of at most this side from larger maps.
@@ -52,10 +52,15 @@ def zoomed_features(batch: Batch, seed: tf.Tensor) -> Batch:
     maps = frozen.features_in(batch)
     count, *grid = maps[0].shape[:3]
     part = np.minimum(1, _WINDOW / np.float32(grid))
-    draws = tf.random.stateless_uniform([count, 5], seed)
+    draws = tf.random.stateless_uniform([count, 6], seed)
     zoom = _ZOOM[0] + draws[:, :1] * (_ZOOM[1] - _ZOOM[0])
     side = part * tf.exp(zoom + _STRETCH * (2 * draws[:, 1:3] - 1))
-    start = (1 - side) / 2 + ((1 - part) / 2 + _SHIFT * part) * (2 * draws[:, 3:] - 1)
+    start = (1 - side) / 2 + ((1 - part) / 2 + _SHIFT * part) * (2 * draws[:, 3:5] - 1)
+    # Resampled maps are smoother than those that prediction sees, so the rest move by whole cells.
+    coarsest = np.float32(maps[-1].shape[1:3])
+    aligned = tf.round(draws[:, 3:5] * (1 - part) * coarsest) / coarsest
+    is_zoomed = draws[:, 5:] < _ZOOMED_SHARE
+    start, side = tf.where(is_zoomed, start, aligned), tf.where(is_zoomed, side, part)
     for number, values in enumerate(maps):
         size = np.rint(part * tuple(values.shape[1:3])).astype(int).tolist()
         crops, affine = cropped(values, start, side, count, size)
