@@ -33,11 +33,11 @@ CASES: dict[str, tuple[str, dict[str, Any], dict[str, Any], tuple[int, ...]]] = 
     "tumours": ("brain_tumours", {}, {}, ONE),
     "tiles": ("tile_defects", {}, {}, ONE),
     "pima": ("pima", {"folds": 5}, {}, THREE),
-    "bccd": ("voc_bccd", {}, {}, ONE),
-    "bccd-backbone": ("voc_bccd", {}, {"network": BACKBONE}, THREE),
-    "raccoon": ("csv_raccoon", {}, {}, ONE),
-    "cones": ("yolo_cones", {}, {"epochs": 8}, ONE),
-    "cones-leaky": ("yolo_cones", {"split": "source"}, {"epochs": 8}, ONE),
+    "bccd": ("voc_bccd", {}, {}, THREE),
+    "raccoon": ("csv_raccoon", {"folds": 5}, {}, ONE),
+    "cones": ("yolo_cones", {}, {}, THREE),
+    "cones-heatmap": ("yolo_cones", {}, {"network": "heatmap", "epochs": 8}, ONE),
+    "cones-leaky": ("yolo_cones", {"split": "source"}, {"network": "heatmap", "epochs": 8}, ONE),
 }
 
 

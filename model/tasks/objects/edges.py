@@ -27,23 +27,24 @@ _VOTERS = np.indices((5, 5), np.int32).reshape(2, -1) - 2
 def _boxes(logs: Any, row: Any, column: Any, design: Design) -> Any:
     """[...,4] in cells, from the last four outputs of the cells at `row` and `column`."""
     # One cell is taken off, so that a cell can give a small box that lies beside its middle.
-    usual = np.float32([side / (2 * STRIDE) + 1 for side in design.box * 2])
+    usual = np.array([side / (2 * STRIDE) + 1 for side in design.box * 2], np.float32)
     distances = ops.exp(ops.minimum(logs, _LARGEST_LOG)) * usual - 1
     middles = ops.cast(ops.stack([row, column, row, column], axis=-1), "float32") + 0.5
-    return middles + distances * np.float32([-1, -1, 1, 1])
+    return middles + distances * np.array([-1, -1, 1, 1], np.float32)
 
 
 def loss(batch: Batch, outputs: tf.Tensor, design: Design) -> tf.Tensor:
     """[B] a quality focal loss on the scores, and a generalised IoU loss on the boxes."""
     count, (rows, columns) = len(design.classes), outputs.shape[1:3]
-    objects = targets.objects_in(batch, batch["crowd"], np.float32([rows, columns]))
+    objects = targets.objects_in(batch, batch["crowd"], np.array([rows, columns], np.float32))
     drawn = targets.draw(objects, tf.shape(outputs)[0], (rows, columns), count)
     marks = tf.reshape(tf.minimum(drawn.marks, 1), [-1, rows * columns, count, 3])
     _, heat, left_out = tf.unstack(marks, axis=-1)
     share, owner = (tf.reshape(part, [-1, rows * columns]) for part in (drawn.weight, drawn.owner))
 
     flat = tf.reshape(outputs, [-1, rows * columns, count + 4])
-    mine = _boxes(flat[..., count:], *np.indices((rows, columns)).reshape(2, -1), design)
+    row, column = np.indices((rows, columns)).reshape(2, -1)
+    mine = _boxes(flat[..., count:], row, column, design)
     true = tf.concat([objects.centre - objects.size / 2, objects.centre + objects.size / 2], 1)
     theirs = tf.gather(tf.pad(true, [[1, 0], [0, 0]]), owner)
     shared, union = suppression.shared_and_union(mine, theirs)
@@ -87,7 +88,9 @@ def decode(outputs: Any, design: Design) -> dict[str, Any]:
         return ops.reshape(values, (-1, *row.shape[1:]))
 
     logs = ops.stack([of_voters(count + edge) for edge in range(4)], axis=-1)
-    boxes = ops.clip(_boxes(logs, row, column, design) / np.float32([rows, columns] * 2), 0, 1)
+    boxes = ops.clip(
+        _boxes(logs, row, column, design) / np.array([rows, columns] * 2, np.float32), 0, 1
+    )
     boxes = suppression.voted(boxes, ops.sigmoid(of_voters(ops.expand_dims(classes, -1))))
     # An untrained cell can put an edge past the opposite one.
     boxes = ops.concatenate([boxes[..., :2], ops.maximum(boxes[..., :2], boxes[..., 2:])], axis=-1)

@@ -64,7 +64,7 @@ def loss(batch: Batch, outputs: tf.Tensor, design: Design) -> tf.Tensor:
     # Datasets differ in whether objects at the edge get labels, so those cut by the crop are
     # left out of the loss.
     is_cut, images = batch.get("cut", tf.constant(False)), tf.shape(outputs)[0]
-    objects = targets.objects_in(batch, batch["crowd"] | is_cut, np.float32(size / side))
+    objects = targets.objects_in(batch, batch["crowd"] | is_cut, np.array(size / side, np.float32))
     _, _, centres, sizes, is_real = objects
     drawn = targets.draw(objects, images, (rows, columns), count)
 

@@ -39,7 +39,7 @@ def alone_or_in_mosaic(example: Batch, settings: Augment | None, seed: tf.Tensor
     def mosaic() -> Batch:
         a, b, c, d = tf.split(tf.nn.avg_pool2d(tf.cast(images, tf.float32), 2, 2, "VALID"), 4)
         image = to_uint8(tf.concat([tf.concat([a, b], 2), tf.concat([c, d], 2)], 1))
-        corners = np.float32([[0, 0], [0, 1], [1, 0], [1, 1]])
+        corners = np.array([[0, 0], [0, 1], [1, 0], [1, 1]], np.float32)
         boxes = (four["boxes"] + np.tile(corners, 2)[:, None]) / 2
         return in_one_row(four | {"boxes": boxes}) | {"image": image}
 
@@ -51,13 +51,13 @@ def zoomed_features(batch: Batch, seed: tf.Tensor) -> Batch:
     """A window of each example's maps. It is far cheaper than another pass through the body."""
     maps = frozen.features_in(batch)
     count, *grid = maps[0].shape[:3]
-    part = np.minimum(1, _WINDOW / np.float32(grid))
+    part = np.minimum(1, _WINDOW / np.array(grid, np.float32))
     draws = tf.random.stateless_uniform([count, 6], seed)
     zoom = _ZOOM[0] + draws[:, :1] * (_ZOOM[1] - _ZOOM[0])
     side = part * tf.exp(zoom + _STRETCH * (2 * draws[:, 1:3] - 1))
     start = (1 - side) / 2 + ((1 - part) / 2 + _SHIFT * part) * (2 * draws[:, 3:5] - 1)
     # Resampled maps are smoother than those that prediction sees, so the rest move by whole cells.
-    coarsest = np.float32(maps[-1].shape[1:3])
+    coarsest = np.array(maps[-1].shape[1:3], np.float32)
     aligned = tf.round(draws[:, 3:5] * (1 - part) * coarsest) / coarsest
     is_zoomed = draws[:, 5:] < _ZOOMED_SHARE
     start, side = tf.where(is_zoomed, start, aligned), tf.where(is_zoomed, side, part)
@@ -74,7 +74,7 @@ def tile(example: Batch, settings: Augment | None, seed: tf.Tensor, side: int) -
     Each class in the image is as likely to be chosen as any other, however few objects it has.
     """
     image, classes = example["image"], example["classes"][0]
-    sides = np.float32(image.shape[1:3])
+    sides = np.array(image.shape[1:3], np.float32)
     size = np.minimum(sides, side)
     draws = tf.random.stateless_uniform([5], tf.random.fold_in(seed, 1))
     is_real = (classes >= 0) & ~example["crowd"][0]
