@@ -82,7 +82,7 @@ def without_withheld(
     for i, rows in enumerate(map(storage.read_table, listed) if withheld else ()):
         owner, names = task.class_names(rows)
         gone = np.isin(np.arange(len(rows)), owner[np.asarray(pc.is_in(names, pa.array(withheld)))])
-        reason = f'Its label, "{withheld[0]}", is no class in train, so the real one is withheld.'
+        reason = f"Its label stands for a withheld one: train has no {' or '.join(withheld)}."
         found += (rejects.unlabelled(n, reason) for n in rows["name"].filter(gone).to_pylist())
         kept[i] = f"{folder}/{i}.arrow"
         storage.write_table(kept[i], rows.filter(~gone), durable=False)

@@ -10,7 +10,7 @@ from shardline.dataset import Dataset
 from shardline.errors import plural
 from shardline.model.evaluation.outcome import Outcome
 from shardline.model.evaluation.split_reader import SplitReader
-from shardline.model.networks import pretrained
+from shardline.model.networks import backbones, pretrained
 from shardline.model.serving.card import Card
 
 _FEW_EXAMPLES, _FEW_IDENTITIES = 50, 10
@@ -30,7 +30,7 @@ def of_guessing(
         split.outcome(way, own.max_distance, own.min_confidence, rows).figures() for way in ways
     ]
     best = {}
-    for name in split.dataset.manifest.asked.headlines:
+    for name in split.dataset.manifest.headlines:
         if values := [value for f in figures if (value := f.get(name)) is not None]:
             best[name] = (min if tasks.METRICS[name].lower_is_better else max)(values)
     return best
@@ -42,7 +42,7 @@ def sentences(
     """From the metrics of one model, or of each fold's. The last sentence says what to change."""
     known = (
         n
-        for n in dataset.manifest.asked.headlines
+        for n in dataset.manifest.headlines
         if all(n in r["guessing"] and r.get(n) is not None for r in results)
     )
     if not (name := next(known, None)):
@@ -68,7 +68,8 @@ def _problems(
     def cure(change: str) -> str:
         return f"The change most likely to help: {change}."
 
-    if gain < _NEARLY_ALL and pretrained.is_photos(dataset) and cards[0].network.isalpha():
+    is_from_scratch = backbones.is_from_scratch(cards[0].network)
+    if gain < _NEARLY_ALL and is_from_scratch and pretrained.is_photos(dataset):
         yield (
             "The network learnt from scratch, which takes many thousands of photos.",
             cure("start from pretrained weights, with --network auto and a way to download them"),

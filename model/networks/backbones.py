@@ -14,9 +14,14 @@ from shardline.runtime import usercode
 _NECK_FILTERS = 64
 
 
+def is_from_scratch(name: str) -> bool:
+    """Whether it names one of our networks without pretrained weights. They have only letters."""
+    return name.isalpha()
+
+
 def is_backbone(name: str) -> bool:
-    """Whether it names a pretrained network. Those that learn from scratch have only letters."""
-    return not name.isalpha() and not usercode.is_reference(name)
+    """Whether it names a pretrained network."""
+    return not is_from_scratch(name) and not usercode.is_reference(name)
 
 
 def backbone(name: str, pixels: Any, stride: int | None = None, largest: float = 0) -> Any:

@@ -24,6 +24,7 @@ def choose(network: str, own: Sequence[str], dataset: Dataset) -> str:
     """The name that the `network` setting stands for. `auto` is the first of a task's `own`."""
     name = own[0] if network == "auto" else network
     is_borrowed = dataset.manifest.images and backbones.is_backbone(name)
+    is_borrowed = is_borrowed and name not in pretrained.OWN_NAMES
     if not (name in own or is_borrowed or usercode.is_reference(name)):
         raise InputError(
             f'"{name}" is not a network for {dataset.manifest.task} data. {suggest(name, own)} A '
@@ -44,7 +45,8 @@ def for_whole_examples(
     dataset: Dataset, fold: int, network: str, longer_side: int | None, head: str
 ) -> Plan:
     """The plan of any task that has one answer for each image or table row."""
-    name = choose(network, ["convnet" if dataset.manifest.images else "mlp"], dataset)
+    own = ["convnet", pretrained.FROZEN, pretrained.TUNED] if dataset.manifest.images else ["mlp"]
+    name = choose(network, own, dataset)
     if not dataset.manifest.images:
         train = (dataset.manifest.splits[split] for split in dataset.stored_splits("train", fold))
         body = partial(mlp, examples=sum(split.examples for split in train))

@@ -14,7 +14,7 @@ from shardline.model.networks.frozen import Views
 from shardline.model.networks.plan import Plan, TrainingDefaults
 from shardline.model.serving.card import Design
 
-FROZEN, TUNED = "dinov2", "dinov2-tuned"
+OWN_NAMES = FROZEN, TUNED, FROZEN_RESNET = "dinov2", "dinov2-tuned", "resnet18"
 
 # An image with fewer pixels is tiny: a small network learns those well, and far sooner.
 _LEAST_PIXELS = 96 * 96

@@ -16,9 +16,7 @@ Format = Literal[
     "auto", "voc", "coco", "yolo", "labelme", "cvat", "labelstudio", "via", "kitti", "folders",
     "table", "idx", "records", "tfrecord", "webdataset", "python", "masks",
 ]  # fmt: skip
-TaskName = Literal[
-    "auto", "classification", "objects", "table", "masks", "keypoints", "multilabel", "regression",
-]  # fmt: skip
+TaskName = Literal["auto", "classification", "objects", "table", "masks"]
 Role = Literal[
     "image", "label", "split", "id", "xmin", "ymin", "xmax", "ymax", "x", "y", "box_width",
     "box_height", "x_centre", "y_centre", "width", "height", "crowd",
@@ -313,7 +311,7 @@ class Gate(Section):
     metric: str | None = setting(
         None,
         "The metric to compare. Default: `ap` for objects (`f1` for dots and dense scenes), "
-        "else `auc` or `accuracy`.",
+        "`miou` for masks, else `auc` or `accuracy`.",
     )
     margin: float = setting(0, "How much better than the current model the new one must be.", ge=0)
     floors: dict[str, float] = setting(

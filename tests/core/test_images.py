@@ -50,7 +50,9 @@ CASES = {
 def test_every_kind_of_file(tmp_path, encoding):
     for name, (content, _) in CASES.items():
         put(tmp_path / "source" / name / name, content)
-    dataset = build(tmp_path / "source", tmp_path / "out", split=WHOLE, encoding=encoding)
+    dataset = build(
+        tmp_path / "source", tmp_path / "out", split=WHOLE, encoding=encoding, trust=True
+    )
     ((batch, labels),) = shardline.batches(dataset, batch_size=99)
     assert len(batch) == len(CASES)
     for image, label in zip(batch, labels, strict=True):

@@ -64,6 +64,8 @@ def among(files: Mapping[str, File], *, by_looks_alone: bool, by_names_alone: bo
                 masks.update(sets[one])
     for one, others in _neighbours([s for s in sets if sets[s][0] not in masks], by_looks_alone):
         by_key = {key_of(name): name for other in others for name in sets[other]}
+        if len(sets[one]) < min(_SAMPLES, len(by_key)):
+            continue  # A drawing saved in two formats is no set of masks.
         sample = _sample(sets[one])
         pairs = [(files[n], files[by_key[key_of(n)]]) for n in sample if key_of(n) in by_key]
         if 2 * len(pairs) > len(sample) and 2 * sum(_is_mask(*p) for p in pairs) > len(sample):

@@ -23,7 +23,7 @@ from shardline.model.tasks.masks.outcome import MaskOutcome, under_pixels
 from shardline.model.tasks.task import Head, ModelTask
 from shardline.tasks.masks import converters, region_mark, regions_of, stored
 
-_FROZEN, _UNET = "resnet18", "unet"
+_FROZEN, _UNET = pretrained.FROZEN_RESNET, "unet"
 # Pixels of the input: the fewest for a pretrained body, and the most.
 _FEWEST, _MOST_ON_CPU, _MOST_ON_GPU, _MOST_END_TO_END = 160**2, 384**2, 512**2, 224**2
 # Frozen features take about 20 bytes for each of the input's pixels.

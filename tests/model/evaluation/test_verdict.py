@@ -10,6 +10,7 @@ from shardline.model.evaluation import verdict
 def said(dataset, *folds, losses=(0.3, 0.4)):
     history = [{"loss": losses[0], "val_loss": losses[1]}] * 3
     card = SimpleNamespace(network="convnet", history=history, best_epoch=2)
+    card.design = SimpleNamespace(tile=None)
     usual = {"accuracy": 0.8, "guessing": {"accuracy": 0.5}, "examples": 200, "identities": 200}
     results = [usual | {"per_class": {}} | fold for fold in folds]
     return verdict.sentences(results, [card] * len(folds), dataset, "test")

@@ -293,5 +293,6 @@ def test_scores_use_the_models_own_distance_and_an_interrupted_export_goes_on(
         patch.setattr(storage, "copy", copy_until_litert)
         shardline.export(tmp_path, dataset)
     results = shardline.export(tmp_path, dataset)
-    assert [one["position_color_accuracy"] for one in results.values()] == [0, 0, 0]
-    assert sorted(os.listdir(tmp_path / "export")) == ["export.json", "model.tflite", "saved_model"]
+    assert [one["position_color_accuracy"] for one in results.values()] == [0, 0, 0, 0]
+    written = {"export.json", "model.onnx", "model.tflite", "saved_model"}
+    assert set(os.listdir(tmp_path / "export")) == written
