@@ -58,7 +58,7 @@ def _on_models(work: Path, out: Path, factor: int) -> Commands:
     unseen = shardline.build("dots", work / f"unseen-{factor}", examples=10 * count, seed=1)
     yield "`evaluate` on dots", count, ours("evaluate", work / "model-of-dots", unseen.path)
     yield (
-        "`export`, which scores three formats",
+        "`export`, which scores four formats",
         count,
         ours("export", work / "model-of-dots", unseen.path),
     )

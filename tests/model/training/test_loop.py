@@ -103,7 +103,7 @@ def test_table_rows_in_folds(tmp_path):
     ] == ["1", "0"]
     results = export.export(file, None, str(tmp_path / "export"), Spec(), False)
     assert [result["auc"] for result in results.values()] == pytest.approx(
-        [metrics["folds"][0]["auc"]] * 3, abs=1e-3
+        [metrics["folds"][0]["auc"]] * 4, abs=1e-3
     )
 
 
