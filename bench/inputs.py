@@ -12,16 +12,17 @@ LARGE = ((1600, 1200), (2048, 1536), (3000, 2000))
 CLASSES = ("ant", "bee", "cat", "dog")
 
 
-@functools.cache
-def _grain() -> Image.Image:
-    """Detail at several scales, which gives the files about the two bits a pixel of real photos."""
-    random = np.random.default_rng(0)
+def _grain(random: np.random.Generator, width: int, height: int) -> Image.Image:
+    """Detail at several scales, which gives the files about the two bits a pixel of real photos.
+
+    Each photo needs its own, or they would be overlapping views of one picture.
+    """
     layers = (
-        Image.fromarray(random.integers(0, 256, (3200 // s, 3200 // s), np.uint8))
+        Image.fromarray(random.integers(0, 256, (height // s, width // s), np.uint8))
         for s in (1, 3, 9)
     )
     fine, middle, coarse = (
-        layer.resize((3200, 3200), Image.Resampling.BICUBIC) for layer in layers
+        layer.resize((width, height), Image.Resampling.BICUBIC) for layer in layers
     )
     return Image.blend(Image.blend(fine, middle, 0.6), coarse, 0.5).convert("RGB")
 
@@ -31,9 +32,8 @@ def _make(root: Path, sizes: tuple[tuple[int, int], ...], number: int) -> None:
     shapes = Image.fromarray(random.integers(0, 256, (6, 8, 3), np.uint8)).resize(
         (width, height), Image.Resampling.BILINEAR
     )
-    left, top = random.integers(0, 200, 2).tolist()
     label = CLASSES[number % 4]
-    photo = Image.blend(shapes, _grain().crop((left, top, left + width, top + height)), 0.3)
+    photo = Image.blend(shapes, _grain(random, width, height), 0.3)
     photo.save(root / f"images/{label}/{number}.jpg", quality=88)
     objects = "".join(
         f"<object><name>{label}</name><bndbox><xmin>{x}</xmin><ymin>{y}</ymin><xmax>{x + 90}</xmax>"
