@@ -76,6 +76,8 @@ class Train(TypedDict, total=False):
     flip: Literal["none", "horizontal", "vertical", "both"]
     scale: float
     shift: float
+    turn: float
+    quarter_turns: bool
     brightness: float
     contrast: float
     saturation: float
