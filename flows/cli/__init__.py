@@ -1,10 +1,16 @@
 """The `shardline` command. It imports next to nothing until it is ready for Ctrl-C."""
 
+import atexit
+import gc
 import signal
 import sys
 
 
 def main() -> None:
+    # Searching the imported modules for garbage, at the start and on exit, takes a fifth of a
+    # small build.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     interrupted = False
 
     def interrupt(*_: object) -> None:
