@@ -88,9 +88,13 @@ def _writing(work: Path, source: int | Path, count: int, peers: list[str]) -> li
         )
         for p in peers
     ]
+    # No peer searches for edited copies.
+    exact = [*command, "--copies", "exact"]
+    unsearched = Contender("Shardline with --copies exact", exact, "other", check)
     return race(
         [
             Contender("Shardline", command, "ours", check),
+            *([] if isinstance(source, int) else [unsearched]),
             *others,
             *floors,
             Contender("dd of as many bytes", disk, "limit"),
