@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from xml.etree.ElementTree import Element
 
-from shardline.beam_jobs.sources.annotations import exports, label_files, shapes, xml_files
+from shardline.beam_jobs.sources.annotations import exports, shapes, xml_files
 from shardline.beam_jobs.sources.annotations.exports import Described, Labels
 from shardline.beam_jobs.sources.annotations.xml_files import text_of
 from shardline.beam_jobs.sources.discovery.names import stem
@@ -27,10 +27,8 @@ def detect(tree: Tree) -> exports.Export | None:
     def is_cvat(name: str) -> object:
         return _START.search(tree.sniff(name, 2048))
 
-    names = tree.with_suffix(".xml")
-    if not any(map(is_cvat, names if tree.format_is_given else label_files.sample(names))):
+    if not (origins := exports.among(tree, tree.with_suffix(".xml"), is_cvat)):
         return None
-    origins = list(filter(is_cvat, names))
     return exports.read(tree, origins, "CVAT XML", functools.partial(_images, tree))
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from shardline.beam_jobs.sources.annotations import entries
+from shardline.beam_jobs.sources.annotations import entries, label_files
 from shardline.beam_jobs.sources.annotations.entries import Entry
 from shardline.beam_jobs.sources.discovery.tree import Tree
 from shardline.beam_jobs.sources.interface import Example, LabelError, Layout, Listing, already_read
@@ -34,6 +34,12 @@ class Described(NamedTuple):
 class Export(Layout[tuple[entries.Pairs, list[Finding]]]):
     tags: bool
     """Whether the labels are the classes of whole images, because no shapes are drawn."""
+
+
+def among(tree: Tree, names: Sequence[str], is_export: Callable[[str], object]) -> list[str]:
+    """The exports among these files. Unless the format is given, one must be in a sample."""
+    is_likely = tree.format_is_given or any(map(is_export, label_files.sample(names)))
+    return list(filter(is_export, names)) if is_likely else []
 
 
 def read(

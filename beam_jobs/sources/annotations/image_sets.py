@@ -8,6 +8,7 @@ from shardline.beam_jobs.sources.annotations import label_files
 from shardline.beam_jobs.sources.discovery.names import stem, suffix
 from shardline.beam_jobs.sources.discovery.splits import TRAINVAL, split_named
 from shardline.beam_jobs.sources.discovery.tree import Tree
+from shardline.beam_jobs.sources.interface import Listing
 from shardline.fileformats import rejects
 from shardline.fileformats.rejects import Finding
 from shardline.text import fold
@@ -16,6 +17,16 @@ from shardline.text import fold
 def lists_in(tree: Tree, kind: str = "main") -> list[str]:
     lists = [name for name in tree.with_suffix(".txt") if split_named(stem(name))]
     return [name for name in lists if f"imagesets/{kind}/" in name.lower()] or lists
+
+
+def listing(
+    tree: Tree, pairs: label_files.Pairs, read: label_files.Read, lists: list[str]
+) -> Listing:
+    """Of label files whose splits these lists give."""
+    sets = ImageSets(tree, lists)
+    listed = label_files.listing(tree, pairs, read, sets.splits_of)
+    listed.findings += sets.unmatched()
+    return listed
 
 
 class ImageSets:

@@ -58,10 +58,7 @@ def detect(tree: Tree) -> Kitti | None:
 
 
 def list_examples(tree: Tree, layout: Kitti) -> Listing:
-    lists = image_sets.ImageSets(tree, layout.split_lists)
-    listing = label_files.listing(tree, layout.content, _read, lists.splits_of)
-    listing.findings += lists.unmatched()
-    return listing
+    return image_sets.listing(tree, layout.content, _read, layout.split_lists)
 
 
 def _split_lists(tree: Tree, pairs: label_files.Pairs) -> list[str]:

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from shardline.beam_jobs.sources.annotations import exports, label_files, run_lengths, shapes
+from shardline.beam_jobs.sources.annotations import exports, run_lengths, shapes
 from shardline.beam_jobs.sources.annotations.exports import Described, Labels
 from shardline.beam_jobs.sources.discovery.names import suffix
 from shardline.beam_jobs.sources.discovery.splits import split_of_file
@@ -41,11 +41,10 @@ def detect(tree: Tree) -> exports.Export | None:
         is_minimal = b'"original_width"' in head and b'labels"' in head
         return _SIGNS.search(head) and (is_minimal or _START.search(head))
 
-    names = tree.with_suffix(".json", ".csv")
-    if not any(map(is_export, names if tree.format_is_given else label_files.sample(names))):
+    if not (origins := exports.among(tree, tree.with_suffix(".json", ".csv"), is_export)):
         return None
     read = functools.partial(_images, tree, image_names(tree))
-    return exports.read(tree, list(filter(is_export, names)), "a Label Studio export", read)
+    return exports.read(tree, origins, "a Label Studio export", read)
 
 
 def is_csv_export(tree: Tree, name: str) -> bool:

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from shardline.beam_jobs.sources.annotations import exports, label_files, shapes
+from shardline.beam_jobs.sources.annotations import exports, shapes
 from shardline.beam_jobs.sources.annotations.exports import Described, Labels
 from shardline.beam_jobs.sources.discovery.names import plain
 from shardline.beam_jobs.sources.discovery.splits import split_of_file
@@ -29,10 +29,8 @@ def detect(tree: Tree) -> exports.Export | None:
             b'"regions"' in head and any(s in head for s in signs)
         )
 
-    names = tree.with_suffix(".json")
-    if not any(map(is_via, names if tree.format_is_given else label_files.sample(names))):
+    if not (origins := exports.among(tree, tree.with_suffix(".json"), is_via)):
         return None
-    origins = list(filter(is_via, names))
     return exports.read(tree, origins, "VIA JSON", functools.partial(_images, tree))
 
 

@@ -44,10 +44,7 @@ def detect(tree: Tree) -> Voc | None:
 
 
 def list_examples(tree: Tree, layout: Voc) -> Listing:
-    lists = image_sets.ImageSets(tree, layout.split_lists)
-    listing = label_files.listing(tree, layout.content, _read, lists.splits_of)
-    listing.findings += lists.unmatched()
-    return listing
+    return image_sets.listing(tree, layout.content, _read, layout.split_lists)
 
 
 def _read(example: Example, xml: File) -> list[Finding]:
