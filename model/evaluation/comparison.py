@@ -47,7 +47,7 @@ def paired(new: Outcome, other: Outcome) -> dict[str, Any]:
     return {
         "new": {"examples": len(new.rows), **new.figures()},
         "other": {"examples": len(other.rows), **other.figures()},
-        "intervals": intervals(difference, new.identity_numbers()),
+        "intervals": intervals(difference, new.identity_numbers(), new.covered),
     }
 
 

@@ -10,8 +10,7 @@ import pyarrow as pa
 from PIL import Image
 
 from shardline.imaging.drawing import Mark
-from shardline.model.evaluation import charts
-from shardline.model.evaluation.intervals import intervals
+from shardline.model.evaluation import charts, intervals
 from shardline.model.serving.card import Design
 from shardline.runtime import hashing
 from shardline.splitting import groups
@@ -25,6 +24,15 @@ class Validation(NamedTuple):
     figures: dict[str, float | None]
     min_confidence: Any = 0.0
     """The best one on `val`: a number, or one for each class."""
+
+
+class Mistake(NamedTuple):
+    """One way in which an example's prediction is wrong. The report groups examples by these."""
+
+    label: str
+    """The class concerned, or "" if there is none."""
+    kind: str
+    """A few words that can follow the class, such as "missed" or "taken for dog"."""
 
 
 @dataclass
@@ -45,6 +53,10 @@ class Outcome(ABC):
     per_class: Arrays = field(init=False, default_factory=dict)
     flattering: tuple[str, ...] = field(init=False, default=())
     """Metrics that must not count in this model's favour when it is compared."""
+    covered: Arrays = field(init=False, default_factory=dict)
+    """For each metric that leaves some examples out, [N] whether it counts each."""
+    leading: tuple[str, ...] = field(init=False, default=())
+    """Metrics that suit these labels so well that they are shown before the dataset's headlines."""
 
     @abstractmethod
     def __post_init__(self) -> None:
@@ -62,12 +74,20 @@ class Outcome(ABC):
     def picture(self, i: int) -> tuple[list[Mark], str]:
         """The marks and the caption that show example `i`'s prediction in the report."""
 
+    def mistakes(self, i: int) -> list[Mistake]:
+        """What is wrong with example `i`'s prediction: nothing, if it is good enough."""
+        return [Mistake("", "wrong")] if self.badness[i] > 0 else []
+
+    def colour_key(self) -> dict[str, str]:
+        """What the marks in the pictures mean, each with its colour. Labels are `drawing.TRUTH`."""
+        return {}
+
     def confusion(self) -> np.ndarray | None:
         """Counts by true class and predicted class, perhaps with a last row and column for none."""
         return None
 
     def legend(self) -> str:
-        """What the report's reader needs to know about its figures and marks."""
+        """What the report's reader needs to know about how the figures are counted."""
         return ""
 
     def panels(self) -> dict[str, Image.Image]:
@@ -89,6 +109,8 @@ class Outcome(ABC):
             "examples": len(self.rows),
             "identities": int(self.identity_numbers().max()) + 1,
             **self.figures(),
+            "covered": {name: int(rows.sum()) for name, rows in self.covered.items()},
+            "leading": list(self.leading),
             "per_class": {
                 name: {column: values[label].item() for column, values in self.per_class.items()}
                 for label, name in enumerate(self.classes[: self.existing])
@@ -96,7 +118,8 @@ class Outcome(ABC):
         }
 
     def metrics(self) -> dict[str, Any]:
-        metrics = self.summary() | {"intervals": intervals(self.score, self.identity_numbers())}
+        ranges = intervals.of_scores(self.score, self.identity_numbers(), self.covered)
+        metrics = self.summary() | {"intervals": ranges}
         if (matrix := self.confusion()) is not None:
             metrics["confusion_matrix"] = self._shown(matrix)[0].tolist()
         return metrics

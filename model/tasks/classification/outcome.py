@@ -3,7 +3,7 @@
 import numpy as np
 
 from shardline.imaging.drawing import Mark
-from shardline.model.evaluation.outcome import Outcome, Validation, confusion_matrix, rates
+from shardline.model.evaluation.outcome import Mistake, Outcome, Validation, confusion_matrix, rates
 from shardline.model.serving.card import Design
 
 
@@ -47,6 +47,10 @@ class ClassOutcome(Outcome):
 
     def confusion(self) -> np.ndarray:
         return self._matrix
+
+    def mistakes(self, i: int) -> list[Mistake]:
+        label, guess = self.errors["label"][i], self.errors["predicted"][i]
+        return [] if self._right[i] else [Mistake(label, f"taken for {guess}")]
 
     def picture(self, i: int) -> tuple[list[Mark], str]:
         label, guess, confidence = (self.errors[n][i] for n in ("label", "predicted", "confidence"))

@@ -5,10 +5,13 @@ from typing import Any
 import numpy as np
 
 from shardline.imaging import letterboxing
-from shardline.imaging.drawing import Mark
-from shardline.model.evaluation.outcome import Outcome, Validation, confusion_matrix, rates
+from shardline.imaging.drawing import TRUTH, Mark, colour_of
+from shardline.model.evaluation.outcome import Mistake, Outcome, Validation, confusion_matrix, rates
 from shardline.model.serving.card import Design
 from shardline.tasks.masks import region_mark, stored
+
+# A class's region is a mistake when it overlaps its label by less than this, over their union.
+_GOOD_OVERLAP = 0.75
 
 
 def under_pixels(centres: Any, side: Any, scale: Any, length: int) -> Any:
@@ -75,7 +78,25 @@ class MaskOutcome(Outcome):
         return self._matrix
 
     def legend(self) -> str:
-        return "Figures count pixels. Labels are outlined in white, and predictions are tinted."
+        return (
+            "Figures count pixels. A class's iou is the overlap of its predicted and labelled "
+            f"pixels over their union; under {_GOOD_OVERLAP} in an image, that is a mistake."
+        )
+
+    def colour_key(self) -> dict[str, str]:
+        predicted = (n for n in np.flatnonzero(self._matrix.any(axis=0)).tolist() if n)
+        tints = {f"predicted {self.classes[n]}": colour_of(n - 1) for n in predicted}
+        return {"outline of a label": TRUTH, **tints}
+
+    def mistakes(self, i: int) -> list[Mistake]:
+        hits, predicted, actual = self._counts[:, i]
+        kinds = np.select(
+            [predicted == 0, actual == 0, predicted > 1.5 * actual, actual > 1.5 * predicted],
+            ["missed", "found where there is none", "too large", "too small"],
+            "out of place",
+        )
+        poor = np.flatnonzero(hits < _GOOD_OVERLAP * (predicted + actual - hits))
+        return [Mistake(self.classes[n], str(kinds[n])) for n in poor]
 
     def picture(self, i: int) -> tuple[list[Mark], str]:
         predicted = self._masks(i)[1]

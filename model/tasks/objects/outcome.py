@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from shardline.imaging.drawing import Mark
+from shardline.imaging.drawing import TRUTH, Mark
 from shardline.model.evaluation import charts
 from shardline.model.evaluation.outcome import (
     Arrays,
+    Mistake,
     Outcome,
     Validation,
     confusion_matrix,
@@ -21,7 +22,15 @@ from shardline.model.tasks.objects import centres
 from shardline.model.tasks.objects.average_precision import AveragePrecision
 from shardline.model.tasks.objects.centres import in_blocks, is_real
 
-_RIGHT, _WRONG = "#3dff7a", "#ff4040"
+_RIGHT, _WRONG, _MISSED = "#3dff7a", "#ff4040", "#ffb300"
+_OF_LONE_OBJECTS = (
+    "position_color_accuracy",
+    "position_accuracy",
+    "color_accuracy",
+    "mean_error_px",
+)
+# Up to this share of the image's longer side, a box is small, and its centre says where it is.
+_SMALL = 0.2
 _MOST_NAMED = 5
 _STRETCHES = np.array([0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 1, 1.5, 2])
 
@@ -44,6 +53,8 @@ class ObjectOutcome(Outcome):
         self._slack = distances / self._reach[:, None]
         self._tallies = self._tally()
         self._count_errors()
+        self.covered = dict.fromkeys(_OF_LONE_OBJECTS, self._tallies["single"] > 0)
+        self.leading = _OF_LONE_OBJECTS if self._is_like_dots() else ()
 
     def score(self, weights: np.ndarray) -> dict[str, float]:
         return _figures(self._tallies, weights) | self._average_precision(weights)
@@ -58,7 +69,8 @@ class ObjectOutcome(Outcome):
         figures = _figures(self._tallies, np.ones(len(self.rows)))
         found = self._hit & self._confident
         slack = float(self._slack[found].mean()) if found.any() else 1
-        shown = {name: figures[name] for name in ("f1", "position_color_accuracy", "mean_error_px")}
+        names = ("position_color_accuracy", "mean_error_px", "f1") if self.leading else ("f1",)
+        shown = {name: figures[name] for name in names}
         return Validation(figures["f1"] - 0.1 * slack, finite(shown), self.min_confidence)
 
     def metrics(self) -> dict[str, Any]:
@@ -74,20 +86,41 @@ class ObjectOutcome(Outcome):
 
     def legend(self) -> str:
         return (
-            f"A prediction is right within {self.max_distance} of the image's longer side, and "
-            f"counts from a confidence of {self.min_confidence:.2f}. In the pictures, labels are "
-            "white, right predictions green and wrong ones red."
+            f"A prediction counts from a confidence of {self.min_confidence:.2f}. It is right if "
+            f"it is within {100 * self.max_distance:g}% of the image's longer side from the centre of "
+            "an object of its class. Only ap and ap50 go by how well the boxes overlap."
         )
+
+    def colour_key(self) -> dict[str, str]:
+        return {
+            "label": TRUTH,
+            "missed label": _MISSED,
+            "right prediction": _RIGHT,
+            "wrong prediction": _WRONG,
+        }
 
     def panels(self) -> dict[str, Image.Image]:
         points = [_figures(self._tally(float(s)), np.ones(len(self.rows))) for s in _STRETCHES]
-        series = {name: [p[name] for p in points] for name in ("position_color_accuracy", "f1")}
+        series = {name: [p[name] for p in points] for name in (*self.leading[:1], "f1")}
         chart = charts.against_distance(_STRETCHES * self.max_distance, series, self.max_distance)
-        return {"Accuracy against distance": chart, **super().panels()}
+        return {"Score against the distance allowed": chart, **super().panels()}
+
+    def mistakes(self, i: int) -> list[Mistake]:
+        hits = self._tallies["hits"][i]
+        sides = {"missed": "actual", "found where none is labelled": "predicted"}
+        return [
+            Mistake(self.classes[label], kind)
+            for kind, side in sides.items()
+            for label in np.flatnonzero(self._tallies[side][i] > hits)
+        ]
 
     def picture(self, i: int) -> tuple[list[Mark], str]:
         boxes, labels, scores = (self.predicted[name][i] for name in ("boxes", "classes", "scores"))
-        marks, shown = [], np.flatnonzero(self._confident[i])
+        shown, missed = np.flatnonzero(self._confident[i]), is_real(self.truth)[i]
+        missed[self._partner[i, self._confident[i] & self._hit[i]]] = False
+        marks = [
+            Mark(box / self._sides[i, 0], "", _MISSED) for box in self.truth["boxes"][i, missed]
+        ]
         for k in shown:
             text = f"{self.classes[labels[k]]} {scores[k]:.2f}" if len(shown) <= _MOST_NAMED else ""
             colour = _RIGHT if self._hit[i, k] else _WRONG
@@ -101,6 +134,14 @@ class ObjectOutcome(Outcome):
     @functools.cached_property
     def _average_precision(self) -> AveragePrecision:
         return AveragePrecision(self.truth, self.predicted, len(self.classes))
+
+    def _is_like_dots(self) -> bool:
+        """Whether most images have one object, and the boxes are small."""
+        if self._tallies["single"].mean() <= 0.5:
+            return False
+        boxes = self.truth["boxes"] / self._sides.max(axis=2, keepdims=True)
+        longer = (boxes[..., 2:] - boxes[..., :2]).max(axis=2)
+        return bool(np.median(longer[is_real(self.truth)]) <= _SMALL)
 
     def _best_confidence(self) -> float:
         """The cut that gives the highest F1, halfway to the next prediction.

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from model_support import of_classes, people
+from scipy import stats
 
 from shardline.model.evaluation import comparison
 from shardline.model.evaluation.intervals import intervals
@@ -29,3 +30,17 @@ def test_the_interval_is_paired_and_over_identities():
     assert comparison.paired(new, other)["intervals"]["accuracy"] == pytest.approx(
         [0.041, 0.159], abs=0.015
     )
+
+
+@pytest.mark.parametrize("count", [5, 20, 300])
+def test_a_perfect_score_gets_the_exact_binomial_bound(count):
+    outcome = of_classes(people(count), np.zeros(count, int), np.eye(3)[np.zeros(count, int)])
+    exact = stats.binomtest(count, count).proportion_ci()
+    assert outcome.metrics()["intervals"]["accuracy"] == pytest.approx([exact.low, 1])
+
+
+def test_a_figure_that_covers_few_identities_gets_no_interval():
+    outcome = of_classes(people(72), np.zeros(72, int), np.eye(3)[np.arange(72) % 2])
+    assert "accuracy" in outcome.metrics()["intervals"]
+    outcome.covered = {"accuracy": np.arange(72) < 4}
+    assert (outcome.metrics()["intervals"], outcome.metrics()["covered"]) == ({}, {"accuracy": 4})
