@@ -15,6 +15,7 @@ from pydantic_core import to_jsonable_python
 from shardline.beam_jobs.indexing.references import Reference, Spool
 from shardline.errors import InputError
 from shardline.fileformats.rejects import Finding
+from shardline.runtime import hashing, storage
 from shardline.tasks.masks.stored import Mask
 from shardline.tasks.objects.box import Box
 
@@ -149,3 +150,16 @@ def already_read(items: Sequence[Item]) -> list[Reader]:
 
 def _replay(items: Sequence[Item], spool: Spool) -> Sequence[Item]:
     return items
+
+
+def set_aside(reader: Reader, work: str) -> Reader:
+    """The same reader, with all that it holds in a file under `work` and not in memory."""
+    pickled = pickle.dumps(reader)
+    storage.write(
+        path := f"{work}/readers/{hashing.of_bytes(pickled):016x}", pickled, durable=False
+    )
+    return functools.partial(_from_file, path)
+
+
+def _from_file(path: str, spool: Spool) -> Iterable[Item]:
+    return pickle.loads(storage.read(path))(spool)

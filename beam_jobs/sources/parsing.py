@@ -14,10 +14,14 @@ from shardline.runtime.storage import File
 MAX_LABEL_BYTES = 4 << 30
 
 
-def read_text(file: File, limit: int = MAX_LABEL_BYTES) -> str:
-    """A text file in UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
+def check_size(file: File, limit: int = MAX_LABEL_BYTES) -> None:
     if file.size > limit:
         raise LabelError(f"larger than {limit >> 20:,} MB. Split it into several files.")
+
+
+def read_text(file: File, limit: int = MAX_LABEL_BYTES) -> str:
+    """A text file in UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
+    check_size(file, limit)
     content = storage.read(file.path)
     try:
         return content.decode(json.detect_encoding(content))

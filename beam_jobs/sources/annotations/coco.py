@@ -1,17 +1,33 @@
-"""COCO JSON: one file, or one for each split."""
+"""COCO JSON: one file, or one for each split.
 
-import json
+The driver reads through each file once, and sorts its annotations by image. Workers make the boxes.
+"""
+
+import dataclasses
+import functools
+import pickle
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+from shardline.beam_jobs.indexing import references
+from shardline.beam_jobs.indexing.references import Reference, Spool
+from shardline.beam_jobs.sources import large_json
 from shardline.beam_jobs.sources.annotations import coco_boxes, entries
+from shardline.beam_jobs.sources.annotations.coco_annotations import Annotations
 from shardline.beam_jobs.sources.annotations.entries import Entry
 from shardline.beam_jobs.sources.discovery.names import natural_order, stem
 from shardline.beam_jobs.sources.discovery.splits import split_of_file
 from shardline.beam_jobs.sources.discovery.tree import Tree
-from shardline.beam_jobs.sources.interface import Example, LabelError, Layout, Listing, already_read
+from shardline.beam_jobs.sources.interface import (
+    Example,
+    LabelError,
+    Layout,
+    Listing,
+    chunks,
+    set_aside,
+)
 from shardline.beam_jobs.sources.parsing import declared_size, expecting, label_text
 from shardline.errors import InputError
 from shardline.fileformats import rejects
@@ -25,8 +41,32 @@ _SNIFF_BYTES = 1 << 16
 _OTHER_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_")
 
 
+class _Rules(NamedTuple):
+    """How the annotations of one file are read."""
+
+    names: dict[str, str]
+    """Of the categories, by their ids."""
+    style: coco_boxes.Style
+    with_outlines: bool
+
+
+class _Content(NamedTuple):
+    pairs: entries.Pairs
+    """The entries have no boxes yet."""
+    findings: list[Finding]
+    rules: dict[str, _Rules]
+    annotations: dict[str, Annotations]
+
+
+class _Image(NamedTuple):
+    name: str
+    reference: Reference
+    said: list[tuple[Entry, list[bytes]]]
+    """Each of its entries, with that entry's pickled annotations."""
+
+
 @dataclass(frozen=True)
-class Coco(Layout[tuple[entries.Pairs, list[Finding]]]):
+class Coco(Layout[_Content]):
     splits: dict[str, str | None]
     """Each COCO file, and the split that its name gives."""
     categories: list[str]
@@ -46,36 +86,64 @@ def detect(tree: Tree) -> Coco | None:
         return None
     splits = {name: split_of_file(name) for name in sorted(names) if _looks_like_coco(tree, name)}
     said, categories = list[Entry | Finding](), list[str]()
-    styles = {}
+    rules, annotations = dict[str, _Rules](), dict[str, Annotations]()
     for origin, split in splits.items():
         try:
             with expecting("COCO"):
-                content = json.loads(tree.text(origin))
+                content = large_json.read(tree.file(origin), "annotations", Annotations)
                 declared = content.get("categories", [])
                 by_id = {label_text(c["id"]): label_text(c["name"]) for c in declared}
-                styles[origin] = coco_boxes.style_of(content)
-                said += _read(tree, origin, split, content, by_id, styles[origin])
+                style = coco_boxes.style_of(content)
+                rules[origin] = _Rules(by_id, style, tree.data.task == Masks.name)
+                said += _entries(tree, origin, split, content, style)
+                annotations[origin] = content.get("annotations")
                 categories += (by_id[key] for key in sorted(by_id, key=natural_order))
+                del content  # Before the next file is read.
         except LabelError as error:
             raise InputError(f"{origin}: {error}") from None
     pairs = entries.pair(tree, [item for item in said if isinstance(item, Entry)])
     found = [item for item in said if isinstance(item, Finding)]
-    categories = list(dict.fromkeys(categories))
-    return Coco(entries.explained(pairs), (pairs, found), splits, categories, styles)
+    return Coco(
+        entries.explained(pairs),
+        _Content(pairs, found, rules, annotations),
+        splits,
+        list(dict.fromkeys(categories)),
+        {origin: own.style for origin, own in rules.items()},
+    )
 
 
 def list_examples(tree: Tree, layout: Coco) -> Listing:
-    pairs, faults = layout.content
-    examples, found = entries.examples(tree, pairs)
-    # Exports declare categories that nothing has, such as Roboflow's parent of the others.
-    used = {box.label for example in examples for box in example.boxes or ()}
+    pairs, faults, rules, annotations = layout.content
+    grouped, found = entries.by_image(tree, pairs)
+
+    def image(name: str) -> _Image:
+        said = [
+            (e, annotations[str(e.example.origin)].pickled_of(e.image_id)) for e in grouped[name]
+        ]
+        return _Image(name, references.whole(tree.images[name]), said)
+
+    def classes_named(entry: Entry) -> set[str | None]:
+        ids = annotations[origin := str(entry.example.origin)].category_ids_of(entry.image_id)
+        return set(map(rules[origin].names.get, ids))
+
+    readers = [
+        set_aside(functools.partial(_read, rules, list(map(image, names))), tree.work)
+        for names in chunks(list(grouped))
+    ]
+    # Exports declare categories that nothing has, such as Roboflow's parent of the others. One
+    # sound example shows that a category is used, so few images are read here.
+    used: set[str | None] = {None}
+    for name, same in grouped.items():
+        if any(classes_named(entry) - used for entry in same):
+            examples = (one for one in _examples(rules, image(name)) if isinstance(one, Example))
+            used |= {box.label for example in examples for box in example.boxes or ()}
     classes = [name for name in layout.categories if name in used]
     notes = [
         f"The boxes in {origin} are not as COCO has them. Read them as {style}."
         for origin, style in layout.boxes.items()
         if style != coco_boxes.Style()
     ]
-    return Listing(already_read(examples), classes, faults + found, notes)
+    return Listing(readers, classes, faults + found, notes)
 
 
 def _looks_like_coco(tree: Tree, name: str) -> bool:
@@ -86,51 +154,58 @@ def _looks_like_coco(tree: Tree, name: str) -> bool:
     return sum(key in ends for key in keys) >= 2 and not ends.lstrip().startswith(b"[")
 
 
-def _read(
-    tree: Tree,
-    origin: str,
-    split: str | None,
-    content: dict[str, Any],
-    names: dict[str, str],
-    style: coco_boxes.Style,
+def _entries(
+    tree: Tree, origin: str, split: str | None, content: dict[str, Any], style: coco_boxes.Style
 ) -> Iterator[Entry | Finding]:
     """Ids count only within their file: they often restart in each split."""
     if not content.get("annotations"):
         yield rejects.ignored(origin, "no annotations", "It lists images but labels none.")
         return
-    annotations, images = defaultdict(list), defaultdict[str, dict[str, Any]](dict)
-    with_outlines = tree.data.task == Masks.name  # They are most of a large file.
-    for annotation in content["annotations"]:
-        annotations[label_text(annotation["image_id"])].append(annotation)
+    images = defaultdict[str, dict[str, Any]](dict)
     for image in content["images"]:
         images[label_text(image["id"])][label_text(image["file_name"])] = image
-    for image_id in annotations.keys() - images.keys():
+    for image_id in content["annotations"].image_ids - images.keys():
         reason = f'Annotations refer to image id {image_id}, which "images" lacks. Add it.'
         yield rejects.rejected(origin, "label without image", reason)
     for image_id, sharing in images.items():
+        fault = None
+        if len(sharing) > 1:
+            fault = f"{origin}: another image has its id, {image_id}. Give each its own."
         for written, image in sharing.items():
             example = Example(written, relative=style.relative, origin=origin, split=split)
             if "width" in image and "height" in image:
                 example.declared = declared_size(image["width"], image["height"])
             example.columns = image if tree.split.identity or tree.split.time else None
-            try:
-                if len(sharing) > 1:
-                    raise LabelError(f"another image has its id, {image_id}. Give each its own.")
-                own = annotations.get(image_id, ())
-                example.boxes = [_box(one, names, style, with_outlines) for one in own]
-                yield Entry(written, example)
-            except LabelError as error:
-                yield Entry(written, example, f"{origin}: {error}")
+            yield Entry(written, example, fault, image_id)
 
 
-def _box(
-    annotation: dict[str, Any], names: dict[str, str], style: coco_boxes.Style, with_outline: bool
-) -> Box:
+def _read(
+    rules: Mapping[str, _Rules], images: Sequence[_Image], spool: Spool
+) -> Iterator[Example | Finding]:
+    for image in images:
+        yield from _examples(rules, image)
+
+
+def _examples(rules: Mapping[str, _Rules], image: _Image) -> Iterator[Example | Finding]:
+    same = [_with_boxes(one, own, rules[str(one.example.origin)]) for one, own in image.said]
+    yield from entries.of_image(image.name, image.reference, same)
+
+
+def _with_boxes(entry: Entry, annotations: Sequence[bytes], rules: _Rules) -> Entry:
+    try:
+        with expecting("COCO"):
+            boxes = [_box(pickle.loads(one), rules) for one in annotations]
+    except LabelError as error:
+        return entry._replace(fault=entry.fault or f"{entry.example.origin}: {error}")
+    return entry._replace(example=dataclasses.replace(entry.example, boxes=boxes))
+
+
+def _box(annotation: dict[str, Any], rules: _Rules) -> Box:
     what = f"annotation {annotation.get('id', '')}".strip()
     category = label_text(annotation.get("category_id"))
-    if category not in names:
+    if category not in rules.names:
         raise LabelError(f'{what} has category {category}, which "categories" lacks. Add it.')
-    box = coco_boxes.box_of(annotation, names[category], style, what)
-    if with_outline:
+    box = coco_boxes.box_of(annotation, rules.names[category], rules.style, what)
+    if rules.with_outlines:
         box.outline = coco_boxes.outline_of(annotation, what)
     return box

@@ -25,6 +25,8 @@ class Entry(NamedTuple):
     """Without its image. Its name is the place to report, if there is no such image."""
     fault: str | None = None
     """Why its labels cannot be used."""
+    image_id: str = ""
+    """What the file's labels call the image, if they are kept apart from it."""
 
 
 Pairs = list[tuple[Entry, str | Unpaired]]
@@ -43,7 +45,7 @@ def joined(rows: Iterable[Entry]) -> list[Entry]:
 
 def pair(tree: Tree, entries: Sequence[Entry]) -> Pairs:
     """Each entry with its image."""
-    mentions = [Mention(written, str(one.origin), one.split) for written, one, _ in entries]
+    mentions = [Mention(written, str(one.origin), one.split) for written, one, *_ in entries]
     paired = pairing.pair(mentions, tree.images)
     return [(entry, paired[mention]) for entry, mention in zip(entries, mentions, strict=True)]
 
@@ -54,23 +56,30 @@ def explained(pairs: Pairs) -> set[str]:
 
 def examples(tree: Tree, pairs: Pairs) -> tuple[list[Example], list[Finding]]:
     """The examples, and findings for the entries and images that gave none."""
-    by_image, missing = defaultdict(list), dict[object, Finding]()
+    grouped, found = by_image(tree, pairs)
+    items = list[Example | Finding]()
+    for name, same in grouped.items():
+        items += of_image(name, references.whole(tree.images[name]), same)
+    found += (item for item in items if isinstance(item, Finding))
+    return [item for item in items if isinstance(item, Example)], found
+
+
+def by_image(tree: Tree, pairs: Pairs) -> tuple[dict[str, list[Entry]], list[Finding]]:
+    """The entries of each image, and findings for entries without one and images without any."""
+    grouped, missing = defaultdict(list), dict[object, Finding]()
     for entry, name in pairs:
         example = entry.example
         if isinstance(name, str):
             example.split = example.split or split_of_folder(name)
-            by_image[name].append(entry)
+            grouped[name].append(entry)
         elif not tree.is_left_out(entry.written):
             where = "" if example.name.startswith(f"{example.origin}:") else f"{example.origin}: "
             finding = rejects.rejected(example.name, "label without image", where + name.reason)
             missing.setdefault((entry.written, example.origin, example.split), finding)
-    items = list[Example | Finding](missing.values())
-    for name, same in by_image.items():
-        items += of_image(name, references.whole(tree.images[name]), same)
-    for name in sorted(tree.images.keys() - by_image.keys()) if by_image else ():
-        items.append(rejects.ignored(name, "image not in the labels", "No label mentions it."))
-    found = [item for item in items if isinstance(item, Finding)]
-    return [item for item in items if isinstance(item, Example)], found
+    found = list(missing.values())
+    for name in sorted(tree.images.keys() - grouped.keys()) if grouped else ():
+        found.append(rejects.ignored(name, "image not in the labels", "No label mentions it."))
+    return grouped, found
 
 
 def of_image(name: str, image: Reference, same: Sequence[Entry]) -> Iterable[Example | Finding]:
