@@ -1,7 +1,6 @@
 """Who may write where: never inside a source, and one process at a time."""
 
 import contextlib
-import functools
 import os
 from collections.abc import Iterator
 
@@ -23,9 +22,9 @@ def check_outside(out: str, source: str, what: str = "source") -> None:
 @contextlib.contextmanager
 def locked(path: str, busy: str) -> Iterator[None]:
     """Holds a lock that is released when this process ends, however it ends."""
-    announce = functools.partial(log.info, "%s; waiting for it.", busy)
     if storage.is_remote(path):
-        with leases.held(path, announce):
+        waiting = "%s; waiting for it. If it was killed, that takes up to %d seconds."
+        with leases.held(path, lambda: log.info(waiting, busy, leases.LEASE_SECONDS)):
             yield
         return
     import filelock
@@ -35,7 +34,7 @@ def locked(path: str, busy: str) -> Iterator[None]:
     try:
         lock.acquire(blocking=False)
     except filelock.Timeout:
-        announce()
+        log.info("%s; waiting for it.", busy)
         lock.acquire()
     try:
         yield
