@@ -71,7 +71,9 @@ def is_trained(dataset: str, out: str, spec: Spec) -> bool:
     return {cards.read_card(file).key for file in files} == {training_key(version, spec)}
 
 
-def evaluate(model: str, dataset: str | None, spec: Spec, out: str | None) -> Result:
+def evaluate(
+    model: str, dataset: str | None, spec: Spec, out: str | None, previous: str | None = None
+) -> Result:
     """The metrics. The report and the table of errors go to `out`, by default beside the model."""
     model, version = runs.find_model(model), open_dataset(dataset) if dataset else None
     out = storage.absolute(out) if out else locations.report_folder(model, version, spec.evaluate)
@@ -79,7 +81,7 @@ def evaluate(model: str, dataset: str | None, spec: Spec, out: str | None) -> Re
     def work() -> Result:
         from shardline.model.evaluation import evaluator
 
-        return evaluator.evaluate(model, version.path if version else None, spec, out)
+        return evaluator.evaluate(model, version.path if version else None, spec, out, previous)
 
     return subprocess.call(work) | {"report": f"{out}/report.html"}
 

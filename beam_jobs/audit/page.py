@@ -42,6 +42,11 @@ def render(index: Index, found: Found, result: dict[str, Any]) -> str:
     return pages.render(
         "audit.html",
         result=result,
+        splits=[
+            [name, split["examples"], split["leaked"], ", ".join(split["missing_classes"])]
+            for name, split in result["splits"].items()
+        ],
+        pairs=[[kind, *counts.values()] for kind, counts in result["pairs"].items()],
         groups=_groups(index, found),
         others={
             title: (

@@ -1,17 +1,19 @@
 """Each command's result as text."""
 
 import math
+import shutil
 from typing import Any
 
 from shardline import tasks
 from shardline.dataset import Dataset
 from shardline.errors import plural
 from shardline.flows.cli.terminal import say, table
-from shardline.model.registry.runs import side_by_side
+from shardline.reports import scorecard
 from shardline.reports.pages import figure
 
 Result = dict[str, Any]
 _MOST_SAMPLES, _MOST_NAMES, _MOST_ROWS = 6, 20, 100
+_WIDE = 140  # A terminal of this many columns has room for what each figure means beside it.
 
 
 def dataset(version: Dataset) -> None:
@@ -95,37 +97,21 @@ def label_audit(result: Result) -> None:
 
 
 def metrics(result: Result) -> None:
-    _figures(result)
-    _how_good(result)
-
-
-def _how_good(result: Result) -> None:
-    if sentences := result.get("verdict"):  # A run of 0.2.0 has none.
-        say(f"\n{' '.join(sentences)}")
-
-
-def _figures(result: Result) -> None:
-    def margin(name: str) -> str:
-        if name in result.get("spread", ()):
-            return f"± {result['spread'][name]:.4f}"
-        return " to ".join(map(figure, result.get("intervals", {}).get(name, ())))
-
-    last = "spread" if "spread" in result else "95% interval" if result["intervals"] else ""
-    corner = f"{result['split']}, {plural(result['examples'], 'example')}"
-    header, rows = side_by_side(corner, {"": result})
-    table([*header, last], ([name, value, margin(name)] for name, value in rows))
-    for note in result["notes"]:
-        say(note)
+    first, *rest = result.get("verdict", [""])  # A run of 0.2.0 has none.
+    say(f"{first}\n")
+    header, rows = scorecard.table(result)
+    if shutil.get_terminal_size((_WIDE, 0)).columns >= _WIDE:
+        table(header, rows)
+    else:
+        table(header[:-1], (row[:-1] for row in rows))
+        say("".join(f"\n{name}: {meaning}" for name, *_, meaning in rows))
+    for line in ("", *filter(None, [result.get("split_check")]), *scorecard.notes(result), *rest):
+        say(line)
 
 
 def run(result: Result) -> None:
     say()
-    _figures(result["metrics"])
-    if val := result["val"]:
-        say()
-        corner = f"val, {plural(val['examples'], 'example')}"
-        table(*side_by_side(corner, {"new": val, "current": result["current_val"]}))
-    _how_good(result["metrics"])
+    metrics(result["metrics"])
     say(f"\n{_verdict(result)}")
     if result["is_current"] != (result["outcome"] == "promoted"):
         say(f"After a rollback it is {'' if result['is_current'] else 'not '}the current model.")
@@ -157,8 +143,19 @@ def difference(result: Result) -> None:
     table(["median", "before", "after", "drift"], shifts)
 
 
+def _main_metrics(results: list[Result]) -> list[str]:
+    """The few that a table of several results has room for, the headline first."""
+    shown = (
+        name
+        for result in results
+        for name in scorecard.names(result)
+        if name == result.get("headline") or tasks.METRICS[name].is_main
+    )
+    return list(dict.fromkeys(shown))
+
+
 def exports(results: Result) -> None:
-    names = [name for name in tasks.MAIN_METRICS if results["keras"].get(name) is not None]
+    names = _main_metrics([results["keras"]])
     rows = (
         [kind, r["bytes"] // 1000, f"{r['latency_ms']:.2f}", *map(r.get, names), r["path"]]
         for kind, r in results.items()
@@ -184,7 +181,7 @@ def diagnosis(result: Result) -> None:
 
 
 def runs(listed: list[Result]) -> None:
-    names = [n for n in tasks.MAIN_METRICS if any(r["metrics"].get(n) is not None for r in listed)]
+    names = _main_metrics([run["metrics"] for run in reversed(listed)])
     rows = []
     for run in listed:
         facts = (run[key] for key in ("name", "time", "version", "outcome"))
@@ -197,8 +194,9 @@ def comparison(listed: list[Result]) -> None:
     rows = [[key, *(run[key] for run in listed)] for key in ("time", "version", "outcome")]
     for name in dict.fromkeys(name for run in listed for name in run["settings"]):
         rows.append([name, *(str(run["settings"].get(name, "default")) for run in listed)])
+    shown = dict.fromkeys(name for run in listed for name in scorecard.names(run["metrics"]))
     for part in ("val", "metrics"):
-        for name in tasks.METRICS:
+        for name in shown:
             values = [run[part].get(name) for run in listed]
             if any(value is not None for value in values):
                 rows.append([f"{listed[0][part].get('split', 'val')} {name}", *map(figure, values)])

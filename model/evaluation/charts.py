@@ -11,10 +11,12 @@ from PIL import Image
 from shardline.tasks import METRICS
 
 _MOST_CLASSES = 30
+# In inches: narrow enough to be read on a phone. Pages show a chart at two thirds of its pixels.
+_PANEL, _DPI = (4.4, 3.0), 150
 
 
 def _image(figure: Figure) -> Image.Image:
-    figure.savefig(stream := io.BytesIO(), format="png", dpi=100)
+    figure.savefig(stream := io.BytesIO(), format="png", dpi=_DPI)
     return Image.open(stream)
 
 
@@ -22,35 +24,57 @@ def _figure(width: float, height: float) -> Figure:
     return Figure((width, height), layout="constrained")
 
 
-def curves(history: Sequence[Mapping[str, float | None]], best_epoch: int) -> Image.Image:
-    figure, epochs = _figure(10, 3.2), range(1, len(history) + 1)
-    scores = [name for name in history[0] if name.removeprefix("val_") in METRICS]
-    # Scores run from 0 to 1 and share a panel. Errors have units, and get another.
-    errors = [name for name in scores if METRICS[name.removeprefix("val_")].lower_is_better]
-    panels = [["loss", "val_loss"], [name for name in scores if name not in errors], errors]
-    panels = [known for p in panels if (known := [n for n in p if history[0].get(n) is not None])]
-    for axes, names in zip(figure.subplots(1, len(panels)), panels, strict=True):
-        for name in names:
-            axes.plot(epochs, [row[name] for row in history], marker=".", label=name)
-        axes.axvline(best_epoch, color="grey", linestyle=":", label="epoch kept")
-        axes.set_xlabel("epoch")
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        axes.legend(frameon=False)
+def _with_legend(figure: Figure) -> Image.Image:
+    """The legend goes above the axes, where it covers no line."""
+    figure.legend(loc="outside upper center", ncols=2, frameon=False)
     return _image(figure)
+
+
+def curves(
+    history: Sequence[Mapping[str, float | None]], best_epoch: int
+) -> dict[str, Image.Image]:
+    """Charts by their titles. Scores, which reach 1, share one. Each error has its own units."""
+    known = (name for name in history[0] if any(row[name] is not None for row in history))
+    shown = {name: metric for name in known if (metric := name.removeprefix("val_")) in METRICS}
+    errors = {name: own for name, own in shown.items() if METRICS[own].lower_is_better}
+    panels = {
+        "Scores on val while training": {n: own for n, own in shown.items() if n not in errors},
+        **{f"{own} on val while training": {name: own} for name, own in errors.items()},
+        "Loss while training": {"loss": "loss on train", "val_loss": "loss on val"},
+    }
+    return {title: _by_epoch(history, best_epoch, own) for title, own in panels.items() if own}
+
+
+def _by_epoch(
+    history: Sequence[Mapping[str, float | None]], best_epoch: int, labels: Mapping[str, str]
+) -> Image.Image:
+    figure = _figure(*_PANEL)
+    axes = figure.subplots()
+    for name, label in labels.items():
+        values = np.array([row[name] for row in history], float)
+        axes.plot(range(1, len(history) + 1), values, marker=".", label=label)
+    axes.axvline(best_epoch, color="grey", linestyle=":", label="epoch kept")
+    axes.set_xlabel("epoch")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    return _with_legend(figure)
+
+
+def stacked(charts: Sequence[Image.Image]) -> Image.Image:
+    """Charts of one width, each below the last."""
+    return Image.fromarray(np.vstack([np.asarray(chart) for chart in charts]))
 
 
 def against_distance(
     distances: np.ndarray, series: Mapping[str, list[float]], used: float
 ) -> Image.Image:
-    figure = _figure(6.5, 3.2)
+    figure = _figure(*_PANEL)
     axes = figure.subplots()
     for name, values in series.items():
         if np.isfinite(values).all():
             axes.plot(distances, values, marker=".", label=name)
     axes.axvline(used, color="grey", linestyle=":", label="max_distance")
     axes.set(xlabel="distance allowed, as a share of the longer side", ylim=(0, 1.03))
-    axes.legend(frameon=False)
-    return _image(figure)
+    return _with_legend(figure)
 
 
 def confusion(matrix: np.ndarray, names: Sequence[str]) -> Image.Image:
@@ -58,7 +82,7 @@ def confusion(matrix: np.ndarray, names: Sequence[str]) -> Image.Image:
     errors = matrix.sum(axis=0) + matrix.sum(axis=1) - 2 * matrix.diagonal()
     shown = np.sort(np.argsort(-errors, kind="stable")[:_MOST_CLASSES])
     matrix, labels = matrix[np.ix_(shown, shown)], [names[i][:24] for i in shown]
-    side = 3 + 0.25 * len(shown)
+    side = max(3.2, 1.8 + 0.25 * len(shown))
     figure = _figure(side + 0.5, side)
     axes = figure.subplots()
     shares = matrix / np.maximum(matrix.sum(axis=1, keepdims=True), 1)
@@ -69,6 +93,13 @@ def confusion(matrix: np.ndarray, names: Sequence[str]) -> Image.Image:
     axes.set(xlabel="predicted", ylabel="true")
     for row, column in np.argwhere(matrix):
         colour = "white" if shares[row, column] > 0.5 else "black"
-        count = str(matrix[row, column])
+        count = _short(matrix[row, column])
         axes.text(column, row, count, ha="center", va="center", color=colour, size=8)
     return _image(figure)
+
+
+def _short(count: int) -> str:
+    """A count that fits a cell, even one of pixels."""
+    if count < 1000:
+        return str(count)
+    return f"{count / 1e3:.3g}k" if count < 999_500 else f"{count / 1e6:.3g}M"

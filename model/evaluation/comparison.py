@@ -1,4 +1,4 @@
-"""A new model on `val`, set against guessing and against the current model."""
+"""A new model set against guessing and against the current model."""
 
 from typing import Any
 
@@ -12,6 +12,7 @@ from shardline.model.evaluation.outcome import Outcome
 from shardline.model.evaluation.scorer import Scorer
 from shardline.model.serving import card as cards
 from shardline.model.training import devices as device_setup
+from shardline.model.training.devices import Devices
 
 
 def compare(model: str, current: str | None, dataset: str, spec: Spec) -> dict[str, Any]:
@@ -35,6 +36,24 @@ def compare(model: str, current: str | None, dataset: str, spec: Spec) -> dict[s
     for name in theirs.flattering:
         pair["other"].pop(name, None)
     return {"guesses": guesses, "current": pair}
+
+
+def of_previous(
+    model: str, new: Scorer, own: Outcome, devices: Devices
+) -> tuple[dict[str, Any] | None, list[str]]:
+    """An earlier model's figures on the examples that score the new one, and any notes on them."""
+    try:
+        other = Scorer(_whole_file(model), new.split.dataset, new.split.name)
+    except (InputError, CheckError) as error:
+        return None, [f"The previous model cannot be scored on this data. {error}"]
+    if not (shared := new.unseen & other.unseen).any():
+        return None, ["The previous model has seen all these examples, so it is not scored."]
+    theirs = other.outcome(other.predict(devices), own.max_distance, shared)
+    figures = {n: v for n, v in theirs.figures().items() if n not in theirs.flattering}
+    count, notes = len(theirs.rows), []
+    if count < len(own.rows):
+        notes.append(f"The previous model is scored on only the {count:,} that it has not seen.")
+    return {"model": model, "examples": count, **figures}, notes
 
 
 def paired(new: Outcome, other: Outcome) -> dict[str, Any]:

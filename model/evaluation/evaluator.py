@@ -9,7 +9,7 @@ import numpy as np
 from shardline.config.spec import Spec
 from shardline.dataset import open_dataset
 from shardline.errors import plural
-from shardline.model.evaluation import edited_copies, intervals, report, verdict
+from shardline.model.evaluation import comparison, edited_copies, intervals, report, verdict
 from shardline.model.evaluation.scorer import Scorer
 from shardline.model.evaluation.split_reader import SplitReader
 from shardline.model.serving import card as cards
@@ -17,28 +17,36 @@ from shardline.model.serving import locations
 from shardline.model.serving.card import Card
 from shardline.model.training import devices as device_setup
 from shardline.model.training.devices import Devices
-from shardline.reports import pages
+from shardline.reports import split_check
 from shardline.runtime import storage
 from shardline.tasks import METRICS
 
 
-def evaluate(model: str, dataset: str | None, spec: Spec, out: str | None) -> dict[str, Any]:
+def evaluate(
+    model: str, dataset: str | None, spec: Spec, out: str | None, previous: str | None = None
+) -> dict[str, Any]:
     """The metrics of a model, or their mean and spread over its folds.
 
-    With `out`, writes metrics.json, errors.csv and report.html there.
+    With `out`, writes metrics.json, errors.csv and report.html there. A `previous` model is scored
+    on the same examples, if it has as many folds.
     """
     devices, files = device_setup.set_up(spec.train.replicas), cards.model_files(model)
     out = out if devices.is_chief else None
     folders = [out and f"{out}/fold{fold}" for fold in range(len(files))] if files[1:] else [out]
-    pairs = zip(files, folders, strict=True)
-    results = [_evaluate_one(file, dataset, spec, devices, folder) for file, folder in pairs]
+    earlier = cards.files_in(previous) if previous else []
+    rivals = earlier if len(earlier) == len(files) else [None] * len(files)
+    results = [
+        _evaluate_one(file, rival, dataset, spec, devices, folder)
+        for file, rival, folder in zip(files, rivals, folders, strict=True)
+    ]
     metrics = results[0]
     if files[1:]:
         made, scored = [cards.read_card(file) for file in files], open_dataset(metrics["dataset"])
-        metrics = _over_folds(results)
+        metrics = _over_folds(results) | {"model": model}
+        metrics["headline"] = verdict.headline(results, scored)
         metrics["verdict"] = verdict.sentences(results, made, scored, metrics["split"])
-    if out and files[1:]:
-        storage.write(f"{out}/report.html", pages.render("folds.html", metrics=metrics))
+        if out:
+            report.write_for_folds(out, made[0], scored, metrics)
     if out:
         storage.write(f"{out}/metrics.json", json.dumps(metrics, indent=1))
     devices.wait_for_all()
@@ -46,7 +54,7 @@ def evaluate(model: str, dataset: str | None, spec: Spec, out: str | None) -> di
 
 
 def _evaluate_one(
-    file: str, path: str | None, spec: Spec, devices: Devices, out: str | None
+    file: str, rival: str | None, path: str | None, spec: Spec, devices: Devices, out: str | None
 ) -> dict[str, Any]:
     dataset = open_dataset(path) if path else locations.own_dataset(file)
     scorer = Scorer(file, dataset, spec.evaluate.split)
@@ -55,13 +63,20 @@ def _evaluate_one(
     result = scorer.outcome(predicted, spec.evaluate.max_distance)
     metrics = {
         "split": split.name,
+        "model": file,
         "dataset": dataset.path,
         "left_out": int((~unseen).sum()),
         **result.metrics(),
         "guessing": verdict.of_guessing(split, predicted, unseen, result),
+        "split_check": split_check.of(dataset).sentence,
     }
-    metrics["verdict"] = verdict.sentences([metrics], [card], dataset, split.name)
     metrics["notes"] = [*_notes(card, split, metrics), *scorer.notes]
+    if rival:
+        figures, notes = comparison.of_previous(rival, scorer, result, devices)
+        metrics["notes"] += notes
+        metrics |= {"previous": figures} if figures else {}
+    metrics["headline"] = verdict.headline([metrics], dataset)
+    metrics["verdict"] = verdict.sentences([metrics], [card], dataset, split.name)
     if out:
         report.write(out, card, dataset, metrics, result)
     return metrics
@@ -81,16 +96,32 @@ def _notes(card: Card, split: SplitReader, metrics: dict[str, Any]) -> Iterator[
 
 
 def _over_folds(results: list[dict[str, Any]]) -> dict[str, Any]:
-    names = (name for name in METRICS if name in results[0])
-    known = {name: [r[name] for r in results if r.get(name) is not None] for name in names}
+    first, own = results[0], _by_metric(results)
+    others = {
+        side: _means(_by_metric([result[side] for result in results]))
+        for side in ("guessing", "previous")
+        if all(side in result for result in results)
+    }
     return {
-        "split": results[0]["split"],
+        **{name: first[name] for name in ("split", "dataset", "split_check")},
         "examples": sum(result["examples"] for result in results),
-        **{name: float(np.mean(v)) if v else None for name, v in known.items()},
-        "spread": {name: float(np.std(v, ddof=1)) for name, v in known.items() if len(v) > 1},
+        "covered": {name: sum(r["covered"][name] for r in results) for name in first["covered"]},
+        "leading": first["leading"] if all(result["leading"] for result in results) else [],
+        **_means(own),
+        **others,
+        "spread": {name: float(np.std(v, ddof=1)) for name, v in own.items() if len(v) > 1},
         "folds": results,
         "notes": [
             f"The mean of {len(results)} folds; the spread is their standard deviation.",
             *{n for r in results for n in r["notes"] if n.startswith(edited_copies.ONLY_EXACT)},
         ],
     }
+
+
+def _by_metric(results: list[dict[str, Any]]) -> dict[str, list[float]]:
+    names = (name for name in METRICS if name in results[0])
+    return {name: [r[name] for r in results if r.get(name) is not None] for name in names}
+
+
+def _means(figures: dict[str, list[float]]) -> dict[str, float | None]:
+    return {name: float(np.mean(values)) if values else None for name, values in figures.items()}

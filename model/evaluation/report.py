@@ -4,18 +4,18 @@ import posixpath
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from shardline.dataset import Dataset
 from shardline.imaging import drawing, images
-from shardline.model.evaluation import charts
+from shardline.model.evaluation import charts, gallery
 from shardline.model.evaluation.outcome import Outcome
 from shardline.model.serving.card import Card
-from shardline.reports import pages
+from shardline.reports import pages, scorecard, split_check
 from shardline.runtime import storage, usercode
 from shardline.tasks import METRICS
 
-_PICTURES = 8
+_ON_SHEET = 8
+Table = tuple[list[str], list[list[Any]]]
 
 
 def write(
@@ -23,26 +23,76 @@ def write(
 ) -> None:
     """Also writes curves.png and worst.png, which the Prefect UI shows."""
     storage.write(f"{out}/errors.csv", _errors(dataset, outcome))
-    pictures = {"Training": charts.curves(card.history, card.best_epoch)}
-    pictures |= outcome.panels()
-    ranked = np.argsort(-outcome.badness, kind="stable")
-    count = min(_PICTURES, (len(ranked) + 1) // 2)
-    worst, best = ([_tile(dataset, outcome, i) for i in r[:count]] for r in (ranked, ranked[::-1]))
+    curves, shown = charts.curves(card.history, card.best_epoch), gallery.of(dataset, outcome)
+    classes = _classes(metrics["per_class"])
     page = pages.render(
         "report.html",
-        card=card,
+        **_scores(card, dataset, metrics),
         dataset=dataset,
-        metrics=metrics,
-        headline=METRICS,
+        is_fold=posixpath.basename(out) == f"fold{card.fold}" and dataset.manifest.folds,
         legend=outcome.legend(),
-        charts=pictures,
-        galleries={"Worst predictions": worst, "Best predictions": best},
+        classes=classes,
+        class_meanings={name: METRICS[name].meaning for name in classes[0] if name in METRICS},
+        splits=_splits(dataset),
+        charts=outcome.panels() | curves,
+        colours=outcome.colour_key(),
+        gallery=shown,
+        most_named=gallery.MOST_NAMED,
+        most_pictured=gallery.MOST_PICTURED,
         data_uri=drawing.data_uri,
     )
     storage.write(f"{out}/report.html", page)
-    storage.write(f"{out}/curves.png", images.encode(pictures["Training"], "png"))
-    if tiles := [(image, caption) for image, _, caption in worst if image]:
+    storage.write(f"{out}/curves.png", images.encode(charts.stacked([*curves.values()]), "png"))
+    pictured = [(one.picture, one.caption) for one in shown.worst if one.picture][:_ON_SHEET]
+    if tiles := [(drawing.tile(picture), caption) for picture, caption in pictured]:
         storage.write(f"{out}/worst.png", images.encode(drawing.sheet(tiles, columns=4), "png"))
+    else:
+        storage.remove(f"{out}/worst.png")
+
+
+def write_for_folds(out: str, card: Card, dataset: Dataset, metrics: dict[str, Any]) -> None:
+    """The page that leads to each fold's report."""
+    names = ["examples", *scorecard.names(metrics)[:5]]
+    rows = [[f"Fold {i}", *map(fold.get, names)] for i, fold in enumerate(metrics["folds"])]
+    scores = _scores(card, dataset, metrics)
+    page = pages.render("folds.html", **scores, by_fold=(["", *names], rows))
+    storage.write(f"{out}/report.html", page)
+
+
+def _scores(card: Card, dataset: Dataset, metrics: dict[str, Any]) -> dict[str, Any]:
+    """What the template scores.html takes."""
+    lines = scorecard.lines(metrics)
+    return {
+        "source": posixpath.basename(str(dataset.spec["data"]["source"]).rstrip("/")),
+        "card": card,
+        "metrics": metrics,
+        "lines": lines,
+        "bars": _bars(lines[0]) if lines else [],
+        "figures": scorecard.table(metrics),
+        "notes": scorecard.notes(metrics),
+        "split_check": split_check.of(dataset),
+    }
+
+
+def _bars(line: scorecard.Line) -> list[tuple[str, float, float]]:
+    """Whose figure, the figure, and its bar's length: out of 1, or out of the largest error."""
+    sides = {"This model": line.value, "Previous model": line.previous, "Guessing": line.guessing}
+    known = {who: value for who, value in sides.items() if value is not None}
+    full = (max(known.values()) or 1) if METRICS[line.name].lower_is_better else 1
+    return [(who, value, max(0, value / full)) for who, value in known.items()]
+
+
+def _classes(per_class: dict[str, dict[str, Any]]) -> Table:
+    columns = list(next(iter(per_class.values()), ()))
+    return ["class", *columns], [[name, *own.values()] for name, own in per_class.items()]
+
+
+def _splits(dataset: Dataset) -> Table:
+    splits, counts = dataset.manifest.splits, ["examples", "identities"]
+    if any(info.objects for info in splits.values()):
+        counts.append("objects")
+    rows = [[name, *(getattr(info, count) for count in counts)] for name, info in splits.items()]
+    return ["split", *counts], rows
 
 
 def _errors(dataset: Dataset, outcome: Outcome) -> str:
@@ -61,12 +111,3 @@ def _errors(dataset: Dataset, outcome: Outcome) -> str:
 
 def _cell(value: object) -> object:
     return ("" if np.isnan(value) else round(value, 4)) if isinstance(value, float) else value
-
-
-def _tile(dataset: Dataset, outcome: Outcome, i: int) -> tuple[Image.Image | None, str, str]:
-    """An example's image with its labels and prediction, its name, and a caption."""
-    row, manifest = outcome.rows.slice(i, 1).to_pylist()[0], dataset.manifest
-    marks, caption = outcome.picture(i)
-    marks = [*manifest.asked.marks(row, manifest.classes, drawing.TRUTH), *marks]
-    image = drawing.tile(dataset.pixels(row), marks) if manifest.images else None
-    return image, row["name"], caption

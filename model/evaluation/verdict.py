@@ -24,35 +24,41 @@ _MOST_CLASSES_NAMED = 5
 def of_guessing(
     split: SplitReader, predicted: Any, rows: np.ndarray, own: Outcome
 ) -> dict[str, float]:
-    """The best that each of the task's headline metrics gets without a look at the examples."""
+    """The best that each metric gets without a look at the examples."""
     ways = split.task.guesses(split.truth(), rows, predicted)
     figures = [
         split.outcome(way, own.max_distance, own.min_confidence, rows).figures() for way in ways
     ]
     best = {}
-    for name in split.dataset.manifest.headlines:
+    for name in figures[0]:
         if values := [value for f in figures if (value := f.get(name)) is not None]:
             best[name] = (min if tasks.METRICS[name].lower_is_better else max)(values)
     return best
+
+
+def headline(results: Sequence[dict[str, Any]], dataset: Dataset) -> str | None:
+    """The metric to lead with: the first that suits the labels and that every result gives."""
+    leading = [n for n in results[0].get("leading", ()) if all(r["leading"] for r in results)]
+    for name in (*leading, *dataset.manifest.headlines):
+        if all(name in r["guessing"] and r.get(name) is not None for r in results):
+            return name
+    return None
 
 
 def sentences(
     results: Sequence[dict[str, Any]], cards: Sequence[Card], dataset: Dataset, split: str
 ) -> list[str]:
     """From the metrics of one model, or of each fold's. The last sentence says what to change."""
-    known = (
-        n
-        for n in dataset.manifest.headlines
-        if all(n in r["guessing"] and r.get(n) is not None for r in results)
-    )
-    if not (name := next(known, None)):
+    if not (name := headline(results, dataset)):
         return [f"{split} has too few labels to score the model. Add examples."]
     score = float(np.mean([result[name] for result in results]))
     guess = float(np.mean([result["guessing"][name] for result in results]))
     perfect = 0 if tasks.METRICS[name].lower_is_better else 1
     gain = (score - guess) / (perfect - guess) if guess != perfect else 0
+    earlier = [result.get("previous", {}).get(name) for result in results]
+    previous = "" if None in earlier else f" and the previous model {np.mean(earlier):.3g}"
     first = (
-        f"On {split}, {name} is {score:.3g}, where guessing gets {guess:.3g} "
+        f"On {split}, {name} is {score:.3g}, where guessing gets {guess:.3g}{previous} "
         f"({name} is {tasks.METRICS[name].meaning})."
     )
     problems = list(_problems(results, cards, dataset, gain))

@@ -53,7 +53,7 @@ class Candidate:
             return False
 
     def evaluate(self) -> None:
-        api.evaluate(self.model, self._dataset.path, self._spec, self.folder)
+        api.evaluate(self.model, self._dataset.path, self._spec, self.folder, self._rival_model)
         storage.write(f"{self.folder}/evaluated", self._evaluation_state())
 
     def metrics(self) -> dict[str, Any]:
@@ -97,7 +97,7 @@ class Candidate:
         )
 
     def _headline(self) -> dict[str, Any]:
-        wanted = ("split", "examples", *METRICS)
+        wanted = ("split", "examples", "headline", "leading", "covered", *METRICS)
         return {name: value for name, value in self.metrics().items() if name in wanted}
 
     def _evaluation_state(self) -> str:

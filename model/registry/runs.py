@@ -2,9 +2,10 @@
 
     DIR/dataset/
     DIR/runs/0001-<key>/     model/, metrics.json, report.html, errors.csv, run.json
-    DIR/current              a link to one run; model, metrics.json and report.html lead through it
+    DIR/current              a link to one run; model, metrics.json and report.html lead through it,
+                             as do errors.csv or the folds' folders, to which the report links
 
-A bucket has no links, so there the three are copies and `current` is a file with the run's name.
+A bucket has no links, so there these are copies and `current` is a file with the run's name.
 Copying or zipping a folder can turn links into copies or lose them, so DIR/runs/current.txt has the
 name too, and the next run or rollback puts the links back.
 """
@@ -29,7 +30,8 @@ from shardline.runtime import ownership, storage
 from shardline.tasks import METRICS
 
 _RESULTS = ("model", "metrics.json", "report.html")
-_LINKS = {result: f"current/{result}" for result in _RESULTS}
+# What the report links to, which must lie beside it wherever it is opened.
+_LINKED_FROM_REPORT = re.compile(r"errors\.csv|fold\d+")
 _NAME = re.compile(r"(\d{4,})-([0-9a-f]{12})")
 
 
@@ -127,18 +129,24 @@ class Runs:
     def make_current(self, name: str) -> None:
         """Locally, one rename switches the model, its metrics and its report together."""
         folder = self.folder(name)
+        results = [*_RESULTS, *filter(_LINKED_FROM_REPORT.fullmatch, storage.names(folder))]
         if storage.is_remote(self.root):
             for file in storage.walk(folder):
-                if (inner := file.path[len(folder) + 1 :]).partition("/")[0] in _RESULTS:
+                if (inner := file.path[len(folder) + 1 :]).partition("/")[0] in results:
                     storage.share(file.path, f"{self.root}/{inner}")
             storage.write(f"{self.root}/current", name)
             return
         storage.write(f"{self.root}/runs/current.txt", name)
-        for link, target in {"current": f"runs/{name}", **_LINKS}.items():
+        links = {result: f"current/{result}" for result in results}
+        for link, target in {"current": f"runs/{name}", **links}.items():
             self._clear(path := f"{self.root}/{link}", target)
             storage.remove(temporary := f"{self.root}/.{link}.tmp")
             os.symlink(target, temporary)
             os.replace(temporary, path)
+        for stale in filter(_LINKED_FROM_REPORT.fullmatch, set(os.listdir(self.root)) - set(links)):
+            path = f"{self.root}/{stale}"
+            if os.path.islink(path) and os.readlink(path) == f"current/{stale}":
+                os.remove(path)
         storage.sync_folder(self.root)
 
     def roll_back(self, wanted: str | None) -> Run:

@@ -53,8 +53,7 @@ def export(file: str, dataset: str | None, out: str, spec: Spec, int8: bool) -> 
                 "path": path,
                 "bytes": sum(one.size for one in files),
                 "latency_ms": 1000 * seconds,
-                "examples": len(scored.rows),
-                **scored.figures(),
+                **scored.summary(),
             }
             for one in files if local != path else ():
                 copies[one.path] = path + one.path[len(local) :]

@@ -131,7 +131,9 @@ class Training:
 
     def _learn(self, batches: Iterator[Any], progress: Progress) -> None:
         at, (_, steps, epochs, _) = self.at, self._trainer.schedule
-        detail = f"epoch {at.epoch + 1}/{epochs}  {self._shown(at.epoch)}"
+        detail = f"epoch {at.epoch + 1}/{epochs}"
+        if at.epoch:
+            detail += f"; after epoch {at.epoch}: {self._shown(at.epoch)}"
         while at.step < steps:
             at.loss_sum += float(self._trainer.step(next(batches)))
             at.step += 1
@@ -157,7 +159,7 @@ class Training:
         self._save()
 
     def _shown(self, epoch: int) -> str:
-        figures = self.at.history[epoch - 1] if epoch else {}
+        figures = self.at.history[epoch - 1]
         known = {n: v for n, v in figures.items() if n.startswith("val_") and v is not None}
         shown = [f"{name.removeprefix('val_')} {value:.4g}" for name, value in known.items()]
         return f"val {'  '.join(shown)}" if shown else ""

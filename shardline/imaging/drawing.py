@@ -95,5 +95,6 @@ def sheet(tiles: Sequence[tuple[Image.Image, str]], columns: int = 6) -> Image.I
 
 
 def data_uri(image: Image.Image, kind: str = "png", quality: int = 88) -> str:
-    image.save(stream := io.BytesIO(), kind, quality=quality)
+    # JPEG's usual subsampling would wash the colour out of thin marks.
+    image.save(stream := io.BytesIO(), kind, quality=quality, subsampling=0)
     return f"data:image/{kind};base64,{base64.b64encode(stream.getvalue()).decode()}"

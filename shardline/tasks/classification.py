@@ -24,7 +24,9 @@ class Classification(Task):
     labels_survive_edits = True
     metrics: ClassVar = {
         "accuracy": Metric("the share of examples that get the right class", is_main=True),
-        "auc": Metric("how often the second class outranks the first", is_main=True),
+        "auc": Metric(
+            "how often a pair from the two classes is put in the right order", is_main=True
+        ),
     }
     headlines = ("auc", "accuracy")
     csv_header = ("label",)

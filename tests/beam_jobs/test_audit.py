@@ -5,6 +5,7 @@ import json
 import shlex
 import shutil
 
+import browser
 import numpy as np
 from PIL import ImageOps
 from support import build, cli, put, scene, voc_xml
@@ -13,7 +14,7 @@ import shardline
 from shardline.imaging import aligning
 
 
-def test_each_leak_is_named_with_its_kind_and_the_remedy_mends_them(tmp_path):
+def test_each_leak_is_named_with_its_kind_and_the_remedy_mends_them(tmp_path, program):
     root, wide = tmp_path / "my source", scene(99, (400, 120))
     for i in range(26):
         put(
@@ -63,6 +64,8 @@ def test_each_leak_is_named_with_its_kind_and_the_remedy_mends_them(tmp_path):
     assert (mended["leaks"], mended["examples"]) == ([], result["examples"])
     kept = build(root, tmp_path / "kept", split="source")
     assert kept.manifest.leaked_examples == shardline.audit(kept, workers=1)["leaked_examples"] == 6
+    with browser.opened(program) as shown:
+        assert browser.follow_every_link(shown, tmp_path / "page.html")
 
 
 def test_boxes_that_moved_with_an_edit_are_no_conflict(tmp_path):

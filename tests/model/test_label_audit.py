@@ -1,5 +1,6 @@
 import json
 
+import browser
 import numpy as np
 import pytest
 from support import build, cli, labels, put
@@ -28,7 +29,7 @@ def test_one_identity_cannot_be_audited(tmp_path):
         folds.numbers(dataset, 3)
 
 
-def test_planted_mistakes_come_first_and_their_file_corrects_them(tmp_path):
+def test_planted_mistakes_come_first_and_their_file_corrects_them(tmp_path, program):
     random, names = np.random.default_rng(0), ["<b>low", "=high"]
     truth = [names[i % 2] for i in range(200)]
     given = [names[(i + (i % 25 == 0)) % 2] for i in range(200)] + ["rare"]
@@ -56,6 +57,8 @@ def test_planted_mistakes_come_first_and_their_file_corrects_them(tmp_path):
     assert edited.read_text() == "example,label\n"
     corrected = labels(build(source, tmp_path / "out", corrections=result["corrections"]))
     assert [corrected[f"rows.csv:{i + 2}"] for i in range(200)] == truth
+    with browser.opened(program) as shown:
+        assert browser.follow_every_link(shown, tmp_path / "page.html")
 
 
 def test_nothing_is_written_into_the_source(shapes):

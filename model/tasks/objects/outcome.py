@@ -87,8 +87,8 @@ class ObjectOutcome(Outcome):
     def legend(self) -> str:
         return (
             f"A prediction counts from a confidence of {self.min_confidence:.2f}. It is right if "
-            f"it is within {100 * self.max_distance:g}% of the image's longer side from the centre of "
-            "an object of its class. Only ap and ap50 go by how well the boxes overlap."
+            f"it is within {100 * self.max_distance:g}% of the image's longer side from the centre "
+            "of an object of its class. Only ap and ap50 go by how well the boxes overlap."
         )
 
     def colour_key(self) -> dict[str, str]:

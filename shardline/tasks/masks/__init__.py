@@ -75,9 +75,11 @@ class Masks(Task):
     only_in_records: ClassVar = {"mask": MASK_KEY}
     metrics: ClassVar = {
         "miou": Metric(
-            "the overlap of each class's pixels over their union, averaged", is_main=True
+            "how much predicted and labelled regions overlap, averaged over classes", is_main=True
         ),
-        "dice": Metric("the F1 score of each class's pixels, averaged", is_main=True),
+        "dice": Metric(
+            "a more lenient measure of that overlap: the F1 score of the pixels", is_main=True
+        ),
     }
     headlines = ("miou",)
     csv_header = ("class", "share")

@@ -84,19 +84,19 @@ class Objects(Task):
     )
     metrics: ClassVar = {
         "position_color_accuracy": Metric(
-            "lone objects found in their place, with their class", is_main=True
+            "the share of lone objects found in place, with their class", is_main=True
         ),
-        "position_accuracy": Metric("lone objects found in their place"),
-        "color_accuracy": Metric("lone objects that get the right class"),
+        "position_accuracy": Metric("the share of lone objects found in place"),
+        "color_accuracy": Metric("the share of lone objects that get the right class"),
         "mean_error_px": Metric(
-            "how far off a lone object is found", lower_is_better=True, is_main=True
+            "how many pixels off a lone object is found", lower_is_better=True, is_main=True
         ),
         "precision": Metric("the share of predictions that are right"),
-        "recall": Metric("the share of objects that are found"),
+        "recall": Metric("the share of labels that are found"),
         "f1": Metric("precision and recall in one figure", is_main=True),
         "count_error": Metric("how far off an image's count is", lower_is_better=True),
-        "ap50": Metric("average precision of boxes that overlap by half", is_main=True),
-        "ap": Metric("average precision of boxes, from loose to tight"),
+        "ap50": Metric("how well objects are found, with loose boxes allowed", is_main=True),
+        "ap": Metric("how well objects are found and how tightly they are boxed", is_main=True),
     }
     headlines = ("ap", "f1")
     csv_header = ("width", "height", "class", "xmin", "ymin", "xmax", "ymax", "is_crowd")

@@ -15,7 +15,7 @@ def test_it_learns_and_reports(model, tmp_path):
     assert "--folds" in metrics["notes"][0]
     assert json.loads((tmp_path / "metrics.json").read_text()) == metrics
     page = (tmp_path / "report.html").read_text()
-    assert page.count("<img") == page.count('src="data:image/') == 3 + 16
+    assert page.count("<img") == page.count('src="data:image/') == 5 + 6
     logs = [
         file
         for _, _, files in tf.io.gfile.walk(model.replace("model.keras", "logs"))

@@ -49,4 +49,4 @@ def test_the_report_and_the_metrics_say_it(model, tmp_path):
     metrics = evaluate(model, out=tmp_path)
     assert metrics["guessing"]["f1"] < 0.2 < metrics["f1"]
     assert json.loads((tmp_path / "metrics.json").read_text())["verdict"] == metrics["verdict"]
-    assert metrics["verdict"][0] in (tmp_path / "report.html").read_text()
+    assert metrics["verdict"][-1] in (tmp_path / "report.html").read_text()

@@ -95,9 +95,9 @@ def test_the_gate_goes_on_after_a_class_and_then_a_column_is_dropped(tmp_path, c
     display.run(two.model_dump() | {"metrics": metrics, "is_current": True, "out": out})
     shown = capsys.readouterr().out
     assert two.reason in shown
-    assert ["accuracy", *(f"{v['accuracy']:.4f}" for v in (two.val, two.current_val))] in map(
-        str.split, shown.splitlines()
-    )
+    (line,) = (line for line in shown.splitlines() if line.startswith("accuracy "))
+    assert f" {metrics['accuracy']:.4f} " in line
+    assert f" {metrics['previous']['accuracy']:.4f} " in line
 
     narrow = run(out, table(tmp_path, tmp_path / "narrow", columns="ab"), Gate(fine_tune=True))
     assert (narrow.outcome, narrow.current_val) == ("promoted", None)

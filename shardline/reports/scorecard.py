@@ -1,0 +1,82 @@
+"""A model's figures as the report, the terminal and the Prefect UI all show them."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from shardline.errors import plural
+from shardline.reports.pages import figure
+from shardline.tasks import METRICS
+
+Metrics = Mapping[str, Any]
+"""What metrics.json holds. That of release 0.2.0 has no `headline`, `covered` or `guessing`."""
+
+# A figure that covers only some of the examples is not shown if they are fewer than this.
+_LEAST_COVERED = 5
+
+
+class Line(NamedTuple):
+    name: str
+    value: float
+    margin: str
+    """Its 95% interval, or its spread over folds. Empty if there is neither."""
+    guessing: float | None
+    previous: float | None
+    examples: int
+    meaning: str
+
+
+def names(metrics: Metrics) -> list[str]:
+    """The metrics worth showing: the headline first, and last those that cover few examples."""
+    first = [metrics.get("headline"), *metrics.get("leading", ())]
+    covered, hidden = metrics.get("covered", {}), _too_thin(metrics)
+    rest = sorted(METRICS, key=lambda name: (name in covered, not METRICS[name].is_main))
+    given = (name for name in dict.fromkeys([*first, *rest]) if metrics.get(name) is not None)
+    return [name for name in given if name not in hidden]
+
+
+def lines(metrics: Metrics) -> list[Line]:
+    return [
+        Line(
+            name,
+            metrics[name],
+            _margin(metrics, name),
+            metrics.get("guessing", {}).get(name),
+            metrics.get("previous", {}).get(name),
+            metrics.get("covered", {}).get(name, metrics["examples"]),
+            METRICS[name].meaning + ("; lower is better" if METRICS[name].lower_is_better else ""),
+        )
+        for name in names(metrics)
+    ]
+
+
+def table(metrics: Metrics) -> tuple[list[str], list[list[Any]]]:
+    """A header and a row for each of the `lines`, without the columns that would be empty."""
+    margin = "spread" if "spread" in metrics else "95% interval"
+    header = [metrics["split"], "score", margin, "guessing", "previous", "examples", "meaning"]
+    rows = lines(metrics)
+    kept = [i for i in range(len(header)) if any(row[i] not in (None, "") for row in rows)]
+    return [header[i] for i in kept], [[row[i] for i in kept] for row in rows]
+
+
+def notes(metrics: Metrics) -> list[str]:
+    """The evaluation's own notes, and which figures are not shown."""
+    if not (hidden := _too_thin(metrics)):
+        return metrics["notes"]
+    most = plural(max(metrics["covered"][name] for name in hidden), "example")
+    return [*metrics["notes"], f"Not shown, as they rest on only {most}: {', '.join(hidden)}."]
+
+
+def _too_thin(metrics: Metrics) -> list[str]:
+    return [
+        name
+        for name, count in metrics.get("covered", {}).items()
+        if count < min(_LEAST_COVERED, metrics["examples"] / 2)
+        and metrics.get(name) is not None
+        and name != metrics.get("headline")
+    ]
+
+
+def _margin(metrics: Metrics, name: str) -> str:
+    if name in metrics.get("spread", ()):
+        return f"± {figure(metrics['spread'][name])}"
+    return " to ".join(map(figure, metrics.get("intervals", {}).get(name, ())))
