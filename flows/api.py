@@ -31,6 +31,7 @@ _READING = (
     "class_from",
     "rename",
     "examples",
+    "fps",
     "table",
     "records",
 )

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from shardline import tasks
+from shardline.config.spec import MAX_FPS
 from shardline.errors import CheckError, InputError, plural
 from shardline.imaging.videos import DEFAULT_FPS
 from shardline.model import api as models
@@ -16,7 +17,6 @@ from shardline.runtime import ownership, storage
 
 FORMATS = ("jsonl", "csv", *{kind for task in tasks.ALL for kind in task.prediction_converters})
 _BY_SUFFIX = {"csv": "csv", "json": "coco"}
-_MOST_FPS = 10_000
 
 
 def predict(
@@ -32,8 +32,8 @@ def predict(
         raise InputError("There is nothing to predict. Give images, videos, folders or tables.")
     if min_confidence is not None and not 0 <= min_confidence <= 1:
         raise InputError(f"min_confidence is {min_confidence}. Give a number from 0 to 1.")
-    if not 0 < fps <= _MOST_FPS:
-        raise InputError(f"fps is {fps}. Give a number above 0, up to {_MOST_FPS:,}.")
+    if not 0 < fps <= MAX_FPS:
+        raise InputError(f"fps is {fps}. Give a number above 0, up to {MAX_FPS:,}.")
     if not (columns := cards.read_card(file).design.columns):
         return models.predict_images(file, inputs, draw, min_confidence, fps)
     if draw:

@@ -1,4 +1,7 @@
-"""Identities that folders give: `patient7`, or the numbered frames of one video."""
+"""Identities that folders give: `patient7`, or the numbered frames of one video.
+
+A video counts as the folder of its frames, so its name can give a person too.
+"""
 
 import re
 from collections import Counter
@@ -12,6 +15,7 @@ from shardline.beam_jobs.indexing import identity
 from shardline.beam_jobs.indexing.index import Index
 from shardline.beam_jobs.sources.discovery.splits import split_named
 from shardline.errors import plural
+from shardline.imaging import videos
 from shardline.runtime import hashing, storage
 from shardline.splitting import groups
 from shardline.text import class_key, fold
@@ -51,6 +55,9 @@ def guess(index: Index) -> Guess | None:
     if index.features or index.listing.render:
         return None
     names = pa.chunked_array([c for _, rows in index.tables() for c in rows["name"].chunks])
+    if pc.any(pc.match_substring(names, "#")).as_py():
+        split = map(videos.split_name, names.to_pylist())
+        names = pa.chunked_array([[name if n is None else f"{name}/#{n}" for name, n in split]])
     paths = pc.extract_regex(pc.binary_join_element_wise("", names, "/"), _PATH).combine_chunks()
     coded = paths.field("folder").dictionary_encode()
     folders, folder = coded.dictionary.to_pylist(), coded.indices.to_numpy()
@@ -58,13 +65,17 @@ def guess(index: Index) -> Guess | None:
         return None
     given = _of_folders(index, folders, folder, paths.field("file"))
     taken = pa.array([name and fold(name) for name in given], pa.string()).take(folder)
-    is_person = np.array([identity.is_person_folder(name or "") for name in given])[folder]
-    is_taken = ~index.column("identified") | (is_person & _lies_in_one(index, taken))
+    pairs = zip(given, folders, strict=True)
+    is_wider = np.array(
+        [identity.is_person_folder(n or "") or videos.is_video(f) for n, f in pairs]
+    )
+    is_taken = ~index.column("identified") | (is_wider[folder] & _lies_in_one(index, taken))
     taken = pc.if_else(is_taken, taken, None)
     found = sorted({given[i] or "" for i in np.unique(folder[taken.is_valid()])})
     if len(found) < 2 or _are_the_classes(index, taken):
         return None
-    what = f"{plural(len(found), 'folder')} ({', '.join(found[:3])}{', ...' if found[3:] else ''})"
+    kind = "name" if any(map(videos.is_video, folders)) else "folder"
+    what = f"{plural(len(found), kind)} ({', '.join(found[:3])}{', ...' if found[3:] else ''})"
     return Guess(
         taken,
         f"Took each of {what} for one identity, such as a person or a video. If that is wrong, "
@@ -80,10 +91,10 @@ def _of_folders(
     """The identity that each of the `folders` gives, if any. `folder` [N] is each row's."""
     classes = set(map(class_key, index.classes))
     telling = [_telling_parts(path) for path in folders]
-    videos = ["/".join(parts) for parts in telling]
+    clips = ["/".join(parts) for parts in telling]
     holds_frames, repeated = (
         _holds_frames(index, files, folder),
-        _with_repeated_files(videos, files, folder),
+        _with_repeated_files(clips, files, folder),
     )
 
     def given(number: int) -> str | None:
@@ -96,9 +107,11 @@ def _of_folders(
                 parts = parts[: depth + 1]
                 break
         else:
+            if parts and videos.is_video(parts[-1]):
+                return identity.from_video_name(parts[-1])
             if not (holds_frames[number] and parts and class_key(parts[-1]) not in classes):
                 return None
-        is_namesake = videos[number] in repeated
+        is_namesake = clips[number] in repeated
         splits = [part for part in folders[number].split("/") if is_namesake and split_named(part)]
         return "/".join([*splits, *parts])
 
@@ -150,15 +163,15 @@ def _holds_frames(index: Index, files: pa.Array, folder: np.ndarray) -> np.ndarr
     return is_frames
 
 
-def _with_repeated_files(videos: list[str], files: pa.Array, folder: np.ndarray) -> set[str]:
+def _with_repeated_files(clips: list[str], files: pa.Array, folder: np.ndarray) -> set[str]:
     """train/01 and test/01 are one video, unless both have a file of the same name."""
-    shared = np.array([count > 1 for count in map(Counter(videos).get, videos)])  # type: ignore[operator]
+    shared = np.array([count > 1 for count in map(Counter(clips).get, clips)])  # type: ignore[operator]
     rows = np.flatnonzero(shared[folder])
     keys = hashing.mix(
-        hashing.of_texts(videos)[folder[rows]],
+        hashing.of_texts(clips)[folder[rows]],
         hashing.of_rows(pa.table([files.take(rows)], ["file"])),
     )
-    return {videos[i] for i in np.unique(folder[rows[groups.occurrences(keys) > 0]])}
+    return {clips[i] for i in np.unique(folder[rows[groups.occurrences(keys) > 0]])}
 
 
 def _lies_in_one(index: Index, taken: pa.Array) -> np.ndarray:

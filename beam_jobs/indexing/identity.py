@@ -3,12 +3,13 @@
 import datetime
 import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from shardline.beam_jobs.sources.discovery.splits import split_named
 from shardline.beam_jobs.sources.interface import LabelError
 from shardline.beam_jobs.sources.parsing import label_text
+from shardline.imaging import videos
 from shardline.text import fold
 
 _VIDEO = re.compile(
@@ -20,6 +21,12 @@ _PEOPLE = "subject|subj|sub|patient|person|participant|volunteer|user|speaker|si
 _VIDEOS = "video|vid|clip|sequence|seq"
 _PERSON_FOLDER = re.compile(rf"(?:{_PEOPLE})[ _.#-]*(?:id|no)?[ _.#-]*\d+[a-z]?", re.I)
 _VIDEO_FOLDER = re.compile(rf"(?:{_VIDEOS})[ _.#-]*\d+[a-z]?", re.I)
+# Who is in a video, by its name: person01_boxing, and the groups of UCF101 and the people of NTU.
+_IN_VIDEO_NAME = re.compile(
+    rf"(?<![a-z])((?:{_PEOPLE}|actor)[ _.#-]*(?:id|no)?[ _.#-]*\d+)"
+    r"|^(v_[a-z]+_g\d+)_c\d+\.|^s\d{3}c\d{3}(p\d{3})r\d{3}a\d{3}",
+    re.I,
+)
 
 
 def is_identity_folder(name: str) -> bool:
@@ -41,6 +48,18 @@ def from_name(name: str) -> str | None:
     file = name.rpartition("/")[2]
     match = _VIDEO.match(file) or _ROBOFLOW.match(file)
     return fold(match[match.lastindex or 0]) if match else None
+
+
+def from_video_name(file: str) -> str | None:
+    """The person or group that a video's own name gives, if it has more to say than that."""
+    match = _IN_VIDEO_NAME.search(file)
+    is_wider = match and match[0] != file.rpartition(".")[0]
+    return match[match.lastindex or 0] if match and is_wider else None
+
+
+def of_files(names: Sequence[str]) -> list[str | None]:
+    """For the rule `file`. The file of a frame is its video, and an image is left on its own."""
+    return [None if n is None else fold(video) for video, n in map(videos.split_name, names)]
 
 
 def from_rule(rule: str, name: str, columns: Mapping[str, Any] | None) -> str:
@@ -84,7 +103,7 @@ def _value(what: str, rule: str, name: str, columns: Mapping[str, Any] | None) -
             f'it has no column "{rule}" to give its {what}. Name one that the source has, or give '
             "a regular expression on the path."
         )
-    if match := _compiled(rule).search(name):
+    if match := _compiled(rule).search(name) or _compiled(rule).search(videos.split_name(name)[0]):
         return "-".join(filter(None, match.groups())) or match[0]
     raise LabelError(f"the {what} expression {rule} does not match {name}. Fix either one.")
 

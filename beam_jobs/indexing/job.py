@@ -19,6 +19,7 @@ from shardline.beam_jobs.indexing import (
     plausibility,
     probe,
     repeats,
+    spools,
     table_rows,
     validation,
 )
@@ -113,14 +114,16 @@ def _list_and_check(
         known = known.filter(~(undescribed | store.is_lost(features, known["features"])))
     storage.write_table(known_keys := f"{work}/known.arrow", known.select(["key"]), durable=False)
     step = Step("Listing examples", workspace.listed if source.lasting else f"{work}/listing")
+    spool = spools.prepared(source, workspace)
     plan_checks = functools.partial(probe.plan_checks, known_keys, features, scale)
     listed, checked = executor.run_with_sequel(
         step,
-        [functools.partial(listing.list_piece, r, f"{work}/spool", rules) for r in source.pickled],
+        [functools.partial(listing.list_piece, r, spool, rules) for r in source.pickled],
         Sequel(Step("Checking images", f"{work}/checking"), plan_checks),
     )
     for unwanted in results.present(step.folder) - set(listed):
         storage.remove(unwanted)
+    spools.tidy(source, workspace)
     if not checked and not len(known):
         return listed, known
     wanted = known.filter(pc.is_in(known["key"], pa.array(read_column(listed, "key", 0))))

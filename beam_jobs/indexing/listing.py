@@ -104,7 +104,7 @@ def _rows(given: dict[str, Any], rules: Rules) -> tuple[pa.Table, list[Finding]]
     if "split" in given:
         columns["source_split"] = [_SPLIT_NUMBERS[split] for split in _values(given["split"])]
     if rules.identity == "file":
-        columns["identity"] = None
+        columns["identity"] = identity.of_files(names)
     elif rules.identity:
         columns["identity"], faults = _by_rule(
             "identity", rules.identity, identity.from_rule, given

@@ -10,6 +10,7 @@ from shardline.beam_jobs.sources.annotations import (
     kitti,
     labelme,
     labelstudio,
+    mot,
     via,
     voc,
     yolo,
@@ -32,6 +33,8 @@ from shardline.beam_jobs.sources.packed import (
 )
 from shardline.beam_jobs.sources.python import source as python
 from shardline.beam_jobs.sources.tables import source as tables
+from shardline.beam_jobs.sources.videos import choice as video_choice
+from shardline.beam_jobs.sources.videos import frames
 from shardline.config.spec import Data, Split
 from shardline.dataset.manifest import Manifest
 from shardline.errors import InputError
@@ -52,6 +55,7 @@ _FORMATS: dict[str, Source] = {
     "labelstudio": labelstudio,
     "via": via,
     "kitti": kitti,
+    "mot": mot,
     "idx": idx,
     "table": tables,
     "tfrecord": tf_examples,
@@ -81,14 +85,16 @@ def read(data: Data, split: Split, work: str, earlier: Manifest | None = None) -
     `work` is a folder for temporary files. `earlier` is the version that was last built from it.
     """
     tree = Tree(data, split, work, earlier.present_classes if earlier else ())
-    reading, doubts, notes = _choose(tree, earlier.source_format if earlier else None)
+    reading, doubts, notes = _choose(tree, earlier)
     if doubts and not _is_settled(reading.format, earlier):
         raise InputError(f"{tree.source}: {doubts[0].cause}\n{doubts[0].remedy}")
     if data.examples and reading.format not in ("dots", "python"):
         raise InputError(
             "`examples` applies to dots and Python sources. To leave files out, use `exclude`."
         )
-    listing = reading.listing
+    listing, tree = reading.listing, reading.tree
+    if tree.reads_videos or reading.format == "python":
+        listing = frames.expanded(listing, data)
     if data.task == Masks.name and reading.format not in ("masks", "python", "tfrecord"):
         listing = painting.painted(listing)
     if reading.format not in ("dots", "python"):
@@ -98,7 +104,11 @@ def read(data: Data, split: Split, work: str, earlier: Manifest | None = None) -
     is_settled = bool(doubts or tree.format_is_given or data.class_from)
     # The content can be as large as the label files, and the build has no more use for it.
     layout = dataclasses.replace(
-        reading.layout, format=reading.format, is_settled=is_settled, content=None
+        reading.layout,
+        format=reading.format,
+        is_settled=is_settled,
+        reads_videos=tree.reads_videos,
+        content=None,
     )
     return Contents(layout, listing)
 
@@ -110,7 +120,7 @@ def _is_settled(name: str, earlier: Manifest | None) -> bool:
     return not earlier.layout or earlier.layout.is_settled
 
 
-def _choose(tree: Tree, earlier: str | None) -> Choice:
+def _choose(tree: Tree, earlier: Manifest | None) -> Choice:
     for name, source in _CERTAIN.items():
         if layout := source.detect(tree):
             return Choice(Reading(name, source, layout, tree), [], [])
@@ -120,6 +130,11 @@ def _choose(tree: Tree, earlier: str | None) -> Choice:
     is_archive = tree.single and tree.source.lower().endswith(archives.ENDINGS)
     if is_archive and not (asked in (None, "webdataset") and webdataset.detect(tree)):
         tree.unpack()
+    last = earlier.source_format if earlier else None
+    return video_choice.with_or_without(tree, earlier, lambda one: _of_files(one, asked, last))
+
+
+def _of_files(tree: Tree, asked: str | None, earlier: str | None) -> Choice:
     if not asked:
         return _by_evidence(tree, earlier)
     if layout := _FORMATS[asked].detect(tree):

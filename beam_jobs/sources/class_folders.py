@@ -14,8 +14,9 @@ from shardline.beam_jobs.sources.discovery.tree import Tree
 from shardline.beam_jobs.sources.interface import Example, Layout, Listing, already_read
 from shardline.errors import InputError
 from shardline.fileformats import rejects
+from shardline.text import fold
 
-NEEDS = "a folder of images"
+NEEDS = "a folder of images or videos"
 _NO_MATCH = "`class_from` finds no class in its path."
 
 
@@ -74,6 +75,11 @@ def fits(tree: Tree) -> bool:
     classes = classes or {label.lower() for label, _ in said}
     only_splits = all(split_named(label.rstrip("_-0123456789")) for label in classes)
     return len(classes) > 1 and not classes & class_level.NOT_CLASSES and not only_splits
+
+
+def names(tree: Tree) -> set[str]:
+    """Of the class folders, as they are compared."""
+    return {fold(label) for label, _ in meanings_of_folders(tree).values()} if fits(tree) else set()
 
 
 def stems(tree: Tree) -> set[str]:

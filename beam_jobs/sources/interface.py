@@ -15,6 +15,7 @@ from pydantic_core import to_jsonable_python
 from shardline.beam_jobs.indexing.references import Reference, Spool
 from shardline.errors import InputError
 from shardline.fileformats.rejects import Finding
+from shardline.imaging.videos import Span
 from shardline.runtime import hashing, storage
 from shardline.tasks.masks.stored import Mask
 from shardline.tasks.objects.box import Box
@@ -54,6 +55,8 @@ class Example:
     mask: Mask | None = None
     holes: Sequence[Box] = ()
     """Shapes that are background again, where a mask is painted from the objects."""
+    part: int | Span | None = None
+    """Where `image` is a video: the one frame, or the span, that the labels are for. Else all."""
 
 
 # A source whose rows need no Python object each (dots, table rows) yields them as a table with
@@ -77,7 +80,7 @@ class Listing:
     render: Callable[[np.ndarray], np.ndarray] | None = None
     """For generated examples: their `start` numbers to their pixels [N,H,W,C]."""
     lasting: bool = False
-    """Whether the readers' rows are worth keeping for the next build. They must spool nothing."""
+    """Whether the readers' rows are worth keeping for the next build, with what they spool."""
 
     @functools.cached_property
     def pickled(self) -> list[bytes]:
@@ -99,6 +102,8 @@ class Layout(Generic[Content]):
     """For tables that hold their examples and name no image files: how many they hold."""
     is_settled: bool = field(default=False, kw_only=True)
     """Set by `sources.read`: whether the format stands whatever it leaves unexplained."""
+    reads_videos: bool = field(default=False, kw_only=True)
+    """Set by `sources.read`: whether videos count as examples."""
 
     def meanings(self) -> dict[str, Any]:
         """The guesses that decide what labels mean, such as units, by a name that users understand.
@@ -111,7 +116,8 @@ class Layout(Generic[Content]):
     def guesses(self) -> dict[str, Any]:
         """The subclass's fields, as JSON values."""
         added = dataclasses.fields(self)[len(dataclasses.fields(Layout)) :]
-        return {one.name: to_jsonable_python(getattr(self, one.name)) for one in added}
+        guessed = {one.name: to_jsonable_python(getattr(self, one.name)) for one in added}
+        return guessed | {"videos": True} if self.reads_videos else guessed
 
 
 class Contents(NamedTuple):
@@ -145,11 +151,16 @@ def chunks(items: Many, most: int = 1000) -> Iterator[Many]:
 
 def already_read(items: Sequence[Item]) -> list[Reader]:
     """Readers for a source whose labels come in one piece that had to be read whole."""
-    return [functools.partial(_replay, chunk) for chunk in chunks(items, 10_000)]
+    return [Replay(chunk) for chunk in chunks(items, 10_000)]
 
 
-def _replay(items: Sequence[Item], spool: Spool) -> Sequence[Item]:
-    return items
+class Replay(NamedTuple):
+    """A reader of items that are known already."""
+
+    items: Sequence[Item]
+
+    def __call__(self, spool: Spool) -> Sequence[Item]:
+        return self.items
 
 
 def set_aside(reader: Reader, work: str) -> Reader:

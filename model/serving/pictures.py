@@ -53,9 +53,9 @@ def with_frames(picture: Picture, fps: float) -> Iterator[Picture]:
         yield picture
         return
     try:
-        for number, seconds, image in videos.frames(picture.content, fps):
-            origin = picture.origin | {"frame": number, "seconds": round(seconds, 3)}
-            yield Picture(origin, f"{picture.stem}/{number:06d}", image)
+        for frame in videos.frames(picture.content, fps):
+            origin = picture.origin | {"frame": frame.number, "seconds": round(frame.seconds, 3)}
+            yield Picture(origin, f"{picture.stem}/{frame.number:06d}", frame.upright())
     except videos.VideoError as error:
         yield picture._replace(content=error)
 

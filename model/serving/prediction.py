@@ -121,7 +121,20 @@ def predict_images(
                     drawings.append(threads.submit(_draw, one.original, results[-1], card, path))
             for one_drawing in drawings:
                 one_drawing.result()
-    return results
+    return list(_with_clips(results, card))
+
+
+def _with_clips(results: list[Prediction], card: Card) -> Iterator[Prediction]:
+    """After the frames of each sound video, the prediction for the whole, if the task has one."""
+    task, start = tasks.named(card.design.task), 0
+    for i, (result, following) in enumerate(itertools.pairwise([*results, {}])):
+        yield result
+        start = start if result.get("frame") else i
+        is_damaged = "error" in following and following["input"] == result["input"]
+        is_last = "frame" in result and not following.get("frame") and not is_damaged
+        if is_last and (whole := task.of_clip(results[start : i + 1], card)):
+            sides = {name: result[name] for name in ("width", "height")}
+            yield {"input": result["input"], "frames": i + 1 - start, **sides, **whole}
 
 
 def predict_rows(

@@ -106,6 +106,10 @@ class ModelTask(ABC):
     def prediction(self, served: Arrays, classes: Sequence[str]) -> dict[str, Any]:
         """What `predict` gives for one example of `served`."""
 
+    def of_clip(self, frames: Sequence[dict[str, Any]], card: Card) -> dict[str, Any] | None:
+        """The prediction for a whole video from those for its frames, if the task has one."""
+        return None
+
     @abstractmethod
     def marks(self, prediction: dict[str, Any], classes: Sequence[str]) -> list[Mark]:
         """What `predict --draw` puts on the image."""

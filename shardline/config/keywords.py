@@ -19,6 +19,7 @@ class Audit(TypedDict, total=False):
     rename: dict[str, str]
     corrections: Path | None
     examples: int | None
+    fps: float | None
     columns: dict[Role, str]
     ignore_columns: list[str]
     categorical: list[str]

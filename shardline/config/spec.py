@@ -11,15 +11,16 @@ from shardline.errors import suggest
 SPLITS = ("train", "val", "test")
 MAX_EXAMPLES = 50_000_000
 MAX_SIDE = 8192
+MAX_FPS = 10_000
 
 Format = Literal[
     "auto", "voc", "coco", "yolo", "labelme", "cvat", "labelstudio", "via", "kitti", "folders",
-    "table", "idx", "records", "tfrecord", "webdataset", "python", "masks",
+    "table", "idx", "records", "tfrecord", "webdataset", "python", "masks", "mot",
 ]  # fmt: skip
 TaskName = Literal["auto", "classification", "objects", "table", "masks"]
 Role = Literal[
     "image", "label", "split", "id", "xmin", "ymin", "xmax", "ymax", "x", "y", "box_width",
-    "box_height", "x_centre", "y_centre", "width", "height", "crowd",
+    "box_height", "x_centre", "y_centre", "width", "height", "crowd", "frame", "start", "end",
 ]  # fmt: skip
 _BOUNDS = {"ge": "from", "gt": "above", "le": "up to"}
 _SEEDS: dict[str, Any] = {"ge": 0, "le": 2**31 - 1}
@@ -135,6 +136,12 @@ class Data(Section):
         "How many examples to generate (3,000 dots by default) or take from Python code.",
         ge=1,
         le=MAX_EXAMPLES,
+    )
+    fps: float | None = setting(
+        None,
+        "Frames to take from each second of a video. Default: 2, or every frame that has labels.",
+        gt=0,
+        le=MAX_FPS,
     )
     encoding: Literal["auto", "encoded", "raw", "png", "jpeg"] = setting(
         "auto", "How to store pixels. `auto` is `raw` for dots and binary records, else `encoded`."

@@ -27,6 +27,9 @@ class Classification(Task):
         "auc": Metric(
             "how often a pair from the two classes is put in the right order", is_main=True
         ),
+        "clip_accuracy": Metric(
+            "the share of videos that get the right class, by the mean over their frames"
+        ),
     }
     headlines = ("auc", "accuracy")
     csv_header = ("label",)

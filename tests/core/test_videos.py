@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
-from support import photo, put, video
+from support import photo, put, scene, video
 
 from shardline.imaging import videos
 
@@ -13,7 +13,7 @@ def test_frames_come_at_the_rate_asked_for(tmp_path, name, fps, numbers):
     frames = list(videos.frames(str(video(tmp_path / name, greys, rate=30)), fps))
     assert [frame.number for frame in frames] == list(numbers)
     assert [frame.seconds for frame in frames] == pytest.approx(np.divide(numbers, 30), abs=1e-3)
-    assert [round(np.mean(frame.image) / 6) for frame in frames] == list(numbers)
+    assert [round(np.mean(frame.upright()) / 6) for frame in frames] == list(numbers)
 
 
 @pytest.mark.parametrize("mirror", [False, True])
@@ -22,7 +22,7 @@ def test_frames_are_upright(tmp_path, turn, mirror):
     (frame,) = videos.frames(str(video(tmp_path / "a.mp4", [photo(0)], turn=turn, mirror=mirror)))
     shown = photo(0).rotate(turn, expand=True)
     shown = ImageOps.mirror(shown) if mirror else shown
-    assert np.abs(np.int32(frame.image) - np.int32(shown)).mean() < 6
+    assert np.abs(np.int32(frame.upright()) - np.int32(shown)).mean() < 6
 
 
 def test_what_is_no_video_is_refused(tmp_path):
@@ -30,3 +30,11 @@ def test_what_is_no_video_is_refused(tmp_path):
     for content in (b"", whole[: len(whole) // 2], b"ffconcat version 1.0\nfile a.mp4\n"):
         with pytest.raises(videos.VideoError):
             list(videos.frames(str(put(tmp_path / "b.mp4", content))))
+
+
+@pytest.mark.parametrize("name", ["a.mkv", "a.avi"])
+def test_a_video_that_is_cut_short_is_refused(tmp_path, name):
+    whole = video(tmp_path / name, [scene(i, (96, 72)) for i in range(30)]).read_bytes()
+    assert len(list(videos.frames(str(tmp_path / name)))) == 6
+    with pytest.raises(videos.VideoError):
+        list(videos.frames(str(put(tmp_path / name, whole[: len(whole) // 2]))))

@@ -2,12 +2,13 @@
 
 import functools
 import math
+import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from xml.etree.ElementTree import Element
 
-from shardline.beam_jobs.sources.annotations import exports, shapes, xml_files
+from shardline.beam_jobs.sources.annotations import cvat_tracks, exports, shapes, xml_files
 from shardline.beam_jobs.sources.annotations.exports import Described, Labels
 from shardline.beam_jobs.sources.annotations.xml_files import text_of
 from shardline.beam_jobs.sources.discovery.names import stem
@@ -15,10 +16,12 @@ from shardline.beam_jobs.sources.discovery.splits import split_named, split_of_f
 from shardline.beam_jobs.sources.discovery.tree import Tree
 from shardline.beam_jobs.sources.interface import Example, LabelError
 from shardline.beam_jobs.sources.parsing import declared_size, label_text, number
+from shardline.imaging import videos
 from shardline.tasks.objects.box import Box
 
 NEEDS = "an XML file of <annotations>, as CVAT exports it"
 _START = re.compile(rb"<annotations>\s*(<!--.*?-->\s*)?<(version|meta|image|track)\b")
+_FRAME = re.compile(r"frame_([0-9]{6,15})")
 
 list_examples = exports.list_examples
 
@@ -36,9 +39,17 @@ def _images(tree: Tree, origin: str) -> Iterator[Described]:
     root = xml_files.parse(tree.text(origin))
     tasks = {text_of(t, "id"): t for t in root.findall("meta//task") or root.findall("meta/job")}
 
-    def describe(name: str, place: Element | None, drawn: Sequence[Element]) -> Described:
-        said = {} if place is None else place.attrib
-        task = tasks.get(said.get("task_id", ""), next(iter(tasks.values()), root))
+    def task_of(place: Element) -> Element:
+        return tasks.get(place.get("task_id", ""), next(iter(tasks.values()), root))
+
+    @functools.cache
+    def video_of(task: Element) -> str | None:
+        source = text_of(task, "source") or text_of(root, "meta/source")
+        return _video(tree, origin, source, is_alone=len(tasks) < 2)
+
+    def describe(
+        name: str, task: Element, said: dict[str, str], drawn: Sequence[Element]
+    ) -> Described:
         subset = said.get("subset") or text_of(task, "subset")
         # A project has a folder of images for each subset.
         written = f"{subset}/{name}" if said.get("subset") else name
@@ -47,36 +58,54 @@ def _images(tree: Tree, origin: str) -> Iterator[Described]:
         )
         if "width" in said:
             example.declared = declared_size(said["width"], said.get("height"))
-        if text_of(task, "mode") == "interpolation":  # The frames of one video
+        elif (size := task.find("original_size")) is not None:
+            example.declared = declared_size(text_of(size, "width"), text_of(size, "height"))
+        if (frame := _FRAME.fullmatch(stem(name))) and (video := video_of(task)):
+            example.name = videos.frame_name(video, int(frame[1]))
+        elif text_of(task, "mode") == "interpolation" or root.find("image") is None:
             example.identity = text_of(task, "source") or f"{origin}#{text_of(task, 'id')}"
         example.columns = {"task": text_of(task, "name"), **said}
         return Described(example, functools.partial(_labels, drawn))
 
     if root.find("image") is not None:
         for image in root.iterfind("image"):
-            yield describe(label_text(image.attrib["name"]), image, list(image))
+            name = label_text(image.attrib["name"])
+            yield describe(name, task_of(image), image.attrib, list(image))
         return
-    frames, tracks = defaultdict[tuple[str, int], list[Element]](list), {}
-    for track in root.iterfind("track"):
-        for shape in track:
-            key = track.get("subset", ""), int(shape.attrib["frame"])
-            frames[key].append(shape)
-            tracks[key] = track
-            shape.attrib = track.attrib | shape.attrib
-    for (subset, frame), drawn in frames.items():
-        yield describe(f"frame_{frame:06d}", tracks[subset, frame], drawn)
-    for frame in sorted(_frames_in(tree, list(tasks.values())) - {frame for _, frame in frames}):
-        yield describe(f"frame_{frame:06d}", None, [])
+    tracks, offsets = defaultdict(list), cvat_tracks.offsets(list(tasks.values()))
+    for track in (*root.iterfind("track"), *root.iterfind("tag")):
+        tracks[task_of(track)].append(track)
+    for task, own in tracks.items():
+        numbers, said = cvat_tracks.frames_of(task), own[0].attrib
+        frames = cvat_tracks.by_frame(own, numbers, offsets.get(task, 0))
+        if len(tasks) == 1 and not video_of(task):  # An exported frame without a shape shows none.
+            frames = {frame: [] for frame in _exported(tree, origin) if frame in numbers} | frames
+        offset = 0 if video_of(task) else offsets.get(task, 0)
+        said = {name: said[name] for name in ("subset", "task_id") if name in said}
+        for frame, drawn in sorted(frames.items()):
+            yield describe(f"frame_{frame + offset:06d}", task, said, drawn)
 
 
-def _frames_in(tree: Tree, tasks: Sequence[Element]) -> set[int]:
-    """The frames of a lone task that have an image. Those without a shape show nothing."""
-    if len(tasks) != 1 or not text_of(tasks[0], "stop_frame"):
-        return set()
-    first, last = (int(text_of(tasks[0], f"{end}_frame") or 0) for end in ("start", "stop"))
-    step = int(text_of(tasks[0], "frame_filter").partition("=")[2] or 1)
-    named = (re.fullmatch(r"frame_([0-9]{6})", stem(name)) for name in tree.images)
-    return {int(one[1]) for one in named if one and int(one[1]) in range(first, last + 1, step)}
+def _near(tree: Tree, origin: str) -> list[str]:
+    """The images and videos below a label file's folder, or else all."""
+    folder = posixpath.join(posixpath.dirname(origin), "")
+    return [name for name in tree.images if name.startswith(folder)] or list(tree.images)
+
+
+def _exported(tree: Tree, origin: str) -> set[int]:
+    """The numbers of the frames that have an image."""
+    return {int(one[1]) for one in map(_FRAME.fullmatch, map(stem, _near(tree, origin))) if one}
+
+
+def _video(tree: Tree, origin: str, source: str, *, is_alone: bool) -> str | None:
+    """The video of a task whose frames were not exported. That of a lone task may be renamed."""
+    if not tree.reads_videos or _exported(tree, origin):
+        return None
+    near = list(filter(videos.is_video, _near(tree, origin)))
+    named = [name for name in near if stem(name) == stem(source)]
+    if not named and is_alone:
+        named = [name for name in near if stem(name) == stem(origin)] or near
+    return named[0] if len(named) == 1 else source if videos.is_video(source) else None
 
 
 def _labels(drawn: Sequence[Element]) -> Labels:

@@ -14,6 +14,7 @@ from shardline.beam_jobs.sources.discovery.tree import Tree
 from shardline.beam_jobs.sources.interface import Example
 from shardline.fileformats import rejects
 from shardline.fileformats.rejects import Finding
+from shardline.imaging import videos
 
 
 class Entry(NamedTuple):
@@ -37,17 +38,25 @@ def joined(rows: Iterable[Entry]) -> list[Entry]:
     whole: dict[object, Entry] = {}
     for row in rows:
         boxes, split = row.example.boxes, row.example.split
-        first = whole.setdefault(len(whole) if boxes is None else (row.written, split), row).example
+        key = len(whole) if boxes is None else (row.written, split, row.example.part)
+        first = whole.setdefault(key, row).example
         if boxes and first.boxes is not None and first is not row.example:
             first.boxes += boxes
     return list(whole.values())
 
 
 def pair(tree: Tree, entries: Sequence[Entry]) -> Pairs:
-    """Each entry with its image."""
+    """Each entry with its image, or with its video if it names a frame as `clip.mp4#15`."""
+    entries = list(map(_of_video, entries)) if tree.reads_videos else entries
     mentions = [Mention(written, str(one.origin), one.split) for written, one, *_ in entries]
     paired = pairing.pair(mentions, tree.images)
     return [(entry, paired[mention]) for entry, mention in zip(entries, mentions, strict=True)]
+
+
+def _of_video(entry: Entry) -> Entry:
+    video, frame = videos.split_name(entry.written)
+    entry.example.part = entry.example.part if frame is None else frame
+    return entry._replace(written=video)
 
 
 def explained(pairs: Pairs) -> set[str]:
@@ -59,7 +68,12 @@ def examples(tree: Tree, pairs: Pairs) -> tuple[list[Example], list[Finding]]:
     grouped, found = by_image(tree, pairs)
     items = list[Example | Finding]()
     for name, same in grouped.items():
-        items += of_image(name, references.whole(tree.images[name]), same)
+        image, of_video = (
+            references.whole(tree.images[name]),
+            tree.reads_videos and videos.is_video(name),
+        )
+        for some in _by_part(same) if of_video else [same]:
+            items += of_image(name, image, some)
     found += (item for item in items if isinstance(item, Finding))
     return [item for item in items if isinstance(item, Example)], found
 
@@ -80,6 +94,13 @@ def by_image(tree: Tree, pairs: Pairs) -> tuple[dict[str, list[Entry]], list[Fin
     for name in sorted(tree.images.keys() - grouped.keys()) if grouped else ():
         found.append(rejects.ignored(name, "image not in the labels", "No label mentions it."))
     return grouped, found
+
+
+def _by_part(same: Sequence[Entry]) -> Iterable[list[Entry]]:
+    parts = defaultdict(list)
+    for entry in same:
+        parts[entry.example.part].append(entry)
+    return parts.values()
 
 
 def of_image(name: str, image: Reference, same: Sequence[Entry]) -> Iterable[Example | Finding]:

@@ -15,8 +15,10 @@ from collections.abc import Callable, Iterator
 from typing import IO, NamedTuple
 
 from shardline.beam_jobs.sources.discovery import clutter
+from shardline.beam_jobs.sources.discovery.names import suffix
 from shardline.beam_jobs.sources.discovery.splits import split_named
 from shardline.errors import InputError
+from shardline.imaging import videos
 from shardline.runtime import hashing, storage
 from shardline.runtime.storage import File
 
@@ -46,6 +48,7 @@ def unpack(archive: File, work: str) -> dict[str, File]:
                 _check_limits(archive, count, total := total + size)
                 name = _checked_name(archive, written)
                 path = f"{folder}/{count // _FILES_PER_FOLDER}/{count}"
+                path += suffix(name) if videos.is_video(name) else ""  # Readers go by that.
                 if opened and (content := opened()):
                     with content, storage.create(path, durable=False) as target:
                         shutil.copyfileobj(content, target, 1 << 20)

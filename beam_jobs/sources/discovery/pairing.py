@@ -18,13 +18,14 @@ from typing import NamedTuple
 
 from shardline.beam_jobs.sources.discovery.names import stem, suffix
 from shardline.beam_jobs.sources.discovery.splits import TRAINVAL, split_named
-from shardline.imaging import images
+from shardline.imaging import images, videos
 from shardline.text import fold
 
 IMAGE_FOLDERS = {"images", "jpegimages", "img", "imgs", "photos"}
+VIDEO_FOLDERS = {"videos", "video", "clips", "vids"}
 # Folders that say what kind of file is in them, and nothing about which images those are.
 _KINDS = {*IMAGE_FOLDERS, "labels", "annotations", "", ".", ".."}
-_USUAL_ENDINGS = {"", *images.EXTENSIONS}
+_USUAL_ENDINGS = {"", *images.EXTENSIONS, *videos.EXTENSIONS}
 _EXTENSION = re.compile(r"\.[a-z]{2}[a-z0-9]{1,2}")
 
 
@@ -122,7 +123,7 @@ class _Pairing:
 
     def _place(self, mention: Mention) -> _Place:
         ending = suffix(written := _path(mention))
-        ending = ending if ending in images.EXTENSIONS else ""
+        ending = ending if ending in _USUAL_ENDINGS else ""
         hints = self._hints("" if mention.is_own_name else mention.origin, mention.split)
         return _Place(_folder(written), ending, _folder(mention.origin), hints)
 
@@ -208,6 +209,9 @@ def _folder(path: str) -> str:
 
 
 def _unpaired(mention: Mention, candidates: Sequence[str] = ()) -> Unpaired:
+    if not candidates and videos.is_video(_path(mention)):
+        remedy = "Add it or, if videos were left out, give --fps"
+        return Unpaired(f'there is no video "{_path(mention)}". {remedy}.')
     if not candidates:
         return Unpaired(f'there is no image "{_path(mention)}". Add it or remove its labels.')
     remedy = "Rename or exclude one" if mention.is_own_name else "Give its folder and extension"

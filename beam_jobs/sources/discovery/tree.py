@@ -1,5 +1,6 @@
 """The files of a source, listed once and shared by every format that looks at them."""
 
+import copy
 import fnmatch
 import functools
 import gzip
@@ -12,7 +13,7 @@ from collections.abc import Sequence
 from shardline import dataset
 from shardline.beam_jobs.sources.discovery import archives, clutter, mask_pairs, masks
 from shardline.beam_jobs.sources.discovery.names import stem, suffix
-from shardline.beam_jobs.sources.discovery.pairing import IMAGE_FOLDERS
+from shardline.beam_jobs.sources.discovery.pairing import IMAGE_FOLDERS, VIDEO_FOLDERS
 from shardline.beam_jobs.sources.discovery.splits import split_named
 from shardline.beam_jobs.sources.interface import LabelError
 from shardline.beam_jobs.sources.parsing import read_text
@@ -20,7 +21,7 @@ from shardline.config.spec import Data, Split
 from shardline.errors import InputError
 from shardline.fileformats import rejects
 from shardline.fileformats.rejects import Finding
-from shardline.imaging import images
+from shardline.imaging import images, videos
 from shardline.runtime import hashing, storage
 from shardline.runtime.storage import File
 from shardline.tasks.masks import Masks
@@ -30,6 +31,7 @@ _NUMBER = re.compile(r"[-\d.]+")
 _NEVER_IMAGES = {
     ".txt", ".xml", ".json", ".jsonl", ".csv", ".tsv", ".yaml", ".yml", ".md", ".py", ".gz", ".zip",
     ".parquet", ".npy", ".toml", ".ipynb", ".xlsx", ".log", ".arrow", ".mat",
+    *videos.EXTENSIONS,
 }  # fmt: skip
 
 
@@ -46,12 +48,24 @@ class Tree:
         self._unpacked: dict[str, File] | None = None
         # A format that the user names is read without first sampling the files.
         self.format_is_given = data.format != "auto"
+        self.reads_videos = False
+        self._listed: dict[str, dict[str, File]] = {}
+
+    def with_videos(self) -> "Tree":
+        """The same files, of which the videos count among the images."""
+        tree = copy.copy(self)
+        for name, member in vars(Tree).items():
+            if isinstance(member, functools.cached_property):
+                vars(tree).pop(name, None)
+        tree.reads_videos = True
+        return tree
 
     def unpack(self) -> None:
         """Makes the source, which is an archive, stand for the folder that it holds."""
         assert self.single
         self._unpacked = archives.unpack(self.single, self.work)
         self.single, self.root = None, self.source
+        self._listed.clear()
         for listed in ("files", "around", "own_images", "images"):
             self.__dict__.pop(listed, None)
 
@@ -65,18 +79,23 @@ class Tree:
     @functools.cached_property
     def around(self) -> dict[str, File]:
         """Every file in the source's folder."""
-        return self._list(self.root)
+        return self.listed(self.root)
 
     @functools.cached_property
     def own_images(self) -> dict[str, File]:
-        return _only_images(self.around)
+        return self._only_images(self.around)
+
+    @functools.cached_property
+    def videos(self) -> list[str]:
+        return list(filter(videos.is_video, self.around))
 
     @functools.cached_property
     def masks(self) -> set[str]:
         """Those of `own_images` that are the masks of others."""
         is_told = self.data.format == "folders" or bool(self.data.class_from)
         are_wanted = Masks.name in (self.data.format, self.data.task)
-        return masks.among(self.own_images, by_looks_alone=not is_told, by_names_alone=are_wanted)
+        stills = {n: f for n, f in self.own_images.items() if not videos.is_video(n)}
+        return masks.among(stills, by_looks_alone=not is_told, by_names_alone=are_wanted)
 
     @functools.cached_property
     def mask_pairs(self) -> mask_pairs.Pairs:
@@ -105,23 +124,24 @@ class Tree:
         if self.data.images:
             if not storage.names(folder := storage.absolute(self.data.images)):
                 raise InputError(f"{folder}: no such folder of images. Check `images`.")
-            return _only_images(self._list(folder))
+            return self._only_images(self.listed(folder))
         if self.own_images or self._unpacked is not None:
             return self.own_images
         parent, found = posixpath.dirname(self.root), dict[str, File]()
+        usual = IMAGE_FOLDERS | VIDEO_FOLDERS if self.reads_videos else IMAGE_FOLDERS
         for name in storage.names(parent):
-            if (name.lower() in IMAGE_FOLDERS or split_named(name)) and (
+            if (name.lower() in usual or split_named(name)) and (
                 (folder := f"{parent}/{name}") != self.root
             ):
-                found |= _only_images(self._list(folder))
+                found |= self._only_images(self.listed(folder))
         return found
 
     def include(self, folder: str) -> None:
         """Adds a folder elsewhere, to which a file of the source leads."""
         if not f"{folder}/".startswith(f"{self.root}/") and storage.names(folder):
-            found = self._list(folder)
+            found = self.listed(folder)
             self.around.update(found)
-            self.own_images.update(_only_images(found))
+            self.own_images.update(self._only_images(found))
             for stale in ("images", "_stems"):
                 vars(self).pop(stale, None)
 
@@ -199,6 +219,12 @@ class Tree:
     def _excluded_stems(self) -> set[str]:
         return {stem(f.file) for f in self.findings if f.fault == "excluded"}
 
+    def listed(self, folder: str) -> dict[str, File]:
+        """The usable files below a folder. The others go to `findings`, once."""
+        if folder not in self._listed:
+            self._listed[folder] = self._list(folder)
+        return dict(self._listed[folder])
+
     def _list(self, folder: str) -> dict[str, File]:
         def enter(path: str) -> bool:
             return not clutter.is_of_a_tool(path[inner:]) and not dataset.versions(path)
@@ -233,9 +259,12 @@ class Tree:
             name, "broken link", "The link leads nowhere, or is in an archive. Replace it."
         )
 
-
-def _only_images(files: dict[str, File]) -> dict[str, File]:
-    return {name: file for name, file in files.items() if _is_image(name, file)}
+    def _only_images(self, files: dict[str, File]) -> dict[str, File]:
+        return {
+            name: file
+            for name, file in files.items()
+            if _is_image(name, file) or (self.reads_videos and videos.is_video(name))
+        }
 
 
 def _is_image(name: str, file: File) -> bool:

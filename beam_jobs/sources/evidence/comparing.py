@@ -11,6 +11,8 @@ from shardline import tasks
 from shardline.beam_jobs.indexing import probe
 from shardline.beam_jobs.sources.evidence.reading import Reading
 from shardline.beam_jobs.sources.interface import Example
+from shardline.config.spec import MAX_SIDE
+from shardline.imaging import videos
 from shardline.tasks import Task
 from shardline.text import class_key
 
@@ -39,8 +41,7 @@ def differences(one: Reading, other: Reading) -> tuple[list[str], int]:
     names, task = names[:: len(names) // _COMPARED + 1], task_of(one)
     if not names or task is None or task is not task_of(other):
         return names, len(names)
-    wanted = [one.sample[name].image._replace(key=0)._asdict() for name in names]
-    facts = probe.probe_images(pa.Table.from_pylist(wanted))
+    facts = _facts([one.sample[name] for name in names])
     sound = np.flatnonzero(facts["error"].is_null())
     names, facts = [names[row] for row in sound], facts.take(sound)
     tables = [_listed(task, [r.sample[name] for name in names], facts) for r in (one, other)]
@@ -56,6 +57,15 @@ def differences(one: Reading, other: Reading) -> tuple[list[str], int]:
         for table, labels in zip(tables, numbered_labels, strict=True)
     )
     return [n for n, *rows in zip(names, a, b, strict=True) if task.disagree(*rows)], len(names)
+
+
+def _facts(examples: Sequence[Example]) -> pa.Table:
+    """Videos are not decoded for this. Any size serves to compare labels of one unit."""
+    if any(videos.is_video(example.image.path) for example in examples):
+        facts = {"height": MAX_SIDE, "width": MAX_SIDE, "orientation": 1}
+        return pa.Table.from_pylist([facts] * len(examples), probe.FACTS)
+    wanted = [example.image._replace(key=0)._asdict() for example in examples]
+    return probe.probe_images(pa.Table.from_pylist(wanted))
 
 
 def _listed(task: Task, examples: Sequence[Example], facts: pa.Table | None = None) -> pa.Table:

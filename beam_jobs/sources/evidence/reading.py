@@ -9,6 +9,7 @@ from shardline.beam_jobs.indexing.references import Spool
 from shardline.beam_jobs.sources.discovery.tree import Tree
 from shardline.beam_jobs.sources.interface import Example, Layout, Listing, Source
 from shardline.errors import plural
+from shardline.imaging import videos
 
 # How many examples of a reading are read to compare it with another.
 _SAMPLE = 3000
@@ -17,15 +18,15 @@ _SAMPLE = 3000
 class Reading:
     def __init__(self, name: str, source: Source, layout: Layout[Any], tree: Tree) -> None:
         self.format, self.layout = name, layout
-        self._source, self._tree = source, tree
+        self._source, self.tree = source, tree
 
     @functools.cached_property
     def images(self) -> set[str]:
         """The image files that it gives labels to. None, if its files hold the examples inside."""
         # A lone file can lie in a home folder, which is not searched without need.
-        is_alone = self._tree.single and len(self.layout.files) < 2
-        found = set() if is_alone else self._tree.images.keys() & self.layout.files
-        return found - self._tree.masks if self.format == "masks" else found
+        is_alone = self.tree.single and len(self.layout.files) < 2
+        found = set() if is_alone else self.tree.images.keys() & self.layout.files
+        return found - self.tree.masks if self.format == "masks" else found
 
     @functools.cached_property
     def other_files(self) -> list[str]:
@@ -39,7 +40,7 @@ class Reading:
     @functools.cached_property
     def weight(self) -> float:
         """How many images it explains, or about how many would fill half of its files."""
-        tree = self._tree
+        tree = self.tree
         if self.images:
             return len(self.images if self.has_label_files else self.images - tree.illustrations)
         if self.layout.rows is not None:
@@ -50,10 +51,10 @@ class Reading:
 
     @functools.cached_property
     def listing(self) -> Listing:
-        return self._source.list_examples(self._tree, self.layout)
+        return self._source.list_examples(self.tree, self.layout)
 
     def examples(self) -> Iterator[Example]:
-        spool = Spool(f"{self._tree.work}/compared")
+        spool = Spool(f"{self.tree.work}/compared")
         items = (item for reader in self.listing.readers for item in reader(spool))
         return (item for item in items if isinstance(item, Example))
 
@@ -72,7 +73,10 @@ class Reading:
         if not self.images:
             return labels
         labels = labels or f"their paths, such as {min(self.images)}"
-        return f"{plural(len(self.images), 'image')}, labelled by {labels}"
+        clips = sum(map(videos.is_video, self.images)) if self.tree.reads_videos else 0
+        counts = {"image": len(self.images) - clips, "video": clips}
+        what = " and ".join(plural(count, kind) for kind, count in counts.items() if count)
+        return f"{what}, labelled by {labels}"
 
 
 def some(names: list[str]) -> str:

@@ -11,9 +11,10 @@ from typing import Any
 from shardline.beam_jobs.sources.discovery.names import plain, suffix
 from shardline.beam_jobs.sources.tables import numbers
 from shardline.errors import InputError
-from shardline.imaging import images
+from shardline.imaging import images, videos
 from shardline.reports import pages
 
+_OF_EXAMPLES = images.EXTENSIONS | videos.EXTENSIONS
 # Decimal commas can make commas look like a separator too, so the others are tried first.
 _SEPARATORS = ("\t", ";", "|", ",", " ")
 _SAMPLE_LINES = 200
@@ -81,7 +82,7 @@ def _separator(sample: bytes) -> tuple[str, int]:
 
 
 def _is_title(cells: list[str], width: int) -> bool:
-    if numbers.is_number(cells[0]) or suffix(cells[0]) in images.EXTENSIONS:
+    if numbers.is_number(cells[0]) or suffix(cells[0]) in _OF_EXAMPLES:
         return False
     filled = sum(map(bool, cells))
     return len(cells) < width - 1 or (width > 1 and 2 * filled <= width) or cells[0][:4] == "sep="
@@ -91,14 +92,14 @@ def _is_units(first: list[str], body: list[list[str]]) -> bool:
     """Whether a row has text such as `cm` above numbers, and nothing that an example would have."""
     columns = zip(first, *(cells for cells in body if len(cells) >= len(first)), strict=False)
     filled = [(top, cells) for top, *cells in columns if not numbers.is_missing(top)]
-    if any(numbers.is_number(top) or suffix(top) in images.EXTENSIONS for top, _ in filled):
+    if any(numbers.is_number(top) or suffix(top) in _OF_EXAMPLES for top, _ in filled):
         return False
     is_new = not any(top in cells for top, cells in filled)
     return is_new and any(numbers.mostly_numbers(cells) for _, cells in filled)
 
 
 def _is_header(first: list[str], body: list[list[str]], known: Collection[str]) -> bool:
-    if any(suffix(cell) in images.EXTENSIONS for cell in first):
+    if any(suffix(cell) in _OF_EXAMPLES for cell in first):
         return False
     if len(first) > 2 and first in (
         [str(i) for i in range(len(first))],

@@ -34,7 +34,9 @@ _GUESSES = re.compile(r"(?i)pred|result|output|log|metric|history")
 _PREDICTED = re.compile(r"pred(icted|iction)?(label|class)?s?|ypred|prob(ability)?|valloss")
 # Words in the names of features files, and those that replace them in their labels files.
 _PAIRS = {"x": "y", "features": "labels", "data": "labels", "inputs": "targets"}
-_IMAGE_AND_CLASS = re.compile(rb"\S+\.(jpe?g|png|bmp|webp|tiff?)[ \t,]+\S+[ \t]*[\r\n]", re.I)
+_IMAGE_AND_CLASS = re.compile(
+    rb"\S+\.(jpe?g|png|bmp|webp|tiff?|mp4|avi|mov|mkv|webm)[ \t,]+\S+[ \t]*[\r\n]", re.I
+)
 
 
 def candidates(tree: Tree) -> dict[str, str | None]:
@@ -56,7 +58,16 @@ def candidates(tree: Tree) -> dict[str, str | None]:
         if not _NO_EXAMPLES.search(stem(name)) and not class_names.is_descriptions(tree, name)
         if tree.format_is_given or not _is_label_studios(tree, name)
     ]
+    if tree.reads_videos and not tree.format_is_given:
+        classes = class_folders.names(tree)
+        tables = [name for name in tables if not _describes_a_class(tree, name, classes)]
     return pairs or dict.fromkeys([*tables, *_lists(tree, tree.with_suffix(".txt"))])
+
+
+def _describes_a_class(tree: Tree, name: str, classes: set[str]) -> bool:
+    """Beside a folder of clips called `Fall`, Fall.csv has notes on them, and not their class."""
+    is_named_so = stem(name) in classes or not classes.isdisjoint(re.split(r"[\W_]+", stem(name)))
+    return is_named_so and not re.search(rb"(?i)bbox|x_?min|\bx1?\b", tree.sniff(name, 512))
 
 
 def _is_label_studios(tree: Tree, name: str) -> bool:

@@ -10,10 +10,10 @@ from shardline.beam_jobs.sources.discovery.names import plain, suffix
 from shardline.beam_jobs.sources.discovery.splits import split_named
 from shardline.beam_jobs.sources.discovery.tree import Tree
 from shardline.beam_jobs.sources.parsing import label_text
-from shardline.beam_jobs.sources.tables import box_cells, columns, numbers
+from shardline.beam_jobs.sources.tables import box_cells, columns, numbers, video_parts
 from shardline.beam_jobs.sources.tables.table_file import TableFile
 from shardline.errors import InputError
-from shardline.imaging import images
+from shardline.imaging import images, videos
 from shardline.runtime import storage
 
 CORNERS = ("ymin", "xmin", "ymax", "xmax")
@@ -115,8 +115,12 @@ def image_column(tree: Tree, table: TableFile) -> str | None:
         cells = [cell for cell in table.head(column, 20) if isinstance(cell, str)]
         if any(suffix(cell) in images.EXTENSIONS or _BASE64_IMAGE.match(cell) for cell in cells):
             return column
+    for column in table.columns if tree.reads_videos else ():
+        if any(videos.is_video(videos.split_name(str(c))[0]) for c in table.head(column, 20)):
+            return column
     # Names without extensions count only if there are such images.
     usual = [roles[role] for role in ("image", "id") if role in roles]
+    usual += (column for column in table.columns if video_parts.may_name_videos(tree, column))
     for column in (*usual, *filter(columns.is_named_like_an_id, table.columns)):
         expected = column == roles.get("image") or (column in usual and not tree.single)
         if expected or _may_have_images(tree):
@@ -130,7 +134,7 @@ def _may_have_images(tree: Tree) -> bool:
     """A lone table can lie in a home folder, which must not be searched for every build."""
     names = (name.lower() for name in storage.names(tree.root))
     near = any(re.fullmatch(r"[^.]*(images?|imgs?|photos)|train", name) for name in names)
-    return not tree.single or bool(tree.data.images) or near
+    return not tree.single or bool(tree.data.images) or near or tree.reads_videos
 
 
 def _one_hot_classes(tree: Tree, table: TableFile, roles: dict[str, str]) -> list[str]:
@@ -157,6 +161,7 @@ def is_labelled(tree: Tree, table: TableFile) -> bool:
 
 def _roles_of(tree: Tree, table: TableFile) -> dict[str, str]:
     roles = columns.roles(tree, table) | {"image": image_column(tree, table) or ""}
+    roles = video_parts.roles(tree, table) | roles
     if table.dialect and not table.dialect.header:
         roles = _by_position(table, roles["image"]) | roles
     if "label" not in roles and len(table.columns) == 2 and tree.single:

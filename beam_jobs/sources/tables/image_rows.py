@@ -22,10 +22,12 @@ from shardline.beam_jobs.sources.tables import (
     image_columns,
     numbers,
     table_file,
+    video_parts,
 )
 from shardline.beam_jobs.sources.tables.dialect import Dialect
 from shardline.beam_jobs.sources.tables.image_columns import ImageColumns
 from shardline.beam_jobs.sources.tables.table_file import TableFile, Tables
+from shardline.imaging import images
 from shardline.tasks.objects.box import Box
 
 
@@ -112,6 +114,8 @@ def _rows(tree: Tree, table: TableFile, guessed: ImageColumns) -> Iterator[Entry
         example.declared = declared_size(cell["width"], cell["height"]) if is_sized else None
         try:
             example.split = split_in_cell(cell.get("split")) or own_split
+            is_of_video = tree.reads_videos and suffix(str(cell["image"])) not in images.EXTENSIONS
+            example.part = video_parts.part(cell, roles) if is_of_video else None
             label = label_text(cell.get("label", "object"))
             label = names.get(label, label)
             if form:

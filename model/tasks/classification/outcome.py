@@ -1,7 +1,12 @@
 """Predicted classes against the true ones."""
 
-import numpy as np
+from collections import defaultdict
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardline.imaging import videos
 from shardline.imaging.drawing import Mark
 from shardline.model.evaluation.outcome import Mistake, Outcome, Validation, confusion_matrix, rates
 from shardline.model.serving.card import Design
@@ -28,10 +33,16 @@ class ClassOutcome(Outcome):
             # `auc` ranks only the remaining classes, so predicting one that is gone costs nothing.
             self.flattering = ("auc",)
         self._rank = np.unique(last, return_inverse=True)[1]
+        self._clips, self._clip_is_right = _clips(self.rows["name"], labels, chances)
+        if len(self._clips):
+            self.covered = {"clip_accuracy": np.isin(np.arange(len(labels)), self._clips)}
 
     def score(self, weights: np.ndarray) -> dict[str, float]:
-        """Where just two classes have examples, there is also `auc`."""
+        """Where just two classes have examples, there is also `auc`. Videos add theirs."""
         figures = {"accuracy": weights @ self._right / weights.sum()}
+        if len(self._clips):
+            own = weights[self._clips]
+            figures["clip_accuracy"] = own @ self._clip_is_right / own.sum()
         if self.existing == 2:
             by_class = (weights * (self.truth["label"] == label) for label in (0, 1))
             negatives, positives = (np.bincount(self._rank, own) for own in by_class)
@@ -55,3 +66,18 @@ class ClassOutcome(Outcome):
     def picture(self, i: int) -> tuple[list[Mark], str]:
         label, guess, confidence = (self.errors[n][i] for n in ("label", "predicted", "confidence"))
         return [], f"{label}, predicted {guess} ({confidence:.2f})"
+
+
+def _clips(
+    names: pa.ChunkedArray, labels: np.ndarray, chances: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each video whose frames have one class: its first row, and whether it gets that class."""
+    rows = defaultdict(list)
+    marked = np.flatnonzero(pc.match_substring(names, "#"))
+    for row, name in zip(marked.tolist(), names.take(marked).to_pylist(), strict=True):
+        video, frame = videos.split_name(name)
+        if frame is not None:
+            rows[video].append(row)
+    whole = [own for own in rows.values() if np.ptp(labels[own]) == 0]
+    is_right = [chances[own].mean(axis=0).argmax() == labels[own[0]] for own in whole]
+    return np.array([own[0] for own in whole], np.int64), np.array(is_right, bool)

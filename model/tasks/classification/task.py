@@ -122,6 +122,12 @@ class Classification(ModelTask):
             "probabilities": by_name,
         }
 
+    def of_clip(self, frames: Sequence[dict[str, Any]], card: Card) -> dict[str, Any]:
+        chances = np.mean([list(frame["probabilities"].values()) for frame in frames], axis=0)
+        best = chances.argmax() if chances.max() >= (card.min_confidence or 0) else -1
+        served = {"probabilities": chances, "classes": np.array(best)}
+        return self.prediction(served, card.design.classes)
+
     def marks(self, prediction: dict[str, Any], classes: Sequence[str]) -> list[Mark]:
         name, score = prediction["class"], prediction["score"]
         if name is None:
