@@ -8,13 +8,19 @@ _IMAGENET_MEAN, _IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.22
 
 
 def convolve(
-    features: Any, filters: int, *, stride: int = 1, kernel: int = 3, dilation: int = 1
+    features: Any,
+    filters: int,
+    *,
+    stride: int = 1,
+    kernel: int = 3,
+    dilation: int = 1,
+    momentum: float = 0.9,
 ) -> Any:
+    """Keras's usual `momentum`, 0.99, leaves the moving statistics far behind a quick learner."""
     features = keras.layers.Conv2D(
         filters, kernel, stride, "same", dilation_rate=dilation, use_bias=False
     )(features)
-    # The usual 0.99 leaves the moving statistics far behind in a training of a few hundred steps.
-    features = keras.layers.BatchNormalization(momentum=0.9)(features)
+    features = keras.layers.BatchNormalization(momentum=momentum)(features)
     return keras.layers.ReLU()(features)
 
 

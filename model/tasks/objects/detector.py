@@ -21,6 +21,9 @@ RELEASES = dinov2.RELEASE, resnet.RELEASE
 _BLOCKS = (9, 12)
 _COARSE_FILTERS, _FINE_FILTERS = 64, 48
 _DROPOUT = 0.2
+# Batches are small and unlike each other, so the moving statistics are taken over many.
+_MOMENTUM = 0.98
+_convolve = partial(layers.convolve, momentum=_MOMENTUM)
 # In a larger input, a patch of DINOv2 covers 32 pixels and not 16, which costs a quarter as much.
 _MOST_PIXELS_FOR_FINE_PATCHES = 288 * 288
 # All the views of all training images together have about this many pixels, on a CPU.
@@ -52,19 +55,19 @@ def _neck(maps: list[Any], stride: int) -> Any:
     features = keras.layers.ReLU()(keras.layers.Add()([_projected(one) for one in blocks]))
     # Ever wider steps let a cell see the edges of a large object.
     for dilation in (1, 2, 4):
-        features += layers.convolve(features, _COARSE_FILTERS, dilation=dilation)
+        features += _convolve(features, _COARSE_FILTERS, dilation=dilation)
     if stride == 32:
         features = _doubled(features)
-    features = layers.convolve(keras.layers.ReLU()(features + _projected(middle)), _COARSE_FILTERS)
+    features = _convolve(keras.layers.ReLU()(features + _projected(middle)), _COARSE_FILTERS)
     features = _doubled(keras.layers.Conv2D(_FINE_FILTERS, 1)(features))
     features = keras.layers.ReLU()(features + _projected(fine, _FINE_FILTERS, _DROPOUT / 2))
-    return layers.convolve(layers.convolve(features, _FINE_FILTERS), _FINE_FILTERS)
+    return _convolve(_convolve(features, _FINE_FILTERS), _FINE_FILTERS)
 
 
 def _projected(features: Any, filters: int = _COARSE_FILTERS, dropout: float = _DROPOUT) -> Any:
     features = keras.layers.SpatialDropout2D(dropout)(features)
     features = keras.layers.Conv2D(filters, 1, use_bias=False)(features)
-    return keras.layers.BatchNormalization(momentum=0.9)(features)
+    return keras.layers.BatchNormalization(momentum=_MOMENTUM)(features)
 
 
 def _doubled(features: Any) -> Any:

@@ -47,7 +47,7 @@ class Objects(ModelTask):
     heads: ClassVar = {
         "heatmap": Head(heatmap.head, heatmap.loss, heatmap.decode),
         "tutorial": Head(tutorial.head, tutorial.loss, tutorial.decode),
-        "edges": Head(heatmap.head, edges.loss, edges.decode),
+        "edges": Head(edges.head, edges.loss, edges.decode),
     }
     outcome = ObjectOutcome
     needs_feature_map = True

@@ -49,7 +49,7 @@ def test_outputs_that_minimise_the_loss_decode_to_one_box_for_each_object():
     # A large object with a smaller one of another class in it, and one smaller than a cell.
     true = np.array([[10, 8, 90, 100], [30, 40, 60, 64], [73, 113, 79, 119]])
     batch = labelled(true / [96, 128, 96, 128], [0, 1, 1])
-    outputs = tf.Variable(np.tile(np.float32([-4, -4, 0, 0, 0, 0]), (1, 12, 16, 1)))
+    outputs = tf.Variable(np.tile(np.float32([-4, -4] + [0] * 12), (1, 12, 16, 1)))
     optimizer = keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(0.1, 400))
 
     @tf.function(autograph=False)
@@ -67,7 +67,7 @@ def test_outputs_that_minimise_the_loss_decode_to_one_box_for_each_object():
 
 
 def test_a_second_peak_on_an_object_is_suppressed_unless_its_class_differs():
-    outputs = np.tile(np.float32([-9, -9, 1, 1, 1, 1]), (1, 12, 16, 1))
+    outputs = np.tile(np.float32([-9, -9, 1, 1, 1, 1] + [0] * 8), (1, 12, 16, 1))
     outputs[0, 6, 6, 0], outputs[0, 6, 8, 0], outputs[0, 6, 8, 1] = 3, 2, 1
     found = edges.decode(tf.constant(outputs), DESIGN)
     assert np.array(found["classes"])[found["scores"] > 0.5].tolist() == [0, 1]
