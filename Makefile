@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 UV := $(BIN)/uv
+# CUDA's libraries are several gigabytes, so they are installed only beside an NVIDIA driver.
+GPU := $(shell nvidia-smi -L >/dev/null 2>&1 && echo '[gpu]')
 
 .PHONY: demo test lint bench pins
 
@@ -28,12 +30,12 @@ $(UV):
 	$(BIN)/pip install -q uv==0.14.0
 
 .venv/.run: pyproject.toml pins.txt | $(UV)
-	$(UV) pip install -q -p .venv --compile-bytecode -c pins.txt -e .
+	$(UV) pip install -q -p .venv --compile-bytecode -c pins.txt -e '.$(GPU)'
 	touch $@
 
 .venv/.dev: pyproject.toml pins.txt | $(UV)
 	$(UV) pip install -q -p .venv --compile-bytecode -c pins.txt -e '.[dev,backbones,tensorboard,dask,bench]'
-	touch $@ .venv/.run
+	touch $@
 
 # Apart, because Beam takes twice as long to import beside Google's cloud libraries.
 .venv-cloud/.ready: pyproject.toml pins.txt | $(UV)

@@ -40,7 +40,7 @@ if __name__ == "__main__":
     _, steps, epochs, _ = trainer.schedule
     between = steps if name == "tutorial" else 5
     seconds, start, done, error = 0.0, time.perf_counter(), 0, np.inf
-    batches, starting = iter(trainer.loader().epochs().repeat()), 0.0
+    batches, starting = trainer.batches(0, 0, None), 0.0
     while error > TARGET and done < steps * epochs:
         for _ in range(between):
             float(trainer.step(next(batches)))

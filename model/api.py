@@ -179,6 +179,17 @@ def diagnose(dataset: str, spec: Spec) -> Result:
     return subprocess.call(work, one_at_a_time=_one_example_a_replica(spec))
 
 
+def check_gpu(dots: str, folder: str) -> list[tuple[str, bool, str]]:
+    """Each claim about training on this machine's GPUs, whether it holds, and a detail."""
+
+    def work() -> list[tuple[str, bool, str]]:
+        from shardline.model.training import gpu_check
+
+        return [(one.claim, one.holds, one.detail) for one in gpu_check.check(dots, folder)]
+
+    return subprocess.call(work)
+
+
 def mend(model: str) -> dict[str, bool]:
     def work() -> dict[str, bool]:
         from shardline.model.serving import mending

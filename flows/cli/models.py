@@ -1,10 +1,12 @@
 """The commands that train, score and use models."""
 
+import tempfile
 from typing import Any
 
 import click
 
 from shardline.config.settings import make_spec
+from shardline.errors import CheckError, plural
 from shardline.flows import api, predictions
 from shardline.flows.cli import display, terminal
 from shardline.flows.cli.options import as_json, command, pairs
@@ -91,6 +93,18 @@ def diagnose(dataset: str, spec: str | None, as_json: bool, **settings: Any) -> 
     """Say whether input or compute limits a training, and what to change."""
     result = models.diagnose(dataset, make_spec(spec, ["train"], settings))
     say_json(result) if as_json else display.diagnosis(result)
+
+
+@command()
+def check_gpu() -> None:
+    """Train briefly on generated dots, to check that this machine's GPUs are used rightly."""
+    with tempfile.TemporaryDirectory() as folder:
+        dots = api.build("dots", f"{folder}/dots", examples=600, image_size=32)
+        checks = models.check_gpu(dots.path, folder)
+    rows = (["yes" if holds else "NO", claim, detail] for claim, holds, detail in checks)
+    terminal.table(["holds", "check", ""], rows)
+    if failed := sum(not holds for _, holds, _ in checks):
+        raise CheckError(f"{plural(failed, 'check')} failed.")
 
 
 @command()

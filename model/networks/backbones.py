@@ -80,8 +80,6 @@ def users_network(
         wanted = "" if needs_map else ", a vector of features or one score per class"
         raise InputError(f"The model of {reference} must give one feature map [B,h,w,c]{wanted}.")
     is_whole = rank == 2 and features.shape[1] == len(design.classes)
-    last = theirs.layers[-1]
-    has_softmax = getattr(last, "activation", None) is keras.activations.softmax
-    if is_whole and (has_softmax or isinstance(last, keras.layers.Softmax)):
+    if is_whole and layers.is_softmax(theirs.layers[-1]):
         features = ops.log(ops.maximum(features, 1e-9))
     return features, is_whole

@@ -46,3 +46,8 @@ def with_weights(layer: keras.Layer, inputs: Any, *weights: Any) -> Any:
     outputs = layer(inputs)
     layer.set_weights(weights)
     return outputs
+
+
+def is_softmax(layer: keras.Layer) -> bool:
+    has_softmax = getattr(layer, "activation", None) is keras.activations.softmax
+    return has_softmax or isinstance(layer, keras.layers.Softmax)

@@ -1,7 +1,8 @@
 """The distribution strategy, and running a network over a split under it."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +20,8 @@ class Devices:
     strategy: tf.distribute.Strategy
     worker: int = 0
     workers: int = 1
+    gpus: int = 0
+    """Real ones, on this worker."""
 
     @property
     def replicas(self) -> int:
@@ -44,20 +47,31 @@ class Devices:
         each = self.strategy.run(lambda: tf.constant(values))
         return self.strategy.reduce("MEAN", each, axis=None).numpy()
 
-    def run(self, function: Callable[[Batch], Any], batch: Batch) -> Any:
-        """Calls `function` on each of this worker's replicas, with an equal share of the batch.
+    def shares(self, batch: Batch) -> list[Batch]:
+        """An equal share of the batch on the device of each of this worker's replicas."""
+        parts, shares = {name: tf.split(v, self.local_replicas) for name, v in batch.items()}, []
+        for place, device in enumerate(self.strategy.extended.worker_devices):
+            with tf.device(device):
+                shares.append({name: tf.identity(values[place]) for name, values in parts.items()})
+        return shares
 
-        A distributed dataset would do the sharing too, but its iterator takes up to a minute to
-        stop, and makes the allocator hand memory back to the system after every step.
+    def prefetched(self, batches: Iterable[Batch]) -> Iterator[list[Batch]]:
+        """The `shares` of endless batches, each copied while the step before it runs.
+
+        A distributed dataset would do this too, but its iterator takes up to a minute to stop, and
+        makes the allocator hand memory back to the system after every step.
         """
-        count = self.local_replicas
-        shares = {name: tf.split(values, count) for name, values in batch.items()}
+        if not self.gpus and self.local_replicas == 1:
+            return ([batch] for batch in batches)
+        return _one_ahead(map(self.shares, batches))
 
-        def share(context: tf.distribute.experimental.ValueContext) -> Batch:
-            place = context.replica_id_in_sync_group % count
-            return {name: parts[place] for name, parts in shares.items()}
+    def run(self, function: Callable[[Batch], Any], shares: list[Batch]) -> Any:
+        """Calls `function` on each of this worker's replicas, with its share."""
 
-        distributed = self.strategy.experimental_distribute_values_from_function(share)
+        def own(context: tf.distribute.experimental.ValueContext) -> Batch:
+            return shares[context.replica_id_in_sync_group % len(shares)]
+
+        distributed = self.strategy.experimental_distribute_values_from_function(own)
         return self.strategy.run(function, (distributed,))
 
     def collector(
@@ -79,7 +93,9 @@ class Devices:
 
         @tf.function(autograph=False)
         def step(batch: Any) -> Any:
-            results = self.run(lambda share: function(share) | {"id": share["id"]}, batch)
+            results = self.run(
+                lambda share: function(share) | {"id": share["id"]}, self.shares(batch)
+            )
             return {name: self.strategy.gather(results[name], axis=0) for name in sorted(results)}
 
         full = batches.map(filled)
@@ -89,6 +105,18 @@ class Devices:
             return {name: values[results["id"] >= 0] for name, values in results.items()}
 
         return collect
+
+
+def _one_ahead(items: Iterator[list[Batch]]) -> Iterator[list[Batch]]:
+    def fetch() -> list[Batch]:
+        with tf.device("CPU"):  # Else TensorFlow would split each batch on the first GPU.
+            return next(items)
+
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(fetch)
+        while True:
+            ready, coming = coming.result(), thread.submit(fetch)
+            yield ready
 
 
 def set_up(replicas: int | None) -> Devices:
@@ -105,14 +133,18 @@ def set_up(replicas: int | None) -> Devices:
         tf.config.set_logical_device_configuration(first, parts)
     elif gpus:
         tf.config.set_visible_devices(gpus[:count], "GPU")
-    worker, workers = _place_in_cluster()
+    if gpus:
+        # XLA then compiles what it can. `jit_compile` would refuse losses whose shapes vary.
+        tf.config.optimizer.set_jit("autoclustering")
+    used, (worker, workers) = min(len(gpus), count), _place_in_cluster()
     if workers > 1:
         if not gpus and count > 1:
             raise InputError("With TF_CONFIG each CPU worker is one replica. Leave out --replicas.")
-        return Devices(tf.distribute.MultiWorkerMirroredStrategy(), worker, workers)
+        return Devices(tf.distribute.MultiWorkerMirroredStrategy(), worker, workers, used)
     # NCCL, the default, needs each replica on a GPU of its own.
     reduction = tf.distribute.ReductionToOneDevice() if count > len(gpus) else None
-    return Devices(tf.distribute.MirroredStrategy([f"{kind}:{i}" for i in range(count)], reduction))
+    names = [f"{kind}:{i}" for i in range(count)]
+    return Devices(tf.distribute.MirroredStrategy(names, reduction), gpus=used)
 
 
 def _place_in_cluster() -> tuple[int, int]:
@@ -129,12 +161,3 @@ def _place_in_cluster() -> tuple[int, int]:
             'TF_CONFIG must be JSON such as {"cluster": {"worker": ["a:2222", "b:2222"]}, '
             '"task": {"type": "worker", "index": 0}}, with a task that is in the cluster.'
         ) from None
-
-
-def precision(wanted: str) -> str:
-    """The dtype policy for `auto`: bfloat16 from compute capability 8, float16 from 7."""
-    if wanted != "auto":
-        return wanted
-    details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
-    oldest = min((d.get("compute_capability", (0,))[0] for d in details), default=0)
-    return "mixed_bfloat16" if oldest >= 8 else "mixed_float16" if oldest >= 7 else "float32"

@@ -33,7 +33,7 @@ def diagnose(path: str, spec: Spec) -> dict[str, Any]:
         network, SplitReader(dataset, "train", 0, network.design), spec.train, devices
     )
     loader = trainer.loader()
-    batches = iter(loader.epochs().repeat())
+    batches = devices.prefetched(loader.epochs().repeat())
     with explained(dataset):
         trainer.step(replayed := next(batches))
         first_epoch = _pace(lambda: next(batches), _FILLING_SECONDS, loader.steps)

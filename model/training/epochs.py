@@ -15,7 +15,7 @@ from shardline.model.evaluation.outcome import Arrays, finite
 from shardline.model.evaluation.split_reader import SplitReader, explained
 from shardline.model.networks.assembly import Network
 from shardline.model.networks.frozen import Views
-from shardline.model.training import checkpoint
+from shardline.model.training import checkpoint, hardware
 from shardline.model.training.checkpoint import Checkpoint, Position
 from shardline.model.training.devices import Devices
 from shardline.model.training.features import Features
@@ -24,6 +24,8 @@ from shardline.model.training.trainer import Trainer
 from shardline.progress import Progress, log
 
 CHECKPOINT_SECONDS = 120
+# Reading a loss waits for the device to finish, so a GPU is left to run this many steps ahead.
+_GPU_STEPS_AHEAD = 20
 
 
 @dataclass(frozen=True)
@@ -102,11 +104,13 @@ class Training:
         plan, (batch_size, _, epochs, rate) = self.network.plan, self._trainer.schedule
         size = plan.design.size
         log.info(
-            "Training %s (%s%s) on %s: batch %d, rate %.2g, up to %s.",
+            "Training %s (%s%s) on %s (%s, %s): batch %d, rate %.2g, up to %s.",
             plan.title,
             plural(self.network.core.count_params(), "parameter"),
             f", input {size[1]}×{size[0]}" if size else "",
             plural(self._job.devices.replicas, "replica"),
+            hardware.in_use(),
+            self._trainer.policy,
             batch_size,
             rate,
             plural(epochs, "epoch"),
@@ -135,9 +139,10 @@ class Training:
         if at.epoch:
             detail += f"; after epoch {at.epoch}: {self._shown(at.epoch)}"
         while at.step < steps:
-            at.loss_sum += float(self._trainer.step(next(batches)))
-            at.step += 1
-            self._check_finite("loss", [at.loss_sum])
+            ahead = min(_GPU_STEPS_AHEAD if self._job.devices.gpus else 1, steps - at.step)
+            for loss in [self._trainer.step(next(batches)) for _ in range(ahead)]:
+                at.loss_sum, at.step = at.loss_sum + float(loss), at.step + 1
+                self._check_finite("loss", [at.loss_sum])
             progress.update(min(at.epoch * steps + at.step, epochs * steps - 1), detail)
             if at.step < steps and time.monotonic() - self._saved > CHECKPOINT_SECONDS:
                 self._save()

@@ -38,13 +38,6 @@ def layers_of(model: Any) -> Iterator[Any]:
         yield from layers_of(layer)
 
 
-def set_precision(core: keras.Model, policy: str) -> None:
-    """Sets the dtype that an image body computes in. Weights and the head stay float32."""
-    for layer in layers_of(core.get_layer("body")) if not isinstance(core.input, dict) else ():
-        if not isinstance(layer, keras.layers.InputLayer):
-            layer.dtype_policy = policy
-
-
 def fuse_normalisation(core: keras.Model, steps: Any) -> None:
     """Has BatchNorm use TensorFlow's single kernel while training.
 

@@ -15,11 +15,11 @@ from shardline.model.networks.assembly import Network
 from shardline.model.serving import card as cards
 from shardline.model.serving import saving
 from shardline.model.serving.card import Card, SeenDataset
-from shardline.model.training import checkpoint, training_key
+from shardline.model.training import checkpoint, hardware, training_key
 from shardline.model.training import devices as device_setup
 from shardline.model.training.devices import Devices
 from shardline.model.training.epochs import Job, Training
-from shardline.model.training.kernels import set_precision
+from shardline.model.training.precision import set_precision
 from shardline.progress import log
 from shardline.runtime import storage
 
@@ -31,6 +31,8 @@ def train(path: str, out: str, spec: Spec) -> list[str]:
         raise InputError(
             f"{dataset.path} has no val split to choose an epoch on. Build it with one."
         )
+    if warning := hardware.unusable():
+        log.warning("%s", warning)
     key, files = training_key.training_key(dataset, spec), []
     folders = [f"{out}/fold{fold}" for fold in range(dataset.manifest.folds)] or [out]
     for fold, folder in enumerate(folders):

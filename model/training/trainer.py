@@ -3,10 +3,9 @@
 Keras's `fit` fails under MultiWorkerMirroredStrategy, so the step is ours.
 """
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 import numpy as np
@@ -19,48 +18,13 @@ from shardline.loader.tensors import Batch
 from shardline.model.evaluation.split_reader import SplitReader
 from shardline.model.networks import frozen
 from shardline.model.networks.assembly import Network
-from shardline.model.training import devices as device_setup
 from shardline.model.training.devices import Devices
 from shardline.model.training.features import Features
-from shardline.model.training.kernels import FusedAdam, fuse_normalisation, set_precision
+from shardline.model.training.kernels import FusedAdam, fuse_normalisation, layers_of
+from shardline.model.training.precision import LossScaling, policy_for, set_precision
+from shardline.model.training.schedule import schedule
 
-_MOST_EPOCHS = 100
 _WARM_UP_STEPS = 50
-# Memory grows with the heat-map cells in a batch. This many take about 1.5 GB.
-_MOST_CELLS = 1 << 20
-
-
-class Schedule(NamedTuple):
-    batch_size: int
-    """Global."""
-    steps: int
-    """In an epoch."""
-    epochs: int
-    learning_rate: float
-
-
-def schedule(network: Network, settings: Train, examples: int, devices: Devices) -> Schedule:
-    """Every batch is full: BatchNorm turns a replica's share of a short one into NaN weights."""
-    defaults, replicas = network.plan.defaults, devices.replicas
-    if examples < replicas:
-        raise InputError(f"train has {examples} examples, too few for {replicas} replicas.")
-    if settings.batch_size and settings.batch_size % replicas:
-        raise InputError(
-            f"batch_size {settings.batch_size} does not divide among {replicas} replicas. "
-            "Choose a multiple."
-        )
-    # A GPU is worth a batch of its own; logical devices share the cores that one would have had.
-    gpus = len(tf.config.get_visible_devices("GPU")) or 1
-    cells = math.prod(side or 1 for side in network.core.output.shape[1:-1])
-    each = min(defaults.batch_size, _MOST_CELLS // cells)
-    wanted = settings.batch_size or max(each * gpus * devices.workers, 2 * replicas)
-    batch_size = min(wanted, examples) // replicas * replicas
-    steps = examples // batch_size
-    needed = round(defaults.steps * defaults.batch_size / (steps * batch_size))
-    epochs = settings.epochs or min(max(needed, defaults.least_epochs), _MOST_EPOCHS)
-    growth = batch_size / defaults.batch_size
-    rate = defaults.learning_rate * (growth if defaults.plain_sgd else math.sqrt(growth))
-    return Schedule(batch_size, steps, epochs, settings.learning_rate or rate)
 
 
 class Trainer:
@@ -73,22 +37,22 @@ class Trainer:
         self.views = views = self._views()
         examples = len(split.rows) * (views.count if views else 1)
         self.schedule = schedule(network, settings, examples, devices)
-        policy = device_setup.precision(settings.precision)
-        set_precision(network.core, policy)
+        self.policy = policy_for(settings.precision)
+        set_precision(network.core, self.policy)
         with devices.strategy.scope():
             self._optimizer = self._make_optimizer()
-            if policy == "mixed_float16":
-                self._optimizer = keras.optimizers.LossScaleOptimizer(self._optimizer)
+            if self.policy == "mixed_float16":
+                self._optimizer = LossScaling(self._optimizer)
             self._optimizer.build(network.core.trainable_variables)
         fuse_normalisation(network.core, self._optimizer.iterations)
         self.step = tf.function(self._step, autograph=False)
 
-    def batches(self, epoch: int, step: int, features: Features | None) -> Iterator[Batch]:
-        """This worker's training batches from a position on: of `features`, else of the loader."""
-        if not features:
-            return iter(self.loader(epoch=epoch, step=step).epochs().repeat())
-        size, steps = self.schedule.batch_size // self._devices.workers, self.schedule.steps
-        return iter(features.shuffled(size, steps, epoch * steps + step))
+    def batches(self, epoch: int, step: int, features: Features | None) -> Iterator[list[Batch]]:
+        """What `step` takes, from a position on: of `features`, else of the loader."""
+        if features:
+            size, steps = self.schedule.batch_size // self._devices.workers, self.schedule.steps
+            return self._devices.prefetched(features.shuffled(size, steps, epoch * steps + step))
+        return self._devices.prefetched(self.loader(epoch=epoch, step=step).epochs().repeat())
 
     def loader(self, **position: int) -> Loader:
         settings = self._settings
@@ -159,11 +123,14 @@ class Trainer:
         optimizer.exclude_from_weight_decay(var_names=["bias", "gamma", "beta"])
         return optimizer
 
-    def _step(self, batch: Any) -> tf.Tensor:
-        """Learns from one global batch and returns its mean loss."""
+    def _step(self, shares: list[Batch]) -> tf.Tensor:
+        """Learns from each replica's share of a batch, and returns the mean loss."""
         core, optimizer = self._network.core, self._optimizer
+        is_scaled = isinstance(optimizer, LossScaling)
+        statistics = _moving_statistics(core) if is_scaled or self._devices.replicas > 1 else []
 
         def on_replica(share: Batch) -> tf.Tensor:
+            before = [tf.identity(values) for values in statistics]
             with tf.GradientTape() as tape:
                 outputs = self._split.outputs(core, share, training=True)
                 losses = self._split.loss(share, outputs)
@@ -175,6 +142,27 @@ class Trainer:
                 scaled = optimizer.scale_loss(loss + penalty / self._devices.replicas)
             variables = core.trainable_variables
             optimizer.apply(tape.gradient(scaled, variables), variables)
+            _agree_on(statistics, before)
             return loss
 
-        return self._devices.strategy.reduce("SUM", self._devices.run(on_replica, batch), axis=None)
+        loss = self._devices.strategy.reduce("SUM", self._devices.run(on_replica, shares), None)
+        return optimizer.reported(loss) if is_scaled else loss
+
+
+def _moving_statistics(core: keras.Model) -> list[Any]:
+    layers = (one for one in layers_of(core) if isinstance(one, keras.layers.BatchNormalization))
+    return [v for one in layers if one.trainable for v in (one.moving_mean, one.moving_variance)]
+
+
+def _agree_on(statistics: list[Any], before: list[tf.Tensor]) -> None:
+    """Gives each replica the mean of all replicas' statistics, which Keras leaves to drift apart.
+
+    After an overflow they stay as they were `before`.
+    """
+    if not statistics:
+        return
+    means = tf.distribute.get_replica_context().all_reduce("MEAN", tf.concat(statistics, 0))
+    means = tf.where(tf.reduce_all(tf.math.is_finite(means)), means, tf.concat(before, 0))
+    parts = tf.split(means, [variable.shape[0] for variable in statistics])
+    for variable, values in zip(statistics, parts, strict=True):
+        variable.assign(values)

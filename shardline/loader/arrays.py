@@ -14,6 +14,9 @@ from shardline.loader import parsing, shards
 from shardline.loader.loading import Loader
 from shardline.loader.options import Options
 
+# TensorFlow takes nearly all of each GPU's memory with its first operation, even one on the CPU.
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+
 
 class Batches:
     """What `load` gives, with the same arguments, as NumPy arrays. Each iteration is an epoch."""

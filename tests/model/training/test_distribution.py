@@ -2,14 +2,17 @@
 
 import json
 import subprocess
+import sys
 
 import numpy as np
 import pytest
-from support import all_gone, build, cli, environment, family, free_port, start, wait_for
+from support import all_gone, build, cli, environment, family, free_port, put, start, wait_for
 
 from shardline.model.serving import card as cards
 from shardline.model.serving import saving
 from shardline.tasks import METRICS
+
+PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +37,7 @@ def awkward(tmp_path_factory):
     return dataset.path
 
 
-def on_two_workers(*arguments):
+def on_two_workers(*arguments, start=start):
     """Runs a command as two processes of one cluster. `{}` in an argument is the worker's number."""
     cluster = {"worker": [f"127.0.0.1:{free_port()}" for _ in range(2)]}
     processes = [
@@ -45,9 +48,7 @@ def on_two_workers(*arguments):
                     {"cluster": cluster, "task": {"type": "worker", "index": index}}
                 )
             ),
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            text=True,
+            **PIPES,
         )
         for index in range(2)
     ]
@@ -107,3 +108,32 @@ def test_a_killed_training_ends_with_the_same_weights(awkward, tmp_path):
     )
     assert all(np.array_equal(a, b) for a, b in zip(whole, broken, strict=True))
     assert not (tmp_path / "broken/checkpoint.npz").exists()
+
+
+def test_the_gpu_check_passes_on_logical_devices_but_names_an_unusable_gpu(tmp_path):
+    put(tmp_path / "nvidia-smi", "#!/bin/sh\necho Tesla T4\necho Tesla T4\n").chmod(0o755)
+    settings = environment(COLUMNS="400")
+    settings["PATH"] = f"{tmp_path}:{settings['PATH']}"
+    settings.pop("CUDA_VISIBLE_DEVICES", None)
+    printed, _ = (process := start("check-gpu", env=settings, **PIPES)).communicate()
+    _, first, *others = printed.splitlines()
+    if first.startswith("yes"):
+        assert process.returncode == 0
+    else:
+        assert "(2 × Tesla T4) that TensorFlow CANNOT USE" in first and process.returncode == 1
+    assert len(others) >= 5 and all(line.startswith("yes") for line in others), printed
+
+
+def test_an_overflow_on_one_worker_skips_the_step_on_both(awkward):
+    code = f"""
+import shardline
+from shardline.model.training import devices, gpu_check
+both = devices.set_up(None)
+print([check.holds for check in gpu_check.stepping(shardline.open({awkward!r}), both)])
+both.wait_for_all()
+"""
+
+    def python(*arguments, **options):
+        return subprocess.Popen([sys.executable, "-c", code], **options)
+
+    assert on_two_workers(start=python) == ["[True, True, True]\n"] * 2
