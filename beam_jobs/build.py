@@ -56,7 +56,7 @@ def build(spec: Spec, out: str, stage: Stage = lambda name, work: work()) -> Bui
     with workspace.claim(storage.absolute(out)) as space:
         past = history.read(space, spec)
         earlier = past.earlier.manifest if past.earlier else None
-        source = sources.read(spec.data, spec.split, space.work, earlier)
+        source = sources.read(spec.data, spec.split, space.work, earlier, space)
         stamp = history.source_stamp(source.listing, spec, corrections.values())
         version = past.version_from(stamp) or _next_version(
             spec, source, corrections, past, space, stage

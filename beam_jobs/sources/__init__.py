@@ -35,6 +35,7 @@ from shardline.beam_jobs.sources.python import source as python
 from shardline.beam_jobs.sources.tables import source as tables
 from shardline.beam_jobs.sources.videos import choice as video_choice
 from shardline.beam_jobs.sources.videos import frames
+from shardline.beam_jobs.versions.workspace import Workspace
 from shardline.config.spec import Data, Split
 from shardline.dataset.manifest import Manifest
 from shardline.errors import InputError
@@ -79,12 +80,20 @@ def location(data: Data) -> str | None:
 
 
 @workers.no_collection()
-def read(data: Data, split: Split, work: str, earlier: Manifest | None = None) -> Contents:
+def read(
+    data: Data,
+    split: Split,
+    work: str,
+    earlier: Manifest | None = None,
+    workspace: Workspace | None = None,
+) -> Contents:
     """How the source is laid out, and what it holds.
 
     `work` is a folder for temporary files. `earlier` is the version that was last built from it.
+    With a `workspace`, guesses that take long are kept for the next build.
     """
     tree = Tree(data, split, work, earlier.present_classes if earlier else ())
+    tree.workspace = workspace
     reading, doubts, notes = _choose(tree, earlier)
     if doubts and not _is_settled(reading.format, earlier):
         raise InputError(f"{tree.source}: {doubts[0].cause}\n{doubts[0].remedy}")

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 Many = TypeVar("Many", bound=Sequence[Any] | np.ndarray)
 Content = TypeVar("Content")
+T = TypeVar("T")
 
 
 class LabelError(InputError):
@@ -147,6 +148,19 @@ def chunks(items: Many, most: int = 1000) -> Iterator[Many]:
     """Enough pieces to busy every core, none with more than `most` items."""
     size = min(most, max(16, math.ceil(len(items) / 16)))
     return (cast(Many, items[start : start + size]) for start in range(0, len(items), size))
+
+
+def cut_after(items: Iterable[T], is_last: Callable[[T], bool]) -> Iterator[list[T]]:
+    """Pieces for a lasting listing. Where one ends depends on a single item, so that most pieces
+    stay the same as a source changes, and are not read again."""
+    piece = []
+    for item in items:
+        piece.append(item)
+        if is_last(item):
+            yield piece
+            piece = []
+    if piece:
+        yield piece
 
 
 def already_read(items: Sequence[Item]) -> list[Reader]:

@@ -88,9 +88,7 @@ class _Lease:
                 )
 
     def _write(self) -> None:
-        started = (
-            time.time()
-        )  # The monotonic clock stops while a laptop sleeps.
+        started = time.time()  # The monotonic clock stops while a laptop sleeps.
         buckets.touch(self.file)
         self._written = started
 

@@ -8,7 +8,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from xml.etree.ElementTree import Element
 
-from shardline.beam_jobs.sources.annotations import cvat_tracks, exports, shapes, xml_files
+from shardline.beam_jobs.sources.annotations import (
+    cvat_tracks,
+    exports,
+    run_lengths,
+    shapes,
+    xml_files,
+)
 from shardline.beam_jobs.sources.annotations.exports import Described, Labels
 from shardline.beam_jobs.sources.annotations.xml_files import text_of
 from shardline.beam_jobs.sources.discovery.names import stem
@@ -17,7 +23,7 @@ from shardline.beam_jobs.sources.discovery.tree import Tree
 from shardline.beam_jobs.sources.interface import Example, LabelError
 from shardline.beam_jobs.sources.parsing import declared_size, label_text, number
 from shardline.imaging import videos
-from shardline.tasks.objects.box import Box
+from shardline.tasks.objects.box import Box, Patch
 
 NEEDS = "an XML file of <annotations>, as CVAT exports it"
 _START = re.compile(rb"<annotations>\s*(<!--.*?-->\s*)?<(version|meta|image|track)\b")
@@ -136,13 +142,16 @@ def _box(shape: Element) -> Box:
     elif shape.tag == "mask":
         left, top, width, height = numbers("left", "top", "width", "height")
         box = Box.sized(label, left, top, width, height)
+        pixels = functools.partial(run_lengths.cvat_pixels, shape.get("rle", ""), height, width)
+        box.outline = [Patch(pixels, (round(top), round(left)))]
     elif shape.tag == "cuboid":
         corners = (f"{c}{face}" for c in ("tl", "bl", "tr", "br") for face in "12")
         box = shapes.polygon(label, numbers(*(f"{axis}{c}" for c in corners for axis in "xy")))
     elif shape.tag in ("polygon", "polyline", "points", "skeleton"):
         parts = (one.get("points", "") for one in shape.iter() if one.get("outside") != "1")
         cells = (cell for part in parts if part for cell in re.split("[,;]", part))
-        box = shapes.polygon(label, [number(cell, "a point") for cell in cells])
+        shaped = shapes.area if shape.tag == "polygon" else shapes.polygon
+        box = shaped(label, [number(cell, "a point") for cell in cells])
     else:
         raise LabelError(f"<{shape.tag}> is not a shape of CVAT. Remove it.")
     attributes = {one.get("name", ""): one.text for one in shape.iterfind("attribute")}

@@ -16,7 +16,14 @@ from shardline.beam_jobs.sources.discovery.names import stem
 from shardline.beam_jobs.sources.discovery.pairing import Mention, Unpaired
 from shardline.beam_jobs.sources.discovery.splits import split_of_folder
 from shardline.beam_jobs.sources.discovery.tree import Tree
-from shardline.beam_jobs.sources.interface import Example, Item, LabelError, Listing, already_read
+from shardline.beam_jobs.sources.interface import (
+    Example,
+    Item,
+    LabelError,
+    Listing,
+    already_read,
+    cut_after,
+)
 from shardline.errors import InputError, plural
 from shardline.fileformats import rejects
 from shardline.fileformats.rejects import Finding
@@ -149,22 +156,15 @@ def _are_twins(names: Sequence[str]) -> bool:
 
 
 def _by_age(entries: Iterable[_Labelled]) -> Iterator[list[_Labelled]]:
-    """Pieces that mostly stay the same as the source changes, so that few are read again.
-
-    New and edited files sort to the end, and where a piece ends depends on one file's name alone.
-    """
+    """New and edited files sort to the end, so that few pieces are read again."""
 
     def age(entry: _Labelled) -> tuple[int, str]:
         return max(file.stamp for file in (entry.image, *entry.labels.values())), entry.name
 
-    piece = []
-    for entry in sorted(entries, key=age):
-        piece.append(entry)
-        if hashing.of_bytes(min(entry.labels).encode()) % _FILES_PER_PIECE == 0:
-            yield piece
-            piece = []
-    if piece:
-        yield piece
+    def is_last(entry: _Labelled) -> bool:
+        return hashing.of_bytes(min(entry.labels).encode()) % _FILES_PER_PIECE == 0
+
+    return cut_after(sorted(entries, key=age), is_last)
 
 
 def _read(read: Read, piece: Sequence[_Labelled], spool: Spool) -> Iterator[Item]:

@@ -22,7 +22,7 @@ from shardline.beam_jobs.sources.parsing import declared_size, expecting, label_
 from shardline.fileformats import rejects
 from shardline.fileformats.rejects import Finding
 from shardline.imaging import images
-from shardline.tasks.objects.box import Box
+from shardline.tasks.objects.box import Box, Patch
 
 NEEDS = "a JSON or CSV file of tasks, as Label Studio exports it"
 Json = Mapping[str, Any]
@@ -173,9 +173,9 @@ def _box(region: Json) -> Box:
         return number(x, "a place") * width / 100, number(y, "a place") * height / 100
 
     if "rle" in region:
-        box = run_lengths.brush_box(names[0], region["rle"], int(width))
+        box = run_lengths.brush_box(names[0], region["rle"], int(width), int(height))
     elif "points" in region:
-        box = shapes.polygon(names[0], [v for x, y in region["points"] for v in pixels(x, y)])
+        box = shapes.area(names[0], [v for x, y in region["points"] for v in pixels(x, y)])
     elif "radiusX" in region:
         radii = pixels(region["radiusX"], region["radiusY"])
         box = shapes.ellipse(names[0], *pixels(region["x"], region["y"]), radii, angle)
@@ -186,4 +186,10 @@ def _box(region: Json) -> Box:
         box = shapes.turned(Box.sized(names[0], *corner, *sides), angle, corner)
     box.xmin, box.xmax = box.xmin / width, box.xmax / width
     box.ymin, box.ymax = box.ymin / height, box.ymax / height
+    box.outline = [
+        part
+        if isinstance(part, Patch)
+        else [v / (width, height)[i % 2] for i, v in enumerate(part)]
+        for part in box.outline
+    ]
     return box

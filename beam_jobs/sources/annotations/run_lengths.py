@@ -1,5 +1,6 @@
 """Masks that are stored as run lengths, and the boxes around them."""
 
+import functools
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -10,7 +11,7 @@ from shardline.beam_jobs.sources.interface import LabelError
 from shardline.beam_jobs.sources.parsing import expecting
 from shardline.imaging.images import MAX_PIXELS
 from shardline.tasks.masks.converters import from_runs
-from shardline.tasks.objects.box import Box
+from shardline.tasks.objects.box import Box, Patch
 
 # The pixels that are set: where each run begins and ends, counted along the lines of the mask.
 Runs = Iterable[tuple[int, int]]
@@ -41,10 +42,26 @@ def _coco_counts(mask: Mapping[str, Any]) -> tuple[list[int], int, int]:
     return counts, height, width
 
 
-def brush_box(label: str, packed: list[int], width: int) -> Box:
-    """A mask that was painted in Label Studio, on an image of that width."""
-    xmin, ymin, xmax, ymax = _extent(_painted(bytes(iter(packed))), width)
-    return Box(label=label, ymin=ymin, xmin=xmin, ymax=ymax, xmax=xmax)
+def cvat_pixels(counts: str, height: float, width: float) -> np.ndarray:
+    """CVAT's lines are the rows of the box around the mask."""
+    with expecting("CVAT XML"):
+        return coco_pixels({"size": (width, height), "counts": [*map(int, counts.split(","))]}).T
+
+
+def brush_box(label: str, packed: list[int], width: int, height: int) -> Box:
+    """A mask that was painted in Label Studio, on an image of that size."""
+    xmin, ymin, xmax, ymax = _extent(_painted(content := bytes(iter(packed))), width)
+    outline = [Patch(functools.partial(_brush_pixels, content, height, width))]
+    return Box(label=label, ymin=ymin, xmin=xmin, ymax=ymax, xmax=xmax, outline=outline)
+
+
+def _brush_pixels(packed: bytes, height: int, width: int) -> np.ndarray:
+    if height * width > MAX_PIXELS:
+        raise LabelError(_DAMAGED)
+    flat = np.zeros(height * width, bool)
+    for start, stop in _painted(packed):
+        flat[start:stop] = True
+    return flat.reshape(height, width)
 
 
 def _extent(runs: Runs, line: int) -> tuple[int, int, int, int]:

@@ -22,6 +22,13 @@ def polygon(label: str, points: Sequence[float]) -> Box:
     return Box.around(label, points)
 
 
+def area(label: str, points: Sequence[float]) -> Box:
+    """A polygon that encloses its object, so that a mask can be painted from it."""
+    box = polygon(label, points)
+    box.outline = [points]
+    return box
+
+
 def turned(box: Box, angle: float, pivot: tuple[float, float] | None = None) -> Box:
     """A rectangle that is turned about the point x, y, or else about its centre."""
     if not angle:
@@ -40,7 +47,11 @@ def centred(label: str, x: float, y: float, width: float, height: float) -> Box:
 
 def ellipse(label: str, x: float, y: float, radii: tuple[float, float], angle: float = 0) -> Box:
     (a, b), cos, sin = radii, math.cos(angle), math.sin(angle)
-    return centred(label, x, y, 2 * math.hypot(a * cos, b * sin), 2 * math.hypot(a * sin, b * cos))
+    box = centred(label, x, y, 2 * math.hypot(a * cos, b * sin), 2 * math.hypot(a * sin, b * cos))
+    upright = ring(centred(label, 0, 0, 2 * a, 2 * b))
+    arms = zip(upright[::2], upright[1::2], strict=True)
+    box.outline = [[v for a, b in arms for v in (x + a * cos - b * sin, y + a * sin + b * cos)]]
+    return box
 
 
 def ring(box: Box, corners: int = 64) -> list[float]:

@@ -94,7 +94,8 @@ def _box(region: Json, attribute: str | None) -> Box:
         box = Box.sized(names[0], x, y, width, height)
     elif shape["name"] in ("polygon", "polyline"):
         points = zip(shape["all_points_x"], shape["all_points_y"], strict=True)
-        box = shapes.polygon(names[0], [number(v, "a point") for point in points for v in point])
+        shaped = shapes.area if shape["name"] == "polygon" else shapes.polygon
+        box = shaped(names[0], [number(v, "a point") for point in points for v in point])
     elif shape["name"] == "point":
         box = shapes.polygon(names[0], numbers("cx", "cy"))
     else:

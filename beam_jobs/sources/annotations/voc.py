@@ -103,4 +103,4 @@ def _shape(label: str, element: Element) -> Box:
         for axis in "xy"
     )
     points = zip(xs, ys, strict=True) if len(xs) == len(ys) else ()
-    return shapes.polygon(label, [value for point in points for value in point])
+    return shapes.area(label, [value for point in points for value in point])

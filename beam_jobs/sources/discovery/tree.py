@@ -8,7 +8,9 @@ import posixpath
 import re
 import shutil
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+
+import pyarrow as pa
 
 from shardline import dataset
 from shardline.beam_jobs.sources.discovery import archives, clutter, mask_pairs, masks
@@ -17,6 +19,7 @@ from shardline.beam_jobs.sources.discovery.pairing import IMAGE_FOLDERS, VIDEO_F
 from shardline.beam_jobs.sources.discovery.splits import split_named
 from shardline.beam_jobs.sources.interface import LabelError
 from shardline.beam_jobs.sources.parsing import read_text
+from shardline.beam_jobs.versions.workspace import Workspace
 from shardline.config.spec import Data, Split
 from shardline.errors import InputError
 from shardline.fileformats import rejects
@@ -27,6 +30,7 @@ from shardline.runtime.storage import File
 from shardline.tasks.masks import Masks
 from shardline.text import fold
 
+_MEMORY = pa.schema({"stamp": pa.uint64(), "content": pa.binary()})
 _NUMBER = re.compile(r"[-\d.]+")
 _NEVER_IMAGES = {
     ".txt", ".xml", ".json", ".jsonl", ".csv", ".tsv", ".yaml", ".yml", ".md", ".py", ".gz", ".zip",
@@ -49,6 +53,7 @@ class Tree:
         # A format that the user names is read without first sampling the files.
         self.format_is_given = data.format != "auto"
         self.reads_videos = False
+        self.workspace: Workspace | None = None
         self._listed: dict[str, dict[str, File]] = {}
 
     def with_videos(self) -> "Tree":
@@ -144,6 +149,16 @@ class Tree:
             self.own_images.update(self._only_images(found))
             for stale in ("images", "_stems"):
                 vars(self).pop(stale, None)
+
+    def remembered(self, name: str, stamp: int, work_out: Callable[[], bytes]) -> bytes:
+        """The result of `work_out`: that of the last build, if it had the same `stamp`."""
+        if not self.workspace:
+            return work_out()
+        for row in self.workspace.recall(name, _MEMORY).to_pylist():
+            if row["stamp"] == stamp:
+                return bytes(row["content"])
+        self.workspace.remember(name, pa.table([[stamp], [content := work_out()]], _MEMORY))
+        return content
 
     def with_suffix(self, *suffixes: str) -> list[str]:
         return [name for name in self.files if name.lower().endswith(suffixes)]

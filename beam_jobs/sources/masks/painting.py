@@ -21,7 +21,7 @@ def painted(listing: Listing) -> Listing:
     """The same examples, with a mask in place of their objects."""
     readers = [functools.partial(_read, reader) for reader in listing.readers]
     classes = [BACKGROUND, *listing.classes]
-    return dataclasses.replace(listing, readers=readers, classes=classes, lasting=False)
+    return dataclasses.replace(listing, readers=readers, classes=classes, lasting=True)
 
 
 def _read(reader: Reader, spool: Spool) -> Iterator[Item]:
@@ -47,8 +47,8 @@ def _mask(example: Example, spool: Spool) -> Mask:
     for box in sorted(objects, key=lambda b: -abs((b.xmax - b.xmin) * (b.ymax - b.ymin))):
         if not box.outline:
             raise LabelError(
-                f'an object of "{box.label}" has no outline. Masks are painted from the polygons '
-                "and run lengths of COCO, YOLO and LabelMe. Outline it, or leave out --task."
+                f'an object of "{box.label}" has no outline, such as a polygon or run lengths, to '
+                "paint a mask from. Outline it, or leave out --task."
             )
         number = names.setdefault(box.label, len(names))
         for part in box.outline:

@@ -10,6 +10,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from pydantic import TypeAdapter
+
 from shardline.beam_jobs.indexing import references
 from shardline.beam_jobs.indexing.references import Spool
 from shardline.beam_jobs.sources import class_folders
@@ -18,7 +20,14 @@ from shardline.beam_jobs.sources.discovery.mask_pairs import Pairs
 from shardline.beam_jobs.sources.discovery.masks import key_of
 from shardline.beam_jobs.sources.discovery.splits import split_of_folder
 from shardline.beam_jobs.sources.discovery.tree import Tree
-from shardline.beam_jobs.sources.interface import Example, Item, LabelError, Layout, Listing, chunks
+from shardline.beam_jobs.sources.interface import (
+    Example,
+    Item,
+    LabelError,
+    Layout,
+    Listing,
+    cut_after,
+)
 from shardline.beam_jobs.sources.masks import class_tables, legend, values
 from shardline.beam_jobs.sources.masks.legend import Legend
 from shardline.beam_jobs.sources.masks.spooling import spooled
@@ -26,12 +35,13 @@ from shardline.errors import plural
 from shardline.fileformats import rejects
 from shardline.fileformats.rejects import Finding
 from shardline.imaging import images
-from shardline.runtime import storage
+from shardline.runtime import hashing, storage
 from shardline.runtime.storage import File
 
 NEEDS = "a mask for each image, such as masks/7.png or 7_mask.png for 7.jpg"
 # So many masks with more than one value decide what values mean, unless they are very large.
 _SAMPLE, _FEWEST_SAMPLED, _SAMPLE_PIXELS, _MOST_SEARCHED = 200, 16, 30_000_000, 2000
+_MASKS_PER_PIECE = 64
 
 
 class _Labelled(NamedTuple):
@@ -55,8 +65,7 @@ def detect(tree: Tree) -> MaskFiles | None:
     if tree.single or not (pairs := tree.mask_pairs).masks:
         return None
     masks = [name for names in pairs.masks.values() for name in names]
-    found = legend.of_sample(_sample(tree, masks), class_tables.tables_in(tree))
-    return MaskFiles({*pairs.masks, *masks}, pairs, found)
+    return MaskFiles({*pairs.masks, *masks}, pairs, _legend(tree, masks))
 
 
 def are_the_labels(tree: Tree) -> bool:
@@ -90,9 +99,23 @@ def list_examples(tree: Tree, layout: MaskFiles) -> Listing:
         if not tree.is_left_out(key_of(name))
     )
     found += (rejects.unlabelled(n, "It has no mask.") for n in tree.photos if n not in paired)
-    readers = [functools.partial(_read, layout.legend, piece) for piece in chunks(labelled, 200)]
+    labelled.sort(key=lambda one: max(one.image.stamp, one.mask.stamp))  # New ones come last.
+    pieces = cut_after(labelled, lambda one: hashing.of_text(one.name) % _MASKS_PER_PIECE == 0)
+    readers = [functools.partial(_read, layout.legend, piece) for piece in pieces]
     classes = [name for name in layout.legend.classes.values() if name]
-    return Listing(readers, classes, [*found, *lists.unmatched()], [_described(layout.legend)])
+    found += lists.unmatched()
+    return Listing(readers, classes, found, [_described(layout.legend)], lasting=True)
+
+
+def _legend(tree: Tree, masks: Sequence[str]) -> Legend:
+    """It is remembered while the masks and their tables stay as they are."""
+    tables, adapter = list(class_tables.tables_in(tree)), TypeAdapter(Legend)
+
+    def from_sample() -> bytes:
+        return adapter.dump_json(legend.of_sample(_sample(tree, masks), tables))
+
+    stamp = hashing.of_text(list(map(tree.file, masks)), tables)
+    return adapter.validate_json(tree.remembered("legend", stamp, from_sample))
 
 
 def _sample(tree: Tree, masks: Sequence[str]) -> Iterator[values.Picture]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from shardline.beam_jobs.indexing.references import Spool
 from shardline.beam_jobs.sources.annotations.merging import merged
-from shardline.beam_jobs.sources.interface import Example, Item, Listing, Reader, Replay
+from shardline.beam_jobs.sources.interface import Example, Item, Listing, Reader, Replay, cut_after
 from shardline.config.spec import Data
 from shardline.fileformats import rejects
 from shardline.imaging import images, videos
@@ -49,15 +49,11 @@ def _by_video(examples: Iterable[Example]) -> Iterable[list[Example]]:
 
 
 def _pieces(examples: Sequence[Example]) -> Iterator[list[Example]]:
-    """Where a piece ends depends on one video alone, so most stay the same as a source grows."""
-    piece: list[Example] = []
-    for same in _by_video(sorted(examples, key=lambda example: example.name)):
-        piece += same
-        if hashing.of_text(same[0].name) % _BYTES_PER_PIECE < same[0].image.length:
-            yield piece
-            piece = []
-    if piece:
-        yield piece
+    def is_last(same: list[Example]) -> bool:
+        return hashing.of_text(same[0].name) % _BYTES_PER_PIECE < same[0].image.length
+
+    in_order = _by_video(sorted(examples, key=lambda example: example.name))
+    return ([one for same in piece for one in same] for piece in cut_after(in_order, is_last))
 
 
 @dataclass(frozen=True)

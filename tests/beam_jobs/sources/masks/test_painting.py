@@ -6,6 +6,7 @@ from masks_support import masks, named
 from matplotlib.path import Path
 from support import WHOLE, build, photo, put
 
+from shardline.beam_jobs.sources.annotations import shapes
 from shardline.beam_jobs.sources.masks import painting
 from shardline.tasks.masks import converters
 
@@ -61,11 +62,58 @@ def labelme(root):
         shape("_background_", "rectangle", 40, 6, 60, 30),
         shape("dog", "polygon", *DOG),
     ]
-    for i, shapes in ((1, drawn), (2, [shape("cat", "line", 0, 0, 9, 9)])):
-        put(root / f"{i}.json", json.dumps({"imagePath": f"{i}.jpg", "shapes": shapes}))
+    for i, own in ((1, drawn), (2, [shape("cat", "line", 0, 0, 9, 9)])):
+        put(root / f"{i}.json", json.dumps({"imagePath": f"{i}.jpg", "shapes": own}))
 
 
-@pytest.mark.parametrize("write", [coco, yolo, labelme])
+def cvat(root):
+    corners = ";".join(f"{x},{y}" for x, y in np.reshape(CAT, (-1, 2)))
+    runs = ", ".join(map(str, converters.as_runs(PAINTED[10:20, 10:30].T == 2)["counts"]))
+    drawn = f'<polygon label="cat" points="{corners}"/>'
+    drawn += f'<mask label="dog" rle="{runs}" left="10" top="10" width="20" height="10"/>'
+    line = '<polyline label="cat" points="0,0;9,9;1,9"/>'
+    both = f'<image name="1.jpg">{drawn}</image><image name="2.jpg">{line}</image>'
+    put(root / "annotations.xml", f"<annotations>{both}</annotations>")
+
+
+def via(root):
+    def region(label, kind, points):
+        shape = {"name": kind, "all_points_x": points[::2], "all_points_y": points[1::2]}
+        return {"shape_attributes": shape, "region_attributes": {"label": label}}
+
+    drawn = [region("cat", "polygon", CAT), region("dog", "polygon", DOG)]
+    both = {"1.jpg": drawn, "2.jpg": [region("cat", "polyline", CAT)]}
+    put(root / "via.json", json.dumps({n: {"filename": n, "regions": both[n]} for n in both}))
+
+
+def label_studio(root):
+    def task(number, *values):
+        size = {"original_width": 96, "original_height": 72}
+        results = [size | {"from_name": "label", "value": value} for value in values]
+        return {"data": {"image": f"{number}.jpg"}, "annotations": [{"result": results}]}
+
+    # The number of bytes, their size and four sizes of lengths; then runs of one byte each.
+    bits = f"{4 * PAINTED.size:032b}{7:05b}" + "1111" * 4
+    for i, count in enumerate(converters.as_runs(PAINTED.T == 2)["counts"]):
+        bits += f"100{4 * count - 1:016b}{255 * (i % 2):08b}"
+    brush = {"brushlabels": ["dog"], "rle": np.packbits([*map(int, bits)]).tolist()}
+    outline = {
+        "polygonlabels": ["cat"],
+        "points": (np.reshape(CAT, (-1, 2)) / [0.96, 0.72]).tolist(),
+    }
+    box = {"rectanglelabels": ["cat"], "x": 1, "y": 1, "width": 9, "height": 9}
+    put(root / "export.json", json.dumps([task(1, outline, brush), task(2, box)]))
+
+
+def test_a_turned_ellipse_is_painted_as_one():
+    canvas, (y, x) = np.zeros((60, 60), bool), np.indices((60, 60)) - 29.5
+    (outline,) = shapes.ellipse("cat", 30, 30, (25, 10), np.pi / 4).outline
+    painting.fill(canvas, np.reshape(outline, (-1, 2)), 1)
+    radius = np.hypot((x + y) / 25, (y - x) / 10) / 2**0.5
+    assert canvas[radius < 0.995].all() and not canvas[radius > 1.001].any()
+
+
+@pytest.mark.parametrize("write", [coco, yolo, labelme, cvat, via, label_studio])
 def test_outlines_are_painted_on_request(tmp_path, write):
     for i in (1, 2):
         put(tmp_path / f"s/{i}.jpg", photo(i))
