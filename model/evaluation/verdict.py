@@ -10,7 +10,7 @@ from shardline.dataset import Dataset
 from shardline.errors import plural
 from shardline.model.evaluation.outcome import Outcome
 from shardline.model.evaluation.split_reader import SplitReader
-from shardline.model.networks import backbones, pretrained
+from shardline.model.networks import backbones, weights
 from shardline.model.serving.card import Card
 
 _FEW_EXAMPLES, _FEW_IDENTITIES = 50, 10
@@ -75,7 +75,7 @@ def _problems(
         return f"The change most likely to help: {change}."
 
     is_from_scratch = backbones.is_from_scratch(cards[0].network)
-    if gain < _NEARLY_ALL and is_from_scratch and pretrained.is_photos(dataset):
+    if gain < _NEARLY_ALL and is_from_scratch and weights.suit(dataset):
         yield (
             "The network learnt from scratch, which takes many thousands of photos.",
             cure("start from pretrained weights, with --network auto and a way to download them"),

@@ -9,14 +9,9 @@ import numpy as np
 from keras import ops
 
 from shardline.model.networks import layers, weights
-from shardline.model.networks.weights import Release, Weights
+from shardline.model.networks.weights import Weights
 
-RELEASE = Release(
-    "facebook/dinov2-small",
-    revision="ed25f3a31f01632728cabb09d1542f84ab7b0056",
-    sha256="ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
-    size=88_249_960,
-)
+RELEASE = weights.DINOV2
 PATCH, BLOCKS, WIDTH = 14, 12, 384
 _HEADS = 6
 

@@ -16,8 +16,6 @@ from shardline.model.serving.card import Design
 
 OWN_NAMES = FROZEN, TUNED, FROZEN_RESNET = "dinov2", "dinov2-tuned", "resnet18"
 
-# An image with fewer pixels is tiny: a small network learns those well, and far sooner.
-_LEAST_PIXELS = 96 * 96
 _LEAST_SIDE, _USUAL_SIDE = 112, 224
 # On a CPU, the side of the input by the most examples that it is for. Cost grows with its square.
 _CPU_SIDES = {3000: _USUAL_SIDE, 6000: 168}
@@ -26,17 +24,9 @@ _BLOCKS = (3, 6, 9, 12)
 _LAST_BLOCK = 2 * dinov2.WIDTH
 
 
-def is_photos(dataset: Dataset) -> bool:
-    """Whether the examples are images that are neither generated nor tiny."""
-    info = dataset.manifest.images
-    if not info or dataset.manifest.generated:
-        return False
-    return info.height * info.width >= _LEAST_PIXELS
-
-
 def suits(dataset: Dataset, *releases: weights.Release) -> bool:
     """Whether `auto` starts from these weights. It downloads them, or says why it cannot."""
-    return is_photos(dataset) and weights.can_have(*releases)
+    return weights.suit(dataset) and weights.can_have(*releases)
 
 
 def has_gpu() -> bool:

@@ -5,14 +5,9 @@ from typing import Any
 import keras
 
 from shardline.model.networks import layers, weights
-from shardline.model.networks.weights import Release, Weights
+from shardline.model.networks.weights import Weights
 
-RELEASE = Release(
-    "timm/resnet18.a1_in1k",
-    revision="491b427b45c94c7fb0e78b5474cc919aff584bbf",
-    sha256="80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612",
-    size=46_807_446,
-)
+RELEASE = weights.RESNET
 
 
 def pyramid(pixels: Any, coarsest: int = 32) -> dict[int, Any]:

@@ -5,10 +5,12 @@ import hashlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 import safetensors.numpy
 
+from shardline.dataset import Dataset
 from shardline.errors import InputError
 from shardline.progress import log
 
@@ -16,6 +18,8 @@ Weights = dict[str, np.ndarray]
 
 _FILE = "model.safetensors"
 _SECONDS_TO_ANSWER = 5
+# An image with fewer pixels is tiny: a small network learns those well, and far sooner.
+_LEAST_PIXELS = 96 * 96
 
 
 class UnavailableError(InputError):
@@ -36,6 +40,39 @@ class Release:
             return False
         with file.open("rb") as stream:
             return hashlib.file_digest(stream, "sha256").hexdigest() == self.sha256
+
+
+DINOV2 = Release(
+    "facebook/dinov2-small",
+    revision="ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    sha256="ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
+    size=88_249_960,
+)
+RESNET = Release(
+    "timm/resnet18.a1_in1k",
+    revision="491b427b45c94c7fb0e78b5474cc919aff584bbf",
+    sha256="80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612",
+    size=46_807_446,
+)
+
+
+def suit(dataset: Dataset) -> bool:
+    """Whether pretrained weights help here: on images that are neither generated nor tiny."""
+    info = dataset.manifest.images
+    if not info or dataset.manifest.generated:
+        return False
+    return info.height * info.width >= _LEAST_PIXELS
+
+
+def are_out_of_reach() -> bool:
+    """Whether none are on this machine and the Hub does not answer. It downloads nothing."""
+    if os.environ.get("SHARDLINE_WEIGHTS") or _cached(DINOV2) or _cached(RESNET):
+        return False
+    try:
+        _ask_for(DINOV2)
+    except Exception:  # The client and its HTTP library each have their own.
+        return True
+    return False
 
 
 @functools.cache
@@ -59,25 +96,37 @@ def _find(release: Release, folder: str) -> Path:
     )
 
 
-def _download(release: Release) -> Path:
+def _hub() -> ModuleType:
     # The client reads these when it is imported.
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
-    import huggingface_hub as hub
+    import huggingface_hub
 
-    cached = hub.try_to_load_from_cache(release.name, _FILE, revision=release.revision)
-    if isinstance(cached, str) and release.is_in(Path(cached)):
-        return Path(cached)
+    return huggingface_hub
+
+
+def _cached(release: Release) -> Path | None:
+    file = _hub().try_to_load_from_cache(release.name, _FILE, revision=release.revision)
+    return Path(file) if isinstance(file, str) else None
+
+
+def _ask_for(release: Release) -> None:
+    """Raises soon where there is no network. A download would go on retrying for a long time."""
+    address = _hub().hf_hub_url(release.name, _FILE, revision=release.revision)
+    _hub().get_hf_file_metadata(address, token=False, timeout=_SECONDS_TO_ANSWER)
+
+
+def _download(release: Release) -> Path:
+    if (cached := _cached(release)) and release.is_in(cached):
+        return cached
     try:
-        # The download itself would go on retrying for a long time where there is no network.
-        address = hub.hf_hub_url(release.name, _FILE, revision=release.revision)
-        hub.get_hf_file_metadata(address, token=False, timeout=_SECONDS_TO_ANSWER)
+        _ask_for(release)
         log.info(
             "Downloading the pretrained weights of %s (%d MB) from Hugging Face, once.",
             release.name,
             release.size // 10**6,
         )
-        file = hub.hf_hub_download(
+        file = _hub().hf_hub_download(
             release.name, _FILE, revision=release.revision, token=False, force_download=bool(cached)
         )
     except Exception as error:  # The client, its HTTP library and the disk each have their own.

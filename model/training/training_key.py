@@ -6,6 +6,7 @@ import posixpath
 from shardline import __version__
 from shardline.config.spec import Spec
 from shardline.dataset import Dataset
+from shardline.model.networks import weights
 from shardline.model.serving import card
 from shardline.runtime import hashing, storage, usercode
 
@@ -23,7 +24,7 @@ def training_key(dataset: Dataset, spec: Spec) -> str:
             values[name] = posixpath.basename(values[name])  # What it holds counts, not where.
     parent = settings.from_model and card.read_card(card.model_file(settings.from_model)).key
     shards = [shard.checksum for shard in dataset.shards()]
-    parts = (
+    parts = [
         dataset.manifest.fingerprint,
         shards,
         json.dumps(values),
@@ -31,7 +32,15 @@ def training_key(dataset: Dataset, spec: Spec) -> str:
         code,
         parent,
         __version__,
-    )
+    ]
+    # A model that `auto` made from scratch for want of weights is made again once they can be had.
+    if (
+        settings.network == "auto"
+        and not parent
+        and weights.suit(dataset)
+        and weights.are_out_of_reach()
+    ):
+        parts.append("without weights")
     return f"{hashing.of_text(*parts):016x}"
 
 

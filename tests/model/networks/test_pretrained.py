@@ -10,13 +10,14 @@ from huggingface_hub import constants
 from model_support import assert_answers_as_predict, evaluate, train
 from support import build, photo, put
 
-from shardline.config.spec import Train
+from shardline.config.spec import Spec, Train
 from shardline.errors import InputError
 from shardline.model import tasks
 from shardline.model.networks import assembly, dinov2, layers, resnet, weights
 from shardline.model.serving import card as cards
 from shardline.model.serving import saving
 from shardline.model.training import checkpoint, extraction, features
+from shardline.model.training.training_key import training_key
 
 
 @pytest.fixture(scope="module")
@@ -135,6 +136,7 @@ def test_stored_features_belong_to_one_body_and_survive_damage():
 def test_without_a_network_auto_starts_from_scratch(
     photos, pictures, tmp_path, monkeypatch, caplog
 ):
+    keys = [training_key(dataset, Spec()) for dataset in (photos, pictures)]
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
     weights.read.cache_clear()
@@ -144,6 +146,7 @@ def test_without_a_network_auto_starts_from_scratch(
     assert "scratch" not in caplog.text
     assert plan(photos, 0, "auto", None).name == "convnet"
     assert "from scratch" in caplog.text
+    assert training_key(photos, Spec()) != keys[0] and training_key(pictures, Spec()) == keys[1]
     with pytest.raises(InputError, match="SHARDLINE_WEIGHTS"):
         train(photos, tmp_path / "model", network="dinov2")
 
