@@ -1,0 +1,101 @@
+"""Any number of distinct small JPEG files, made from a few hundred photos, with planted copies.
+
+`python -m bench.size.thumbnails PHOTOS OUT COUNT [SIDE]` writes class folders. Each image is the
+blend of three crops from random photos, at random places, sizes and turns. Plain crops would soon
+overlap each other. Blends still share single crops, which the search must not take for copies.
+One image in 500 is instead an edited copy of the one before it.
+
+`python -m bench.size.thumbnails DATASET` then tells which of those copies a build has found.
+"""
+
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import cv2
+import numpy as np
+import simplejpeg
+from PIL import Image
+
+from bench.copies import edits
+from shardline.dataset import open_dataset
+from shardline.imaging import images
+from shardline.matching.features import SMALLEST_SIDE
+from shardline.runtime import hashing
+
+_CLASSES, _LAYERS, _COPY_EVERY = 100, 3, 500
+_CROPS, _LEAST_DETAIL, _DETAIL = 100_000, 3.0, 7.0
+
+
+def _crops(photos: Path, side: int, random: np.random.Generator) -> Iterator[np.ndarray]:
+    """Crops without their mean, all equally rich in detail so that none hides the others."""
+    files = edits.photos_in(photos)
+    for file in files:
+        photo = np.asarray(images.decode(file.read_bytes(), 320).convert("RGB"))
+        sizes = [
+            cv2.resize(photo, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA)
+            for shorter in (1.5, 2.2, 3.3, 5)
+            for zoom in [shorter * side / min(photo.shape[:2])]
+        ]
+        for which in random.choice(4, _CROPS // len(files), p=(0.05, 0.1, 0.25, 0.6)):
+            top, left = random.integers(np.subtract(sizes[which].shape[:2], side))
+            crop = sizes[which][top : top + side, left : left + side].astype(np.float32)
+            detail = (crop - cv2.blur(crop, (7, 7))).std()
+            if detail > _LEAST_DETAIL:
+                crop = (crop - crop.mean()) * min(_DETAIL * 1.5 / detail, 2)
+                yield crop.clip(-127, 127).astype(np.int8)
+
+
+def _name(number: int) -> str:
+    """Scrambled, so that nothing but its pixels ties a copy to its original."""
+    return f"{hashing.of_text(number):016x}x.jpg"
+
+
+def _edit_of(number: int) -> str | None:
+    turn, rest = divmod(number + 1, _COPY_EVERY)
+    return None if rest else list(edits.EDITS)[turn % len(edits.EDITS)]
+
+
+def write(photos: str, out: str, count: str, side: int | str = SMALLEST_SIDE) -> None:
+    cv2.setNumThreads(1)
+    random, side = np.random.default_rng(0), int(side)
+    crops, pixels = list(_crops(Path(photos), side, random)), np.zeros(0)
+    for label in range(_CLASSES):
+        Path(out, f"kind{label}").mkdir(parents=True)
+    chosen = random.integers(8 * len(crops), size=(int(count), _LAYERS))
+    for number, layers in enumerate(chosen):
+        if edit := _edit_of(number):
+            copy = edits.EDITS[edit](Image.fromarray(pixels), random)
+            # Every image is large enough for all stages of the search.
+            zoom = max(1, SMALLEST_SIDE / min(copy.size))
+            content = edits.saved(copy.resize([round(zoom * s) for s in copy.size]), random)
+        else:
+            blend = np.full((side, side, 3), 128, np.int16)
+            for crop, turn in (divmod(layer, 8) for layer in layers.tolist()):
+                view = crops[crop].swapaxes(0, 1) if turn & 4 else crops[crop]
+                blend += view[:: 1 - (turn & 2), :: 1 - 2 * (turn & 1)]
+            pixels = blend.clip(0, 255).astype(np.uint8)
+            content = simplejpeg.encode_jpeg(pixels, 85, colorsubsampling="420")
+        with open(f"{out}/kind{number // 2 % _CLASSES}/{_name(number)}", "wb") as file:
+            file.write(content)
+
+
+def check(dataset: str) -> None:
+    rows = open_dataset(dataset).read_index(["name", "identity"]).to_pydict()
+    identity = {name.split("/")[1]: own for name, own in zip(*rows.values(), strict=True)}
+    planted, found = Counter[str](), Counter[str]()
+    for number in range(len(identity)):
+        if edit := _edit_of(number):
+            planted[edit] += 1
+            found[edit] += identity[_name(number)] == identity[_name(number - 1)]
+    print("| Edit | Planted | Found |\n|---|--:|--:|")
+    for edit in planted:
+        print(f"| {edit.title()} | {planted[edit]:,} | {found[edit] / planted[edit]:.2f} |")
+    print(f"| All | {planted.total():,} | {found.total() / planted.total():.3f} |")
+    others = len(identity) - len(set(identity.values())) - found.total()
+    print(f"{others:,} other joins among {len(identity):,} images.")
+
+
+if __name__ == "__main__":
+    (check if len(sys.argv) == 2 else write)(*sys.argv[1:])
