@@ -79,7 +79,7 @@ def _next_version(
 ) -> Dataset:
     with Executor(spec.runner, space.work) as executor:
         index = stage("index", lambda: _index(spec, source, past, space, executor))
-        corrected = applying.apply(corrections, index, spec.data, space.work)
+        corrected = applying.apply(corrections, index, spec.data, space.scratch)
         renamed = _renamed(spec, corrected.index, past.earlier)
         planned = stage("split", lambda: _split(spec, index, corrected, past, space, executor))
         if unchanged := past.version_with(planned.fingerprint):

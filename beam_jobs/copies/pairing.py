@@ -4,7 +4,8 @@ No unit holds the keypoints of more than a few thousand images, and the driver h
 """
 
 import functools
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +13,7 @@ import pyarrow as pa
 
 from shardline.beam_jobs.copies import shuffle, store
 from shardline.beam_jobs.execution.executor import Executor
-from shardline.beam_jobs.execution.work_units import Step
+from shardline.beam_jobs.execution.work_units import Step, Unit
 from shardline.beam_jobs.versions.workspace import Workspace
 from shardline.matching import candidates, trials
 from shardline.matching.candidates import BUCKETS, FAMILIES
@@ -22,6 +23,9 @@ from shardline.runtime import storage
 
 IMAGES_PER_UNIT = 2_000
 RECORDS_PER_UNIT = 1_000_000
+# Sorted keypoints take more room than small images do. On a disk they are sorted in rounds of this
+# size, but each round reads them all. A bucket has the room, and its jobs are slow to start.
+BYTES_PER_ROUND, _MOST_ROUNDS = 1 << 30, 10
 
 
 @dataclass(frozen=True)
@@ -34,31 +38,39 @@ class Pairing:
 
     def propose(self, is_new: np.ndarray) -> np.ndarray:
         """The `CANDIDATE`s that have a new image."""
-        features, spill = self.workspace.features, f"{self.workspace.work}/spill"
         if len(self.places) <= IMAGES_PER_UNIT:  # Quicker than starting three jobs.
-            return candidates.propose(_entries(features, self.places, 0, is_new))
-        blocks = [slice(at, at + IMAGES_PER_UNIT) for at in range(0, len(is_new), IMAGES_PER_UNIT)]
-        entries = self._run(
-            "Sorting keypoints",
-            (
-                functools.partial(_sort, features, spill, self.places[b], b.start, is_new[b])
-                for b in blocks
-            ),
-        )
+            return candidates.propose(_entries(self.workspace.features, self.places, 0, is_new))
         total = int(self.places["keypoints"].sum()) // KEYPOINT.itemsize
-        votes = self._run(
-            "Matching keypoints",
-            (
-                functools.partial(_vote, spill, pieces, family, total)
-                for family in range(FAMILIES)
-                for own in [range(family * BUCKETS, (family + 1) * BUCKETS)]
-                for pieces in shuffle.divide(entries, own, RECORDS_PER_UNIT)
-            ),
-        )
+        rounds = math.ceil(total * FAMILIES * candidates.ENTRY.itemsize / BYTES_PER_ROUND)
+        rounds = 1 if storage.is_remote(self.workspace.work) else min(rounds, _MOST_ROUNDS)
+        ends = [FAMILIES * BUCKETS * number // rounds for number in range(rounds + 1)]
+        votes = []
+        for number, among in enumerate(map(range, ends, ends[1:]), 1):
+            which = f" ({number} of {rounds})" if rounds > 1 else ""
+            votes += self._votes(among, is_new, total, which)
+            if rounds > 1:  # Else they stay, for a build that resumes.
+                storage.remove(f"{self.workspace.work}/keypoints")
         shares = shuffle.divide(votes, range(BUCKETS), RECORDS_PER_UNIT)
-        found = self._run("Choosing pairs", (functools.partial(_tally, one) for one in shares))
+        units = (functools.partial(_tally, one) for one in shares)
+        found = self._run("Choosing pairs", "choosing", units)
         tallies = [_unpacked(one, candidates.CANDIDATE) for one in found]
+        if rounds > 1:
+            storage.remove(f"{self.workspace.work}/votes")
         return np.concatenate([np.zeros(0, candidates.CANDIDATE), *tallies])
+
+    def _votes(self, among: range, is_new: np.ndarray, total: int, which: str) -> list[pa.Table]:
+        """The scattered votes of some buckets, which are numbered through all the families."""
+        sorted_in, votes_in = f"{self.workspace.work}/keypoints", f"{self.workspace.work}/votes"
+        sort = functools.partial(_sort, self.workspace.features, sorted_in, among)
+        blocks = (slice(at, at + IMAGES_PER_UNIT) for at in range(0, len(is_new), IMAGES_PER_UNIT))
+        units = (functools.partial(sort, self.places[b], b.start, is_new[b]) for b in blocks)
+        entries = list(self._run(f"Sorting keypoints{which}", f"sorting-{among.start}", units))
+        units = (
+            functools.partial(_vote, votes_in, pieces, family, total)
+            for family, own in _by_family(among)
+            for pieces in shuffle.divide(entries, own, RECORDS_PER_UNIT)
+        )
+        return list(self._run(f"Matching keypoints{which}", f"matching-{among.start}", units))
 
     def compare(self, pairs: np.ndarray, identities: np.ndarray) -> bool:
         """Compares those `PAIR`s that are worth it, in place. Returns whether there were any."""
@@ -69,16 +81,22 @@ class Pairing:
             for batch in batches
             for images in [np.unique(batch["images"])]
         )
-        for batch, found in zip(batches, self._run("Comparing look-alikes", units), strict=True):
+        compared = self._run("Comparing look-alikes", "comparing", units)
+        for batch, found in zip(batches, compared, strict=True):
             trials.record(pairs, batch, _unpacked(found, trials.PAIR))
         return True
 
-    def _run(self, title: str, units: Iterable[Callable[[], pa.Table]]) -> list[pa.Table]:
-        step = Step(title, f"{self.workspace.work}/{title.split()[0].lower()}")
-        return [
-            storage.read_table(path)
-            for path in self.executor.run(step, list(units), shuffle.is_whole)
-        ]
+    def _run(self, title: str, folder: str, units: Iterable[Unit]) -> Iterator[pa.Table]:
+        step = Step(title, f"{self.workspace.work}/{folder}")
+        return map(storage.read_table, self.executor.run(step, list(units), shuffle.is_whole))
+
+
+def _by_family(among: range) -> Iterator[tuple[int, range]]:
+    for family in range(FAMILIES):
+        if own := range(
+            max(among.start, family * BUCKETS), min(among.stop, (family + 1) * BUCKETS)
+        ):
+            yield family, own
 
 
 def _entries(folder: str, places: np.ndarray, start: int, is_new: np.ndarray) -> np.ndarray:
@@ -87,14 +105,16 @@ def _entries(folder: str, places: np.ndarray, start: int, is_new: np.ndarray) ->
     return candidates.entries(points, start + np.arange(len(places)), is_new)
 
 
-def _sort(folder: str, spill: str, places: np.ndarray, start: int, is_new: np.ndarray) -> pa.Table:
-    entries = _entries(folder, places, start, is_new)
-    buckets = [
-        candidates.buckets(entries, family) + np.uint16(family * BUCKETS)
-        for family in range(FAMILIES)
-    ]
-    copies = np.frombuffer(entries.tobytes() * FAMILIES, entries.dtype)
-    return shuffle.scatter(spill, copies, np.concatenate(buckets), FAMILIES * BUCKETS)
+def _sort(
+    folder: str, spill: str, among: range, places: np.ndarray, start: int, is_new: np.ndarray
+) -> pa.Table:
+    entries, chosen, buckets = _entries(folder, places, start, is_new), [], []
+    for family, own in _by_family(among):
+        bucket = candidates.buckets(entries, family) + np.uint16(family * BUCKETS)
+        chosen.append(np.flatnonzero((own.start <= bucket) & (bucket < own.stop)))
+        buckets.append(bucket[chosen[-1]])
+    records = entries.take(np.concatenate(chosen))
+    return shuffle.scatter(spill, records, np.concatenate(buckets), FAMILIES * BUCKETS)
 
 
 def _vote(spill: str, pieces: list[shuffle.Piece], family: int, total: int) -> pa.Table:

@@ -47,24 +47,33 @@ def _search(pairing: Pairing, hashes: np.ndarray, identities: np.ndarray) -> np.
     """The `PAIR`s of the images with these sorted hashes. Only new images get new candidates."""
     searched, pairs = _recall(pairing.workspace, hashes)
     if (is_new := ~np.isin(hashes, searched)).any():
-        fresh = trials.untried(pairing.propose(is_new))
-        pairs = np.concatenate([pairs, fresh])
-        keys = trials.ends(pairs) @ (len(hashes), 1)
-        pairs = pairs[np.unique(keys, return_index=True)[1]]
+        fresh = pairing.propose(is_new)
+        fresh = fresh[~np.isin(_keys(fresh), _keys(pairs))]
+        # One that is not among the best of the new is not among the best of all.
+        pairs = np.concatenate([pairs, trials.untried(fresh[candidates.best(fresh)])])
     # A match is kept even when new candidates crowd it out, so that no group comes apart.
     pairs = pairs[candidates.best(pairs, always=pairs["kind"] >= 0)]
     if pairing.compare(pairs, identities) or not np.array_equal(searched, hashes):
-        memory = pa.table([[hashes.tobytes()], [pairs.tobytes()]], _MEMORY)
-        pairing.workspace.remember("copies", memory)
+        pairing.workspace.remember("copies", pa.table([_cell(hashes), _cell(pairs)], _MEMORY))
     return pairs
+
+
+def _keys(pairs: np.ndarray) -> np.ndarray:
+    return pairs["first"].astype(np.uint64) << 32 | pairs["second"]
+
+
+def _cell(records: np.ndarray) -> pa.Array:
+    """One cell with the bytes of the records, which are not copied."""
+    buffers = [None, pa.py_buffer(np.int64([0, records.nbytes])), pa.py_buffer(records)]
+    return pa.Array.from_buffers(pa.large_binary(), 1, buffers)
 
 
 def _recall(workspace: Workspace, hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The hashes last searched, and the pairs of those that remain, numbered as `hashes` are."""
     memory = workspace.recall("copies", _MEMORY)
-    searched = np.frombuffer(b"".join(memory["hashes"].to_pylist()), np.uint64)
-    pairs = np.frombuffer(b"".join(memory["pairs"].to_pylist()), trials.PAIR)
-    ends = groups.look_up(hashes, searched)[trials.ends(pairs)]
+    cells = [column[0].as_buffer() if len(column) else b"" for column in memory.columns]
+    searched, pairs = np.frombuffer(cells[0], np.uint64), np.frombuffer(cells[1], trials.PAIR)
+    ends = groups.look_up(hashes, searched).astype(np.int32)[trials.ends(pairs)]
     remains = (ends != groups.NOWHERE).all(axis=1)
     # An image that has lost a match looks again, as that match may have tied it to others.
     bereft = trials.ends(pairs[~remains & (pairs["kind"] >= 0)])

@@ -1,6 +1,7 @@
 """The index of a source: a small checked row for each example.
 
-The rows stay on disk in parts. The driver holds one part, or a few narrow columns of all.
+The rows stay in parts on the driver's own disk, which are mapped: only the columns used are read.
+The driver holds one part, or a few narrow columns of all.
 """
 
 from collections.abc import Iterator, Sequence

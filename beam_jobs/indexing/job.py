@@ -35,7 +35,7 @@ from shardline.imaging.depth import Levels
 from shardline.runtime import storage
 from shardline.tasks import Task
 
-_ROWS_PER_PART = 200_000
+_ROWS_PER_PART, _BYTES_PER_PART = 200_000, 16 << 20
 
 
 def index_source(
@@ -68,7 +68,7 @@ def index_source(
     listed = [path for path in listed if len(storage.read_table(path))]
     task = _task_of(listed, spec.data)
     known = earlier.manifest.classes if earlier else ()
-    labelled = f"{workspace.work}/labelled"
+    labelled = f"{workspace.scratch}/labelled"
     listed, withheld = plausibility.without_withheld(listed, task, known, labelled)
     found += withheld
     numbered = classes.number(_class_counts(listed, task), source.classes, known, spec.data.rename)
@@ -90,7 +90,7 @@ def index_source(
         rows, faults = validation.validate(rows, facts, task, numbered, spec.data, raw=source.raw)
         found += [*repeated, *faults]
         if len(rows):
-            parts.append(f"{workspace.work}/index/{len(parts)}.arrow")
+            parts.append(f"{workspace.scratch}/index/{len(parts)}.arrow")
             storage.write_table(parts[-1], rows, durable=False)
             examples += len(rows)
     return Index(parts, layout, source, task, features, numbered.names, found, examples, scale)
@@ -112,7 +112,7 @@ def _list_and_check(
     if features and len(known):
         undescribed = ~known["for_search"].fill_null(True).to_numpy()
         known = known.filter(~(undescribed | store.is_lost(features, known["features"])))
-    storage.write_table(known_keys := f"{work}/known.arrow", known.select(["key"]), durable=False)
+    known_keys = probe.store_keys(known, work)
     step = Step("Listing examples", workspace.listed if source.lasting else f"{work}/listing")
     spool = spools.prepared(source, workspace)
     plan_checks = functools.partial(probe.plan_checks, known_keys, features, scale)
@@ -124,6 +124,7 @@ def _list_and_check(
     for unwanted in results.present(step.folder) - set(listed):
         storage.remove(unwanted)
     spools.tidy(source, workspace)
+    listed = workspace.fetched(listed)
     if not checked and not len(known):
         return listed, known
     wanted = known.filter(pc.is_in(known["key"], pa.array(read_column(listed, "key", 0))))
@@ -146,8 +147,7 @@ def _on_one_scale(
     """Checks once more the deep images whose own scale turned out not to be the dataset's."""
     if not (stale := levels.are_stale(facts, scale)).any():
         return facts
-    facts, known_keys = facts.filter(~stale), f"{workspace.work}/scaled.arrow"
-    storage.write_table(known_keys, facts.select(["key"]), durable=False)
+    known_keys = probe.store_keys(facts := facts.filter(~stale), workspace.work)
     rows = pa.concat_tables(storage.read_table(path).select(Reference._fields) for path in listed)
     units = list(probe.plan_checks(known_keys, features, scale, rows))
     checked = executor.run(Step("Scaling images", f"{workspace.work}/scaling"), units)
@@ -187,10 +187,12 @@ def _in_parts(tables: Iterator[pa.Table]) -> Iterator[tuple[slice, pa.Table]]:
     """Small tables joined into large ones, each with the rows of the whole that it holds."""
     start = 0
     while True:
-        pending, count = [], 0
-        while count < _ROWS_PER_PART and (table := next(tables, None)) is not None:
+        pending, count, size = [], 0, 0
+        for table in tables:
             pending.append(pa.table(table).replace_schema_metadata())
-            count += len(table)
+            count, size = count + len(table), size + table.nbytes
+            if count >= _ROWS_PER_PART or size >= _BYTES_PER_PART:
+                break
         if not pending:
             return
         yield slice(start, start := start + count), pa.concat_tables(pending).combine_chunks()

@@ -42,13 +42,25 @@ FACTS = pa.schema(
 _BYTES_PER_UNIT, _FEWEST_PER_UNIT = 8 << 20, 16
 
 
+def store_keys(facts: pa.Table, folder: str) -> str:
+    """A file of the keys of sorted facts, named by its content so that workers can keep it."""
+    keys = facts["key"].to_numpy().tobytes()
+    storage.write(path := f"{folder}/known-{hashing.of_bytes(keys):016x}", keys, durable=False)
+    return path
+
+
+@functools.lru_cache(maxsize=1)
+def _stored_keys(path: str) -> np.ndarray:
+    return np.frombuffer(storage.read(path), np.uint64)
+
+
 def plan_checks(
     known_keys: str, features: str | None, scale: Levels | None, listed: pa.Table
 ) -> Iterator[Callable[[], pa.Table]]:
-    """Units that check the listed images, but for those whose keys are in a sorted file."""
+    """Units that check the listed images, but for those whose keys `store_keys` stored."""
     wanted = listed.select(Reference._fields).filter(listed["key"].is_valid())
     keys, first = np.unique(wanted["key"].to_numpy(), return_index=True)
-    known = storage.read_table(known_keys)["key"].to_numpy()
+    known = _stored_keys(known_keys)
     rows = np.sort(first[known.searchsorted(keys) == known.searchsorted(keys, "right")])
     if len(rows):
         # Two units at least, as one piece may be all that the source has.

@@ -16,7 +16,7 @@ from shardline.errors import CheckError, SourceChangedError
 from shardline.matching.kinds import WHOLE
 from shardline.progress import log
 from shardline.splitting.assign import TRAIN
-from shardline.splitting.groups import NOWHERE
+from shardline.splitting.groups import NOWHERE, by_nearness
 
 
 def pins(index: Index, earlier: Dataset, placed: pa.Table, known: np.ndarray) -> np.ndarray:
@@ -59,8 +59,7 @@ def _note_matches(
     for split in np.unique(splits[splits != NOWHERE]):
         kinds = resemblance.kinds(arrived, rows, stored, gone[splits == split], loosely=True)
         for column, matches in enumerate((np.isin(kinds, WHOLE), kinds != resemblance.NO_MATCH)):
-            # Unsigned, NOWHERE is the largest, so the split nearest to train wins.
-            np.minimum.at(found.view(np.uint8)[:, column], rows[matches], np.uint8(split))
+            np.minimum.at(by_nearness(found)[:, column], rows[matches], np.uint8(split))
 
 
 def _hashes(version: Dataset) -> np.ndarray:

@@ -13,7 +13,7 @@ from shardline.dataset import resemblance
 from shardline.matching.kinds import WHOLE
 from shardline.runtime import hashing
 from shardline.splitting import cutting, groups, ties
-from shardline.splitting.groups import NOWHERE
+from shardline.splitting.groups import NOWHERE, by_nearness
 
 # A cut heeds this many of the commonest classes, and counts all others as one.
 _MOST_CLASSES = 15
@@ -71,8 +71,8 @@ class Separator:
         sides = np.full(len(pins), NOWHERE, np.int8) if sides is None else sides
         held = np.column_stack([pins, sides])
         is_torn_itself = ties.torn(np.arange(len(pins)), held)
-        # `lexsort` sorts by its last key first. As uint8, NOWHERE sorts after every split.
-        claims = (sides.view(np.uint8), identity == NOWHERE, content.view(np.uint8), is_torn_itself)
+        # `lexsort` sorts by its last key first.
+        claims = (by_nearness(sides), identity == NOWHERE, by_nearness(content), is_torn_itself)
         order = np.lexsort((self.index.column("id"), *claims))
         return ties.bridges(self.ties, held, order[~absent[order]])
 

@@ -21,7 +21,7 @@ from shardline.beam_jobs.sources.discovery.tree import Tree
 from shardline.beam_jobs.sources.dots import source as dots
 from shardline.beam_jobs.sources.evidence.choice import Choice, choose
 from shardline.beam_jobs.sources.evidence.reading import Reading
-from shardline.beam_jobs.sources.interface import Contents, Source
+from shardline.beam_jobs.sources.interface import Contents, Source, compressed
 from shardline.beam_jobs.sources.masks import painting
 from shardline.beam_jobs.sources.masks import source as mask_files
 from shardline.beam_jobs.sources.packed import (
@@ -108,6 +108,7 @@ def read(
         listing = painting.painted(listing)
     if reading.format not in ("dots", "python"):
         log.info("Reading %s as %s: %s.", tree.source, reading.format, reading)
+    listing.readers = list(map(compressed, listing.readers))
     listing.findings += tree.findings
     listing.notes = [*(doubt.cause for doubt in doubts), *notes, *listing.notes]
     is_settled = bool(doubts or tree.format_is_given or data.class_from)

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import operator
 import pickle
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 Many = TypeVar("Many", bound=Sequence[Any] | np.ndarray)
 Content = TypeVar("Content")
 T = TypeVar("T")
+_FEWEST_COMPRESSED = 1000
 
 
 class LabelError(InputError):
@@ -58,6 +60,13 @@ class Example:
     """Shapes that are background again, where a mask is painted from the objects."""
     part: int | Span | None = None
     """Where `image` is a video: the one frame, or the span, that the labels are for. Else all."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickles twice as fast as the default, which matters for a million files."""
+        return Example, _fields_of_example(self)
+
+
+_fields_of_example = operator.attrgetter(*(one.name for one in dataclasses.fields(Example)))
 
 
 # A source whose rows need no Python object each (dots, table rows) yields them as a table with
@@ -175,6 +184,20 @@ class Replay(NamedTuple):
 
     def __call__(self, spool: Spool) -> Sequence[Item]:
         return self.items
+
+
+def compressed(reader: Reader) -> Reader:
+    """The same reader. Many known examples take a twentieth of the memory as compressed bytes."""
+    if not isinstance(reader, Replay) or len(reader.items) < _FEWEST_COMPRESSED:
+        return reader
+    pickled = pickle.dumps(reader)
+    return functools.partial(
+        _decompressed, pa.compress(pickled, "zstd", asbytes=True), len(pickled)
+    )
+
+
+def _decompressed(content: bytes, size: int, spool: Spool) -> Iterable[Item]:
+    return pickle.loads(pa.decompress(content, size, "zstd"))(spool)
 
 
 def set_aside(reader: Reader, work: str) -> Reader:

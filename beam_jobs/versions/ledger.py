@@ -13,7 +13,7 @@ from shardline.dataset import Dataset, manifest
 from shardline.fileformats import rejects
 from shardline.runtime import hashing
 from shardline.splitting import groups
-from shardline.splitting.groups import NOWHERE
+from shardline.splitting.groups import NOWHERE, by_nearness
 from shardline.text import fold
 
 SCHEMA = pa.schema({"key": pa.uint64(), "split": pa.int8()})
@@ -48,7 +48,7 @@ def read(version: Dataset | None) -> pa.Table:
     names = version.read_index(["identity"])["identity"].unique().to_pylist()
     keys = np.append(hashing.of_texts(map(fold, names)), ledger["key"].to_numpy())
     splits = np.append(look_up(ledger, hashing.of_texts(names)), ledger["split"].to_numpy())
-    order = np.argsort(splits.view(np.uint8), kind="stable")
+    order = np.argsort(by_nearness(splits), kind="stable")
     return _first_of_each(keys[order], splits[order])
 
 
@@ -72,7 +72,7 @@ def past(
     pins[:, CONTENT] = content = by_content(ledger, index)
     if returned is not None:
         pins[:, CONTENT] = np.where(content == NOWHERE, returned[:, 0], content)
-        is_earlier = returned[:, 1].view(np.uint8) < pins[:, CONTENT].view(np.uint8)
+        is_earlier = by_nearness(returned[:, 1]) < by_nearness(pins[:, CONTENT])
         pins[is_earlier, OVERLAP] = returned[is_earlier, 1]
     # Where the identity is only a file's name, the content counts: files get renumbered.
     pins[~index.column("identified") & (pins[:, CONTENT] != NOWHERE), IDENTITY] = NOWHERE

@@ -3,7 +3,8 @@
 import contextlib
 import json
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,11 +19,14 @@ from shardline.runtime import ownership, storage
 
 MARKER = ".shardline"
 FAILED_REJECTS = "failed-rejects.csv"
+_TRANSFERS = 8
 
 
 @dataclass(frozen=True)
 class Workspace:
     root: str
+    scratch: str
+    """A folder on this machine, for files that only the driver reads."""
 
     @property
     def work(self) -> str:
@@ -38,6 +42,18 @@ class Workspace:
     def features(self) -> str:
         """What the search for copies needs of each image, kept for the next build too."""
         return f"{self.root}/{MARKER}/features"
+
+    def fetched(self, paths: Sequence[str]) -> list[str]:
+        """The files on this machine's disk, where reading one column leaves the others alone."""
+        return _copied(paths, self.root, self.scratch) if self._is_apart else list(paths)
+
+    def sent(self, paths: Sequence[str]) -> list[str]:
+        """Files of `scratch`, where workers can reach them."""
+        return _copied(paths, self.scratch, self.work) if self._is_apart else list(paths)
+
+    @property
+    def _is_apart(self) -> bool:
+        return storage.is_remote(self.root)
 
     def recall(self, name: str, schema: pa.Schema) -> pa.Table:
         """What the last build remembered under `name`. Losing it costs time and nothing else."""
@@ -93,6 +109,18 @@ class Workspace:
                 storage.remove(f"{memories}/{name}")
 
 
+def _copied(paths: Sequence[str], source: str, target: str) -> list[str]:
+    """Copies files from below one folder to the same places below another."""
+    copies = {path: target + path.removeprefix(source) for path in paths}
+
+    def copy(path: str) -> None:
+        storage.write(copies[path], storage.read(path), durable=False)
+
+    with ThreadPoolExecutor(_TRANSFERS) as threads:
+        list(threads.map(copy, copies))
+    return [copies[path] for path in paths]
+
+
 @contextlib.contextmanager
 def claim(root: str) -> Iterator[Workspace]:
     """Takes `root` for one writer at a time, if it is empty or holds a dataset."""
@@ -102,11 +130,15 @@ def claim(root: str) -> Iterator[Workspace]:
         held = f"holds other files, such as {foreign[0]}" if foreign else "is a file"
         raise InputError(f"{root} {held}. Choose a new or empty folder for the dataset.")
     with ownership.locked(f"{root}/{MARKER}/lock", f"Another build is writing to {root}"):
-        yield Workspace(root)
+        if storage.is_remote(root):
+            with tempfile.TemporaryDirectory(prefix="shardline-") as scratch:
+                yield Workspace(root, scratch)
+        else:
+            yield Workspace(root, f"{root}/{MARKER}/work")
 
 
 @contextlib.contextmanager
 def temporary() -> Iterator[Workspace]:
     """A workspace for jobs that publish nothing."""
     with tempfile.TemporaryDirectory(prefix="shardline-") as folder:
-        yield Workspace(folder)
+        yield Workspace(folder, folder)

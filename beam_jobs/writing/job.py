@@ -30,17 +30,17 @@ def write_shards(
     """Writes the shards, or shares them with the earlier version, and counts their records."""
     space.mark_unfinished(draft.name)
     plans = plan.plan_shards(draft, history.earlier, history.damaged)
-    files = plan.store_plans(draft, plans, f"{space.work}/plans/{draft.name}")
+    files = plan.store_plans(draft, plans, f"{space.scratch}/plans/{draft.name}")
     writer = write.Writer(
         draft.index.task.name,
         draft.index.classes,
         draft.index.listing.render,
         draft.index.scale.levels,
     )
+    new = {file: planned for planned, file in zip(plans, files, strict=True) if not planned.reused}
     units = [
-        functools.partial(writer.write_shard, file, f"{draft.folder}/{planned.name}")
-        for planned, file in zip(plans, files, strict=True)
-        if not planned.reused
+        functools.partial(writer.write_shard, sent, f"{draft.folder}/{planned.name}")
+        for sent, planned in zip(space.sent(list(new)), new.values(), strict=True)
     ]
     step = Step("Writing shards", f"{space.work}/writing")
     receipts = map(storage.read_table, executor.run(step, units, write.is_delivered))

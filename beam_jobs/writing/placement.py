@@ -9,7 +9,7 @@ from shardline.beam_jobs.indexing.index import Index
 from shardline.config.spec import SPLITS, Split
 from shardline.fileformats.rejects import Finding
 from shardline.splitting import assign, groups
-from shardline.splitting.groups import NOWHERE
+from shardline.splitting.groups import NOWHERE, by_nearness
 
 
 @dataclass(frozen=True)
@@ -32,9 +32,8 @@ def identities_of(
     """The identities that have examples which are not left out, and which of `keys` they are."""
     kept = ~left_out if left_out.any() else slice(None)
     sizes = np.bincount(group[kept], minlength=len(keys)).astype(np.int32)
-    # Unsigned, NOWHERE is the largest, so the split nearest to train wins.
     earlier = np.full(len(keys), NOWHERE, np.int8)
-    np.minimum.at(earlier.view(np.uint8), group[kept], pins[kept].view(np.uint8).min(axis=1))
+    np.minimum.at(by_nearness(earlier), group[kept], by_nearness(pins[kept]).min(axis=1))
     live, width = sizes > 0, max(len(index.classes), 1)
     numbers = np.cumsum(live, dtype=np.int32) - 1
     codes = [

@@ -122,8 +122,12 @@ def content_hash(content: bytes, width: int, height: int) -> int:
 
 
 def is_blank(image: Image.Image) -> bool:
-    darkest, lightest = (image if image.mode == "L" else image.convert("L")).getextrema()
-    return lightest - darkest <= _BLANK_RANGE  # type: ignore[operator]
+    def is_even(pixels: Image.Image) -> bool:
+        darkest, lightest = (pixels if pixels.mode == "L" else pixels.convert("L")).getextrema()
+        return lightest - darkest <= _BLANK_RANGE  # type: ignore[operator]
+
+    # A few pixels settle it for nearly every photo.
+    return is_even(image.resize((4, 4), Image.Resampling.NEAREST)) and is_even(image)
 
 
 def png_depth(content: bytes) -> int:

@@ -15,6 +15,7 @@ import numpy as np
 
 from shardline.matching import keypoints
 from shardline.runtime import hashing
+from shardline.splitting import groups
 
 FAMILIES, BUCKETS = 5, 256
 ENTRY = np.dtype([("code", "<u8"), ("image", "<u4"), ("keypoint", "u1"), ("is_new", "?")])
@@ -23,7 +24,8 @@ CANDIDATE = np.dtype([("first", "<u4"), ("second", "<u4"), ("votes", "<u4")])
 
 _ORDERS = 4  # In each family.
 _BUCKET_BITS = 8
-_FARTHEST_CODE = 14
+_FARTHEST_CODE, _FARTHEST_AMONG_MOST = 14, 6
+_BITS_OF_FEW = 21  # About 10,000 images have this few keypoints.
 _WHOLE_WEIGHT = 3
 _FEWEST_VOTES = 16
 _MOST_FOR_EACH = 12
@@ -60,18 +62,22 @@ def votes(entries: np.ndarray, family: int, total: int) -> np.ndarray:
     """
     # A few codes share each prefix, however many there are.
     shift = 64 - max(_BUCKET_BITS, total.bit_length() - 3)
+    # Among more codes, neighbours are closer by chance, and a copy's far codes are seldom
+    # neighbours. Without a tighter limit, votes by chance would outnumber the keypoints.
+    doublings = max(total.bit_length() - _BITS_OF_FEW, 0)
+    farthest = max(_FARTHEST_CODE - doublings, _FARTHEST_AMONG_MOST)
     new, found = np.flatnonzero(entries["is_new"]), []
     for codes in _in_each_order(entries, family):
         if len(new) < len(entries):
             prefixes = (codes >> shift).view(np.int64)
             near_new = np.flatnonzero(np.isin(prefixes, prefixes[new], kind="table"))
-            order = near_new[_stable_order(codes[near_new])]
+            order, codes = _sorted(codes[near_new])
+            order = near_new[order]
         else:
-            order = _stable_order(codes)
-        codes = codes[order]
+            order, codes = _sorted(codes)
         differing = codes[1:] ^ codes[:-1]
         distance = np.bitwise_count(differing)
-        at = np.flatnonzero((distance <= _FARTHEST_CODE) & (differing < 1 << shift))
+        at = np.flatnonzero((distance <= farthest) & (differing < 1 << shift))
         ends = order[at], order[at + 1]
         first, second = entries.take(np.minimum(*ends)), entries.take(np.maximum(*ends))
         found.append(_votes(first, second, distance[at]))
@@ -82,11 +88,11 @@ def votes_between(these: np.ndarray, those: np.ndarray, family: int) -> np.ndarr
     """The `VOTE`s of each of these entries for those nearest to it. No image is in both."""
     found = []
     for sought, codes in zip(*(_in_each_order(one, family) for one in (these, those)), strict=True):
-        order = _stable_order(codes)
-        places = np.searchsorted(codes[order], sought)
+        order, codes = _sorted(codes)
+        places = np.searchsorted(codes, sought)
         for step in (-1, 0):
             beside = order.take(places + step, mode="clip")
-            distance = np.bitwise_count(codes[beside] ^ sought)
+            distance = np.bitwise_count(codes.take(places + step, mode="clip") ^ sought)
             at = np.flatnonzero(distance <= _FARTHEST_CODE)
             found.append(_votes(these.take(at), those.take(beside[at]), distance[at]))
     return np.concatenate(found)
@@ -126,14 +132,18 @@ def _votes(first: np.ndarray, second: np.ndarray, distance: np.ndarray) -> np.nd
     )
 
 
-def _stable_order(codes: np.ndarray) -> np.ndarray:
-    """As a stable `argsort`, which takes several times as long."""
-    order = np.argsort(codes)
-    ordered = codes[order]
-    same = ordered[1:] == ordered[:-1]
-    tied = np.flatnonzero(np.append(same, False) | np.append(False, same))[: len(codes)]
-    order[tied] = order[tied][np.lexsort((order[tied], ordered[tied]))]
-    return order
+def _sorted(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A stable `argsort`, which by itself takes many times as long, and the codes in that order."""
+    # Each code's place replaces its last bits. The few codes that differ only there are redone.
+    last_bits = np.uint64((1 << len(codes).bit_length()) - 1)
+    keys = codes & ~last_bits
+    keys |= np.arange(len(codes), dtype=np.uint64)
+    keys.sort()
+    same = np.flatnonzero(keys[1:] ^ keys[:-1] <= last_bits)
+    keys &= last_bits
+    order, tied = keys.view(np.int64), groups.distinct(np.append(same, same + 1))
+    order[tied] = order[tied][np.argsort(codes[order[tied]], kind="stable")]
+    return order, codes.take(order)
 
 
 def tally(votes: np.ndarray) -> np.ndarray:
@@ -155,15 +165,11 @@ def best(found: np.ndarray, always: np.ndarray | None = None) -> np.ndarray:
 
     Those with most votes come first.
     """
-    order = np.lexsort((found["second"], found["first"], -found["votes"].astype(int)))
-    chosen = ranks(found[order]).min(axis=1) < _MOST_FOR_EACH
+    order = np.lexsort((found["second"], found["first"], ~found["votes"]))
+    chosen = ranks(found["first"][order], found["second"][order]).min(axis=1) < _MOST_FOR_EACH
     return order[chosen if always is None else chosen | always[order]]
 
 
-def ranks(found: np.ndarray) -> np.ndarray:
+def ranks(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """[P,2] how many earlier candidates each of a candidate's two images has."""
-    ends = np.stack([found["first"], found["second"]], axis=1).ravel()
-    order = np.argsort(ends, kind="stable")
-    rank = np.empty(len(ends), int)
-    rank[order] = np.arange(len(ends)) - np.searchsorted(ends[order], ends[order])
-    return rank.reshape(-1, 2)
+    return groups.occurrences(np.stack([first, second], axis=1).ravel()).reshape(-1, 2)

@@ -24,6 +24,7 @@ _GAINS = ((_SIGMAS**2 + 0.5) ** 2 / 16).astype(np.float32)[:, None]  # These equ
 _MARGIN = 4.5  # In sigmas. A keypoint nearer the edge would mostly describe what is not there.
 _FAINTEST, _SPARE = 0.3, 0.05
 _GUTTER, _GRID, _SQUARE = 4, 3, 32
+_WHOLE_SIZES = _SQUARE / 2 / codes.REACH * np.array([1, 0.75])
 _NEIGHBOURS = np.ones((3, 3), np.uint8)
 
 # Until it has freed one large block, glibc's allocator hands each picture's working arrays back
@@ -40,6 +41,8 @@ class _Layout(NamedTuple):
     """[H,W] the pane of each pixel of the sheet."""
     cell_at: np.ndarray
     """[3,H,W] for the octave's levels, its cell of a grid over the picture; -1 near the edge."""
+    is_inside: np.ndarray
+    """[3,H,W] where there is a cell."""
 
 
 def find(grey: np.ndarray) -> np.ndarray:
@@ -52,14 +55,18 @@ def find(grey: np.ndarray) -> np.ndarray:
     response = _response(levels)
     at = _peaks(response, layout)
     level, y, x = np.unravel_index(at, levels.shape)
-    spots = np.column_stack([x, y, level]) + _shifts(response, at)
-    spots[:, 2] = _SIGMAS[0] * 2 ** (spots[:, 2] / 3)
+    spots, pane = np.empty((WHOLE + len(at), 3)), np.full(WHOLE + len(at), -1)
+    spots[WHOLE:, 0], spots[WHOLE:, 1], spots[WHOLE:, 2] = x, y, level
+    spots[WHOLE:] += _shifts(response, at)
+    spots[WHOLE:, 2] = _SIGMAS[0] * 2 ** (spots[WHOLE:, 2] / 3)
+    pane[WHOLE:] = layout.pane_at[y, x]
 
     # The whole picture is described on the last pane, within two circles.
-    middle, size = layout.panes[-1, :2] + (_SQUARE - 1) / 2, _SQUARE / 2 / codes.REACH
-    spots = np.vstack([(*middle, size), (*middle, 0.75 * size), spots])
-    pane = layout.panes[np.append([-1] * WHOLE, layout.pane_at[y, x])]
-    on_levels = spots + np.outer(np.append([1] * WHOLE, level), (0, len(sheet), 0))
+    pane = layout.panes.take(pane, axis=0)
+    spots[:WHOLE, :2], spots[:WHOLE, 2] = pane[0, :2] + (_SQUARE - 1) / 2, _WHOLE_SIZES
+    on_levels = spots.copy()
+    on_levels[:WHOLE, 1] += len(sheet)
+    on_levels[WHOLE:, 1] += level * len(sheet)
 
     found, zoom = np.empty(len(spots), KEYPOINT), grey.shape[::-1] / pane[:, 2:]
     found["code"], axes = codes.describe(levels.reshape(-1, sheet.shape[1]), on_levels)
@@ -88,7 +95,7 @@ def _layout(height: int, width: int) -> _Layout:
         cells = _GRID * rows[:, None] + columns
         for level, m in zip(cell_at, np.rint(_MARGIN * _SIGMAS[1:-1]).astype(int), strict=True):
             level[y : y + down, x : x + across][m:-m, m:-m] = cells[m:-m, m:-m]
-    return _Layout(np.array(panes), pane_at, cell_at)
+    return _Layout(np.array(panes), pane_at, cell_at, cell_at >= 0)
 
 
 def _sheet(grey: np.ndarray, layout: _Layout) -> np.ndarray:
@@ -108,8 +115,13 @@ def _sheet(grey: np.ndarray, layout: _Layout) -> np.ndarray:
 def _response(levels: np.ndarray) -> np.ndarray:
     """The size of the Hessian's determinant at each pixel of each level."""
     stacked = levels.reshape(-1, levels.shape[2])
-    xx, yy, xy = (cv2.Sobel(stacked, -1, dx, dy) for dx, dy in ((2, 0), (0, 2), (1, 1)))
+    xx, yy = cv2.Sobel(stacked, -1, 2, 0), cv2.Sobel(stacked, -1, 0, 2)
     xx *= yy
+    # Two subtractions take half of Sobel's time. They go wrong only on the rim of the sheet.
+    flat, xy, row = levels.ravel(), yy, levels.shape[2]
+    across = flat[2:] - flat[:-2]
+    np.subtract(across[2 * row :], across[: -2 * row], out=xy.ravel()[row + 1 : -row - 1])
+    xy[[0, -1]] = xy[1, 0] = xy[-2, -1] = 0
     xy *= xy
     response = cv2.absdiff(xx, xy, xx).reshape(len(levels), -1)
     response *= _GAINS
@@ -120,19 +132,21 @@ def _peaks(response: np.ndarray, layout: _Layout) -> np.ndarray:
     """The flat indices of the peaks to keep."""
     width = response.shape[2]
     around = cv2.dilate(response.reshape(-1, width), _NEIGHBOURS).reshape(response.shape)
-    at = np.flatnonzero((response[1:-1] == around[1:-1]) & (layout.cell_at >= 0))
+    at = np.flatnonzero((response[1:-1] == around[1:-1]) & layout.is_inside)
     strength = response[1:-1].take(at)
     over_scale = strength > np.maximum(around[:-2].take(at), around[2:].take(at))
     # A smooth picture has few such peaks. Coarse peaks over place alone make up the number.
     is_coarse = at % width > layout.panes[0, 2] + _GUTTER
     kept = (strength > _FAINTEST) & (over_scale | is_coarse)
     worth = np.where(over_scale, strength, _SPARE * strength)[kept]
-    at = at[kept][np.argsort(-worth, kind="stable")]
+    # Positive floats sort as their bits do, and one sort of numbers is far quicker than `argsort`.
+    at = np.sort((~worth.view(np.int32)).astype(np.int64) << 32 | at[kept]) & 0xFFFFFFFF
 
     # Each cell of the grid takes its turn, as any part may be all that a copy shares.
     cell = layout.cell_at.take(at)
     by_cell, turn = np.argsort(cell, kind="stable"), np.empty(len(at), np.int16)
-    turn[by_cell] = np.arange(len(at)) - np.searchsorted(cell[by_cell], cell[by_cell])
+    counts = np.bincount(cell)
+    turn[by_cell] = np.arange(len(at)) - np.repeat(np.cumsum(counts) - counts, counts)
     return at[np.argsort(turn, kind="stable")[: MOST - WHOLE]] + response[0].size
 
 

@@ -44,7 +44,7 @@ def untried(found: np.ndarray) -> np.ndarray:
 
 def ends(pairs: np.ndarray) -> np.ndarray:
     """[P,2] the images of each pair."""
-    return np.stack([pairs["first"], pairs["second"]], axis=1).astype(np.int64)
+    return np.stack([pairs["first"], pairs["second"]], axis=1).astype(np.int32)
 
 
 def tied(pairs: np.ndarray, identities: np.ndarray) -> np.ndarray:
@@ -59,9 +59,11 @@ def plan(pairs: np.ndarray, identities: np.ndarray) -> list[np.ndarray]:
     """
     images, kind, count = ends(pairs), pairs["kind"], len(identities)
     group = tied(pairs, identities)
-    owner = images[np.arange(len(pairs)), candidates.ranks(pairs).argmin(axis=1)]
-    effort = np.select([kind == DIFFERENT, kind >= 0], [_EFFORT_OF_FAILURE, 1])
-    spent = np.bincount(owner, effort, count)[owner]
+    owner = np.where(np.less_equal(*candidates.ranks(*images.T).T), *images.T)
+    failed, matched = (
+        np.bincount(owner[own], None, count) for own in (kind == DIFFERENT, kind >= 0)
+    )
+    spent = (_EFFORT_OF_FAILURE * failed + matched).astype(np.int32)[owner]
     apart = group[images[:, 0]] != group[images[:, 1]]
     if not len(todo := np.flatnonzero((kind == UNTRIED) & apart & (spent < _EFFORT))):
         return []

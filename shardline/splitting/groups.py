@@ -5,6 +5,11 @@ import numpy as np
 NOWHERE = -1
 
 
+def by_nearness(splits: np.ndarray) -> np.ndarray:
+    """A view of int8 splits in which the least is the nearest to train, and NOWHERE is last."""
+    return splits.view(np.uint8)
+
+
 def number(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The sorted distinct keys, and each key's place among them as int32."""
     order = np.argsort(keys)
@@ -25,8 +30,10 @@ def distinct(keys: np.ndarray) -> np.ndarray:
 def occurrences(keys: np.ndarray) -> np.ndarray:
     """For each key, how many equal ones come before it."""
     order = np.argsort(keys, kind="stable")
-    counts = np.empty(len(keys), np.int64)
-    counts[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
+    ordered, places = keys[order], np.arange(len(keys), dtype=np.int32)
+    starts = places * np.append(False, ordered[1:] != ordered[:-1])[: len(keys)]
+    counts = np.empty(len(keys), np.int32)
+    counts[order] = places - np.maximum.accumulate(starts, out=starts)
     return counts
 
 

@@ -58,14 +58,10 @@ def test_the_search_gives_one_result_however_it_is_divided(source, tmp_path, mon
     assert joined(whole) == EXPECTED
     monkeypatch.setattr(pairing, "IMAGES_PER_UNIT", 7)
     monkeypatch.setattr(pairing, "RECORDS_PER_UNIT", 150)
+    monkeypatch.setattr(pairing, "BYTES_PER_ROUND", 120_000)
     divided = build(source, tmp_path / "divided")
-    assert (
-        min(
-            len(jobs[step])
-            for step in ("Sorting keypoints", "Matching keypoints", "Choosing pairs")
-        )
-        > 1
-    )
+    steps = "Sorting keypoints (3 of 3)", "Matching keypoints (3 of 3)", "Choosing pairs"
+    assert min(len(jobs[step]) for step in steps) > 1
     assert memory(tmp_path / "divided") == memory(tmp_path / "whole")
     assert splits(divided) == splits(whole)
 
