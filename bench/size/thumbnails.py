@@ -1,9 +1,12 @@
 """Any number of distinct small JPEG files, made from a few hundred photos, with planted copies.
 
-`python -m bench.size.thumbnails PHOTOS OUT COUNT [SIDE]` writes class folders. Each image is the
+`python -m bench.size.thumbnails PHOTOS OUT COUNT [EVERY]` writes class folders. Each image is the
 blend of three crops from random photos, at random places, sizes and turns. Plain crops would soon
 overlap each other. Blends still share single crops, which the search must not take for copies.
 One image in 500 is instead an edited copy of the one before it.
+
+They have 48 pixels a side, the least for the whole search. With EVERY, an even number, one in so
+many is reduced to 32, where only exact copies, mirror images and quarter turns are found.
 
 `python -m bench.size.thumbnails DATASET` then tells which of those copies a build has found.
 """
@@ -24,8 +27,8 @@ from shardline.imaging import images
 from shardline.matching.features import SMALLEST_SIDE
 from shardline.runtime import hashing
 
-_CLASSES, _LAYERS, _COPY_EVERY = 100, 3, 500
-_CROPS, _LEAST_DETAIL, _DETAIL = 100_000, 3.0, 7.0
+_CLASSES, _LAYERS, _COPY_EVERY, _TINY_SIDE = 100, 3, 500, 32
+_CROPS, _LEAST_DETAIL, _DETAIL = 100_000, 3.0, 10.5
 
 
 def _crops(photos: Path, side: int, random: np.random.Generator) -> Iterator[np.ndarray]:
@@ -43,7 +46,7 @@ def _crops(photos: Path, side: int, random: np.random.Generator) -> Iterator[np.
             crop = sizes[which][top : top + side, left : left + side].astype(np.float32)
             detail = (crop - cv2.blur(crop, (7, 7))).std()
             if detail > _LEAST_DETAIL:
-                crop = (crop - crop.mean()) * min(_DETAIL * 1.5 / detail, 2)
+                crop = (crop - crop.mean()) * min(_DETAIL / detail, 2)
                 yield crop.clip(-127, 127).astype(np.int8)
 
 
@@ -57,26 +60,34 @@ def _edit_of(number: int) -> str | None:
     return None if rest else list(edits.EDITS)[turn % len(edits.EDITS)]
 
 
-def write(photos: str, out: str, count: str, side: int | str = SMALLEST_SIDE) -> None:
+def _blend(crops: list[np.ndarray], layers: np.ndarray) -> np.ndarray:
+    """Each of the `layers` is eight times a crop's number, plus how that is mirrored and turned."""
+    blend = np.full(crops[0].shape, 128, np.int16)
+    for crop, turn in (divmod(layer, 8) for layer in layers.tolist()):
+        view = crops[crop].swapaxes(0, 1) if turn & 4 else crops[crop]
+        blend += view[:: 1 - (turn & 2), :: 1 - 2 * (turn & 1)]
+    return blend.clip(0, 255).astype(np.uint8)
+
+
+def _saved(pixels: np.ndarray, *, tiny: bool) -> bytes:
+    if tiny:
+        pixels = cv2.resize(pixels, (_TINY_SIDE, _TINY_SIDE), interpolation=cv2.INTER_AREA)
+    return simplejpeg.encode_jpeg(pixels, 85, colorsubsampling="420")
+
+
+def write(photos: str, out: str, count: str, every: str = "1") -> None:
     cv2.setNumThreads(1)
-    random, side = np.random.default_rng(0), int(side)
-    crops, pixels = list(_crops(Path(photos), side, random)), np.zeros(0)
+    random = np.random.default_rng(0)
+    crops, pixels = list(_crops(Path(photos), SMALLEST_SIDE, random)), np.zeros(0)
     for label in range(_CLASSES):
         Path(out, f"kind{label}").mkdir(parents=True)
-    chosen = random.integers(8 * len(crops), size=(int(count), _LAYERS))
-    for number, layers in enumerate(chosen):
+    for number, layers in enumerate(random.integers(8 * len(crops), size=(int(count), _LAYERS))):
         if edit := _edit_of(number):
             copy = edits.EDITS[edit](Image.fromarray(pixels), random)
-            # Every image is large enough for all stages of the search.
             zoom = max(1, SMALLEST_SIDE / min(copy.size))
             content = edits.saved(copy.resize([round(zoom * s) for s in copy.size]), random)
         else:
-            blend = np.full((side, side, 3), 128, np.int16)
-            for crop, turn in (divmod(layer, 8) for layer in layers.tolist()):
-                view = crops[crop].swapaxes(0, 1) if turn & 4 else crops[crop]
-                blend += view[:: 1 - (turn & 2), :: 1 - 2 * (turn & 1)]
-            pixels = blend.clip(0, 255).astype(np.uint8)
-            content = simplejpeg.encode_jpeg(pixels, 85, colorsubsampling="420")
+            content = _saved(pixels := _blend(crops, layers), tiny=number % int(every) == 1)
         with open(f"{out}/kind{number // 2 % _CLASSES}/{_name(number)}", "wb") as file:
             file.write(content)
 
