@@ -13,6 +13,7 @@ from shardline.beam_jobs.indexing import plausibility
 from shardline.beam_jobs.indexing.index import Index
 from shardline.beam_jobs.indexing.job import index_source
 from shardline.beam_jobs.leaks import job as leaks
+from shardline.beam_jobs.leaks import pictures
 from shardline.beam_jobs.sources.interface import Contents
 from shardline.beam_jobs.versions import compatibility, history, renames, workspace
 from shardline.beam_jobs.versions.history import History
@@ -119,5 +120,6 @@ def _split(
     executor: Executor,
 ) -> Draft:
     copies = search.find(index, space, executor, near=spec.split.copies == "near", every=False)
-    index, placement = leaks.split(index, corrected, copies, past.earlier, spec.split)
+    run = pictures.on_workers(executor, space.work)
+    index, placement = leaks.split(index, corrected, copies, past.earlier, spec.split, run)
     return draft.make(spec, index, placement, space.root, past.next_number)

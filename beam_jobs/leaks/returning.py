@@ -11,7 +11,7 @@ from shardline.beam_jobs.indexing.index import Index
 from shardline.beam_jobs.leaks import pictures
 from shardline.beam_jobs.versions import ledger
 from shardline.dataset import Dataset, resemblance
-from shardline.dataset.resemblance import Pictures
+from shardline.dataset.resemblance import STORED_COLUMNS, Pictures, Run
 from shardline.errors import CheckError, SourceChangedError
 from shardline.matching.kinds import WHOLE
 from shardline.progress import log
@@ -19,7 +19,9 @@ from shardline.splitting.assign import TRAIN
 from shardline.splitting.groups import NOWHERE, by_nearness
 
 
-def pins(index: Index, earlier: Dataset, placed: pa.Table, known: np.ndarray) -> np.ndarray:
+def pins(
+    index: Index, earlier: Dataset, placed: pa.Table, known: np.ndarray, run: Run
+) -> np.ndarray:
     """[N,2] the first split with a departed image that each row is a copy of, and that it overlaps.
 
     `placed` is the ledger, and `known` [N] the split that it gives to each row's exact content.
@@ -29,7 +31,7 @@ def pins(index: Index, earlier: Dataset, placed: pa.Table, known: np.ndarray) ->
     is_new = known != TRAIN
     with _unless_damaged():
         is_new &= ~np.isin(hashes, _hashes(earlier))
-    rows, arrived = pictures.in_order(index, is_new), pictures.of(index)
+    rows, arrived = pictures.in_order(index, is_new), pictures.of(index, run)
     root, accounted = earlier.path.rpartition("/")[0], hashes
     for name in reversed(dataset.versions(root) if len(rows) else []):
         with _unless_damaged():
@@ -42,7 +44,8 @@ def pins(index: Index, earlier: Dataset, placed: pa.Table, known: np.ndarray) ->
             splits = ledger.look_up(placed, its_hashes[gone])
             if (splits != NOWHERE).any():
                 log.info("Comparing new images with those that left after %s.", name)
-                _note_matches(found, arrived, rows, version, gone, splits)
+                stored = resemblance.stored(version, version.read_index(STORED_COLUMNS), run)
+                _note_matches(found, arrived, rows, stored, gone, splits)
                 accounted = np.append(accounted, its_hashes[gone])
     return found
 
@@ -51,11 +54,10 @@ def _note_matches(
     found: np.ndarray,
     arrived: Pictures,
     rows: np.ndarray,
-    version: Dataset,
+    stored: Pictures,
     gone: np.ndarray,
     splits: np.ndarray,
 ) -> None:
-    stored = resemblance.stored(version, version.read_index())
     for split in np.unique(splits[splits != NOWHERE]):
         kinds = resemblance.kinds(arrived, rows, stored, gone[splits == split], loosely=True)
         for column, matches in enumerate((np.isin(kinds, WHOLE), kinds != resemblance.NO_MATCH)):

@@ -30,6 +30,7 @@ class Separator:
     keys: np.ndarray
     group: np.ndarray
     """With `keys`, what `groups.join` gives when every tie is followed."""
+    run: resemblance.Run
 
     @functools.cached_property
     def ties(self) -> ties.Ties:
@@ -134,9 +135,10 @@ class Separator:
         The search compares an image with a few others only, and a frame can overlap many. So what
         was cut is compared once more. The `spare` rows give way first, and then the later split.
         """
-        tied, source = np.zeros(len(split), bool), pictures.of(self.index)
+        tied = np.zeros(len(split), bool)
         if not (len(self.copies.near) and (cut := self.in_several(split)).any()):
             return tied
+        source = pictures.of(self.index, self.run)
         rounds = [(spare & (split == s), split != s) for s in np.unique(split[cut & spare])]
         rounds += [(split == s, split < s) for s in np.unique(split[cut])[1:]]
         for these, those in rounds:

@@ -13,20 +13,21 @@ from shardline.beam_jobs.versions.ledger import CONTENT, Past
 from shardline.beam_jobs.writing import assign_by_time
 from shardline.beam_jobs.writing.placement import Placement, identities_of, shares_of
 from shardline.config.spec import SPLITS, Split
+from shardline.dataset.resemblance import Run
 from shardline.errors import InputError, plural
 from shardline.fileformats import rejects
 from shardline.splitting import assign, cutting, groups
 from shardline.splitting.groups import NOWHERE
 
 
-def place(index: Index, copies: Copies, past: Past, settings: Split) -> Placement:
+def place(index: Index, copies: Copies, past: Past, settings: Split, run: Run) -> Placement:
     """Gives each row its split."""
     keys, group = groups.join(index.column("identity_key"), copies.all)
     if settings.shares == "source":
         return _as_in_source(index, keys, group)
     by_rule = assign_by_time.place if settings.time else _by_identity
     return by_rule(
-        index, Separator(index, copies, past.pins[:, CONTENT], keys, group), past, settings
+        index, Separator(index, copies, past.pins[:, CONTENT], keys, group, run), past, settings
     )
 
 

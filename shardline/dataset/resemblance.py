@@ -1,7 +1,8 @@
 """Telling which images are edited copies of others, such as those that a dataset has stored."""
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +11,7 @@ from PIL import Image
 from shardline.dataset import Dataset
 from shardline.imaging import images
 from shardline.matching.kinds import Kind
+from shardline.runtime.spilling import Spilled
 from shardline.splitting import groups
 from shardline.splitting.groups import NOWHERE
 
@@ -19,44 +21,60 @@ if TYPE_CHECKING:  # The rest of `matching` needs OpenCV, and is imported where 
 NO_MATCH = -1
 MOST_IMAGES = 200_000
 """Scoring and `mix` compare no more than these, as every one of them is decoded."""
-# So many images of each side are held at a time, at about 12 KB each.
-_BLOCK = 20_000
+STORED_COLUMNS = ("shard", "offset", "length", "height", "width", "channels")
+"""What `stored` needs of an index."""
+_IMAGES_PER_PIECE = 500
 _THUMB_SIDE, _THUMB_RMSE = 8, 3
+# What is kept in memory of each image. A blank one has no looks, as blank images are alike without
+# being copies.
+_LOOKS = np.dtype(
+    [
+        ("has_looks", "?"),
+        ("features", "i4"),  # their place on the disk, or NOWHERE if the image is too small
+        ("turned_hash", "u8"),  # for a small image: equal for its mirror images and quarter turns
+        ("thumb", "u1", _THUMB_SIDE**2),
+    ]
+)
+
+Read = Callable[[int], Iterable[Image.Image]]
+"""Gives some images. It may reduce them to the side that it is given. It can be pickled."""
+Described = tuple[np.ndarray, list["Features"]]
+Run = Callable[[Sequence[Callable[[], Described]]], Iterable[Described]]
+"""Makes some calls, here or on workers, and gives their results in order."""
 
 
-class _Looks(NamedTuple):
-    """A blank image has none of these, as blank images are alike without being copies."""
-
-    features: "Features | None" = None
-    turned_hash: int | None = None
-    """For an image too small to have features: equal for its mirror images and quarter turns."""
-    thumb: bytes | None = None
+def in_this_process(calls: Sequence[Callable[[], Described]]) -> Iterable[Described]:
+    return (call() for call in calls)
 
 
 class Pictures:
-    """Numbered images, which are read when they are first compared.
+    """`count` numbered images. Each is read once, when it is first compared."""
 
-    `read` gives the images with some numbers. It may reduce them to the side that it is given.
-    """
+    def __init__(
+        self, count: int, reader: Callable[[np.ndarray], Read], run: Run = in_this_process
+    ) -> None:
+        self._reader, self._run, self._features = reader, run, Spilled["Features"]()
+        self._looks, self._is_read = np.zeros(count, _LOOKS), np.zeros(count, bool)
 
-    def __init__(self, read: Callable[[np.ndarray, int], Iterable[Image.Image]]) -> None:
-        self._read, self._known = read, dict[int, _Looks]()
+    def looks(self, numbers: np.ndarray) -> np.ndarray:
+        new = groups.distinct(numbers[~self._is_read[numbers]])
+        pieces = [new[at : at + _IMAGES_PER_PIECE] for at in range(0, len(new), _IMAGES_PER_PIECE)]
+        calls = [functools.partial(_describe, self._reader(piece)) for piece in pieces]
+        for piece, (looks, features) in zip(pieces, self._run(calls), strict=True):
+            places = [self._features.append(one) for one in features]
+            looks["features"][looks["features"] != NOWHERE] = places
+            self._looks[piece], self._is_read[piece] = looks, True
+        return self._looks[numbers]
 
-    def looks(self, numbers: np.ndarray) -> list[_Looks]:
-        from shardline.matching.features import DECODED_SIDE
-
-        if len(self._known) > _BLOCK:
-            self._known = {n: self._known[n] for n in numbers.tolist() if n in self._known}
-        if new := sorted(set(numbers.tolist()) - self._known.keys()):
-            self._known |= zip(
-                new, map(_looks, self._read(np.array(new), DECODED_SIDE)), strict=True
-            )
-        return [self._known[number] for number in numbers.tolist()]
+    def features(self, looks: np.ndarray) -> Sequence["Features"]:
+        """Of those of the `looks` that have any."""
+        return self._features.only(looks["features"][looks["features"] != NOWHERE])
 
 
-def stored(dataset: Dataset, rows: pa.Table) -> Pictures:
+def stored(dataset: Dataset, rows: pa.Table, run: Run = in_this_process) -> Pictures:
     """The stored images of index rows."""
-    return Pictures(lambda numbers, side: dataset.images(rows.take(numbers), side))
+    bare, rows = Dataset(dataset.path, dataset.manifest), rows.select(STORED_COLUMNS)
+    return Pictures(len(rows), lambda some: functools.partial(bare.images, rows.take(some)), run)
 
 
 def is_searched(dataset: Dataset) -> bool:
@@ -79,59 +97,52 @@ def kinds(
     `loosely` also takes small images for copies if they merely look the same. That finds
     re-encoded digits, but some different digits too.
     """
-    found = np.full(len(sought), NO_MATCH, np.int8)
-    for start in range(0, len(sought) if len(known) else 0, _BLOCK):
-        ours, best = these.looks(sought[start : start + _BLOCK]), found[start : start + _BLOCK]
-        for first in range(0, len(known), _BLOCK):
-            theirs = those.looks(known[first : first + _BLOCK])
-            # Unsigned, NO_MATCH is the largest, so the closest kind wins.
-            closest = best.view(np.uint8)
-            np.minimum(closest, _in_block(ours, theirs, loosely).view(np.uint8), out=closest)
-    return found
-
-
-def _looks(image: Image.Image) -> _Looks:
-    from shardline.matching import features, symmetries
-
-    if images.is_blank(image):
-        return _Looks()
-    thumb = image.convert("L").resize((_THUMB_SIDE,) * 2, Image.Resampling.BOX).tobytes()
-    if described := features.of_image(image):
-        return _Looks(described, None, thumb)
-    turned = symmetries.canonical_hash(np.asarray(image))
-    return _Looks(None, turned and turned >> 3, thumb)
-
-
-def _in_block(these: Sequence[_Looks], those: Sequence[_Looks], loosely: bool) -> np.ndarray:
     from shardline.matching import search
 
-    found = np.full(len(these), NO_MATCH, np.int8)
-    large = {i: one.features for i, one in enumerate(these) if one.features}
-    pairs = search.between(list(large.values()), [one.features for one in those if one.features])
-    found[np.array(list(large), int)[pairs["first"]]] = pairs["kind"]
+    found = np.full(len(sought), NO_MATCH, np.int8)
+    if not (len(sought) and len(known)):
+        return found
+    ours, theirs = these.looks(sought), those.looks(known)
+    pairs = search.between(these.features(ours), those.features(theirs))
+    found[np.flatnonzero(ours["features"] != NOWHERE)[pairs["first"]]] = pairs["kind"]
 
-    ours, theirs = (np.array([o.turned_hash or 0 for o in s], np.uint64) for s in (these, those))
-    found[(ours > 0) & (groups.look_up(theirs, ours) != NOWHERE)] = Kind.EDITED_COPY
+    is_turned = groups.look_up(theirs["turned_hash"], ours["turned_hash"]) != NOWHERE
+    found[is_turned & (ours["turned_hash"] > 0)] = Kind.EDITED_COPY
     if loosely:
-        found[(found == NO_MATCH) & _look_the_same(these, those)] = Kind.COPY
+        found[(found == NO_MATCH) & _look_the_same(ours, theirs)] = Kind.COPY
     return found
 
 
-def _look_the_same(these: Sequence[_Looks], those: Sequence[_Looks]) -> np.ndarray:
+def _describe(read: Read) -> Described:
+    """The `_LOOKS` of some images, and the features of those that have any."""
+    from shardline.matching import features, symmetries
+
+    looks: list[tuple[object, ...]] = []
+    large: list[Features] = []
+    for image in read(features.DECODED_SIDE):
+        if images.is_blank(image):
+            looks.append((False, NOWHERE, 0, 0))
+            continue
+        thumb = np.ravel(image.convert("L").resize((_THUMB_SIDE,) * 2, Image.Resampling.BOX))
+        if described := features.of_image(image):
+            looks.append((True, len(large), 0, thumb))
+            large.append(described)
+        else:
+            looks.append((True, NOWHERE, (symmetries.canonical_hash(image) or 0) >> 3, thumb))
+    return np.array(looks, _LOOKS), large
+
+
+def _look_the_same(these: np.ndarray, those: np.ndarray) -> np.ndarray:
     """Which of these have the thumbnail of one of those, where either is too small for features."""
     from scipy.spatial import KDTree
 
-    def thumbs(side: Iterable[_Looks]) -> np.ndarray:
-        joined = b"".join(one.thumb or b"" for one in side)
-        return np.frombuffer(joined, np.uint8).reshape(-1, _THUMB_SIDE**2)
-
     same = np.zeros(len(these), bool)
     for is_large in (False, True):
-        ours = [i for i, one in enumerate(these) if one.thumb and bool(one.features) == is_large]
-        theirs = thumbs(one for one in those if not (is_large and one.features))
-        if ours and len(theirs):
-            distance, _ = KDTree(theirs).query(
-                thumbs(these[i] for i in ours), distance_upper_bound=_THUMB_RMSE * _THUMB_SIDE
+        ours = these["has_looks"] & ((these["features"] != NOWHERE) == is_large)
+        theirs = those["has_looks"] & ~(is_large & (those["features"] != NOWHERE))
+        if ours.any() and theirs.any():
+            distance, _ = KDTree(those["thumb"][theirs]).query(
+                these["thumb"][ours], distance_upper_bound=_THUMB_RMSE * _THUMB_SIDE
             )
             same[ours] = np.isfinite(distance)
     return same

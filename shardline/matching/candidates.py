@@ -62,10 +62,7 @@ def votes(entries: np.ndarray, family: int, total: int) -> np.ndarray:
     """
     # A few codes share each prefix, however many there are.
     shift = 64 - max(_BUCKET_BITS, total.bit_length() - 3)
-    # Among more codes, neighbours are closer by chance, and a copy's far codes are seldom
-    # neighbours. Without a tighter limit, votes by chance would outnumber the keypoints.
-    doublings = max(total.bit_length() - _BITS_OF_FEW, 0)
-    farthest = max(_FARTHEST_CODE - doublings, _FARTHEST_AMONG_MOST)
+    farthest = _farthest(total)
     new, found = np.flatnonzero(entries["is_new"]), []
     for codes in _in_each_order(entries, family):
         if len(new) < len(entries):
@@ -84,8 +81,11 @@ def votes(entries: np.ndarray, family: int, total: int) -> np.ndarray:
     return np.concatenate(found)
 
 
-def votes_between(these: np.ndarray, those: np.ndarray, family: int) -> np.ndarray:
-    """The `VOTE`s of each of these entries for those nearest to it. No image is in both."""
+def votes_between(these: np.ndarray, those: np.ndarray, family: int, total: int) -> np.ndarray:
+    """The `VOTE`s of each of these entries for those nearest to it. No image is in both.
+
+    `those` are whole buckets, out of `total` entries.
+    """
     found = []
     for sought, codes in zip(*(_in_each_order(one, family) for one in (these, those)), strict=True):
         order, codes = _sorted(codes)
@@ -93,9 +93,19 @@ def votes_between(these: np.ndarray, those: np.ndarray, family: int) -> np.ndarr
         for step in (-1, 0):
             beside = order.take(places + step, mode="clip")
             distance = np.bitwise_count(codes.take(places + step, mode="clip") ^ sought)
-            at = np.flatnonzero(distance <= _FARTHEST_CODE)
+            at = np.flatnonzero(distance <= _farthest(total))
             found.append(_votes(these.take(at), those.take(beside[at]), distance[at]))
     return np.concatenate(found)
+
+
+def _farthest(total: int) -> int:
+    """The most bits in which two of so many codes may differ, and still vote.
+
+    Among more codes, neighbours are closer by chance, and a copy's far codes are seldom neighbours.
+    Without a tighter limit, votes by chance would far outnumber the keypoints.
+    """
+    doublings = max(total.bit_length() - _BITS_OF_FEW, 0)
+    return max(_FARTHEST_CODE - doublings, _FARTHEST_AMONG_MOST)
 
 
 def _in_each_order(entries: np.ndarray, family: int) -> Iterator[np.ndarray]:

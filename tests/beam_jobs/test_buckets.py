@@ -1,7 +1,9 @@
 """S3 and Google Cloud Storage, against real servers on loopback."""
 
 import json
+import re
 import subprocess
+from collections import Counter
 
 import pytest
 from support import (
@@ -68,6 +70,19 @@ def test_growing_damage_and_repair_on_s3(s3, tmp_path, monkeypatch):
         sum(len(images) for images, _ in shardline.load("s3://bucket/dots"))
         == second.manifest.splits["train"].examples
     )
+
+
+def test_the_driver_downloads_no_rows_twice(s3, tmp_path, monkeypatch):
+    read, downloads = storage.read, Counter()
+
+    def counting(path, *span):
+        downloads[path] += storage.is_remote(path) and path.endswith(".arrow")
+        return read(path, *span)
+
+    monkeypatch.setattr(storage, "read", counting)
+    build(class_folders(tmp_path, range(40)), "s3://bucket/once")
+    assert {count for path, count in downloads.items() if "/work/listing/" in path} == {1}
+    assert not any(downloads[path] for path in downloads if re.search("/(index|plans)/", path))
 
 
 def test_wrong_credentials_fail_at_once_and_show_no_secret(s3):

@@ -10,6 +10,7 @@ from support import build, encoded, put, scene, splits
 
 from shardline.beam_jobs.copies import pairing
 from shardline.beam_jobs.execution.executor import Executor
+from shardline.beam_jobs.leaks import pictures
 
 
 def joined(dataset):
@@ -82,6 +83,20 @@ def test_a_later_build_looks_only_at_new_images(source, tmp_path, jobs):
     shutil.rmtree(out / ".shardline/features")
     put(source / "dog/flipped.jpg", ImageOps.flip(scene(3)))
     assert joined(build(source, out, split={"train": 1})) == sorted([*expected, ["d", "flipped"]])
+
+
+def test_workers_describe_the_images_that_are_compared_with_departed_ones(
+    source, tmp_path, monkeypatch, jobs
+):
+    monkeypatch.setattr(pictures, "MOST_CALLS_IN_DRIVER", 0)
+    before = splits(build(source, out := tmp_path / "out"))
+    held_out = {n: split for n, split in before.items() if split != "train" and len(n) == 9}
+    for name in held_out:
+        put(source / f"{name}.png", Image.open(source / name).rotate(20))
+        (source / name).unlink()
+    after = splits(build(source, out))
+    assert {name: after[f"{name}.png"] for name in held_out} == held_out != {}
+    assert jobs["Describing images"]
 
 
 def test_exact_takes_no_features_and_the_search_can_be_turned_on_later(source, tmp_path):

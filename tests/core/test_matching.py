@@ -117,7 +117,10 @@ def test_dozens_of_copies_and_hundreds_of_frames_connect_in_few_comparisons_and_
     assert shuffled["map"].tobytes() == straight["map"].tobytes()
 
 
-def test_each_of_these_is_matched_to_one_of_those():
+@pytest.mark.parametrize(("images", "entries"), [(1000, 10**6), (2, 500)])
+def test_each_of_these_is_matched_to_one_of_those(monkeypatch, images, entries):
+    monkeypatch.setattr(search, "IMAGES_AT_ONCE", images)
+    monkeypatch.setattr(search, "ENTRIES_AT_ONCE", entries)
     those = described(map(scene, range(10)))
     these = [scene(20), scene(7).rotate(30), scene(21), scene(21).rotate(9), scene(7).rotate(180)]
     assert trials.ends(search.between(described(these), those)).tolist() == [[1, 7], [4, 7]]
