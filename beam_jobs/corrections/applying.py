@@ -21,6 +21,7 @@ from shardline.fileformats.corrections import Change, Correction, CorrectionErro
 from shardline.runtime import hashing, storage
 from shardline.splitting import groups
 from shardline.splitting.groups import NOWHERE
+from shardline.tasks import Task
 from shardline.text import class_key
 
 Row = dict[str, Any]
@@ -60,7 +61,7 @@ def apply(corrections: Mapping[int, Correction], index: Index, data: Data, work:
     found, changed, dropped, labelled = [], dict[int, Row](), set[int](), dict[int, str]()
     for line, correction in corrections.items():
         try:
-            change = _with_known_class(correction.change, classes)
+            change = _with_known_class(correction.change, classes, index.task)
             for number in (number for number in targets[line] if number not in dropped):
                 row = rows[number]
                 if change == _DROP:
@@ -84,7 +85,7 @@ def apply(corrections: Mapping[int, Correction], index: Index, data: Data, work:
     )
 
 
-def _with_known_class(change: Change, classes: Mapping[str, str]) -> Change:
+def _with_known_class(change: Change, classes: Mapping[str, str], task: Task) -> Change:
     """The word `drop` in place of a label is the action, unless a class has that name."""
     key = class_key(change.label)
     if change.action == "drop" or (
@@ -95,6 +96,8 @@ def _with_known_class(change: Change, classes: Mapping[str, str]) -> Change:
                 "`drop` is for a whole example. Clear the box, or write `remove` for just that box."
             )
         return _DROP
+    if task.labels_are_amounts:
+        return change
     if key and key not in classes:
         hint = suggest(change.label, dict.fromkeys(classes.values()))
         raise CorrectionError(f'there is no class "{change.label}". {hint}')

@@ -69,6 +69,10 @@ class Index:
             owner, classes = self.task.labels(table)
             yield Labels(owner + span.start, classes)
 
+    def strata(self) -> Iterator[Labels]:
+        """What splits are stratified by, in the same form."""
+        return self.task.strata(table for _, table in self.tables())
+
 
 def read_column(paths: Sequence[str], name: str, default: int | None = None) -> np.ndarray:
     def of(path: str) -> np.ndarray:

@@ -14,6 +14,7 @@ from shardline.beam_jobs.execution.executor import Executor
 from shardline.beam_jobs.execution.work_units import Sequel, Step
 from shardline.beam_jobs.indexing import (
     classes,
+    label_kinds,
     levels,
     listing,
     plausibility,
@@ -66,6 +67,9 @@ def index_source(
         facts = levels.with_outliers_rejected(facts, settled)
     found = [*source.findings, *(f for path in listed for f in listing.findings_in(path))]
     listed = [path for path in listed if len(storage.read_table(path))]
+    meant = f"{workspace.work}/meant"
+    listed, source, unusable = label_kinds.as_meant(listed, contents, spec.data, meant)
+    found += unusable
     task = _task_of(listed, spec.data)
     known = earlier.manifest.classes if earlier else ()
     labelled = f"{workspace.scratch}/labelled"
@@ -83,7 +87,8 @@ def index_source(
     features = record_keys.columns_in(storage.read_table(listed[0]).schema)
     tables = map(storage.read_table, listed)
     if features:
-        tables = iter(table_rows.with_keys(pa.concat_tables(tables), earlier).to_batches())
+        rows = table_rows.with_keys(pa.concat_tables(tables), earlier, task, numbered)
+        tables = iter(rows.to_batches())
     parts, examples = list[str](), 0
     for span, rows in _in_parts(tables):
         rows, repeated = shared_names.resolve(rows, span)

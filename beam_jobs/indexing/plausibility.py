@@ -14,7 +14,7 @@ from shardline.errors import InputError
 from shardline.fileformats import rejects
 from shardline.fileformats.rejects import Finding
 from shardline.runtime import storage
-from shardline.tasks import Task
+from shardline.tasks import Task, classification
 from shardline.text import class_key
 
 # What stands in the place of a label that is withheld.
@@ -39,6 +39,8 @@ def check(index: Index, earlier: Dataset | None, data: Data) -> None:
         counts += np.bincount(place, minlength=counts.size).reshape(counts.shape)
     present, tables = _named(index.classes, counts.sum(axis=0)), (t for _, t in index.tables())
     faults = dict(_faults(index.task, present, counts.sum(), tables, index.findings))
+    if data.task != "auto":
+        faults.pop(classification.SEVERAL, None)
     if faults and earlier:
         manifest, tables = earlier.manifest, (rows for rows in [earlier.read_index()])
         labels = sum(sum(info.classes) for info in manifest.splits.values())

@@ -8,23 +8,25 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardline.beam_jobs.indexing.classes import Classes
 from shardline.dataset import Dataset
 from shardline.errors import InputError, plural
 from shardline.fileformats import record_keys
 from shardline.runtime import hashing
 from shardline.splitting import groups, row_matching
 from shardline.splitting.groups import NOWHERE
-from shardline.text import class_key
+from shardline.tasks import Task
+from shardline.tasks.regression import values_of
 
 # With more rows than this share both gone and new, they are likelier changed than replaced.
 _MOST_TURNOVER = 0.25
 
 
-def with_keys(rows: pa.Table, earlier: Dataset | None) -> pa.Table:
+def with_keys(rows: pa.Table, earlier: Dataset | None, task: Task, classes: Classes) -> pa.Table:
     """All the listed rows of a table, with `checksum` and `hash`."""
     values = _values(rows)
     if not earlier or not earlier.manifest.columns:
-        checksums = _checksums(rows, values, row_matching.are_too_coarse(values))
+        checksums = _checksums(rows, task, values, row_matching.are_too_coarse(values))
         return rows.append_column("checksum", [checksums]).append_column("hash", [checksums])
 
     old = _in_file_order(earlier.read_index())
@@ -34,13 +36,18 @@ def with_keys(rows: pa.Table, earlier: Dataset | None) -> pa.Table:
         is_coarse = bool((old["checksum"].to_numpy() != old_values).any())
     else:
         is_coarse = row_matching.are_too_coarse(values)
-    checksums = _checksums(rows, values, is_coarse)
+    checksums = _checksums(rows, task, values, is_coarse)
 
-    old = old.append_column("label_name", pa.array(earlier.manifest.classes).take(old["label"]))
+    old_labels = _label_cells(earlier.manifest.asked, old)
+    labels, _ = task.validate(
+        rows, classes.numbers_of(task.class_names(rows)[1]), len(classes.names)
+    )
     old_split = pc.index_in(old["split"], pa.array(earlier.manifest.splits)).to_numpy()
     is_identified = not rows["identity"].null_count
     found, ids_hold = row_matching.match(
-        _to_match(old, is_identified), _to_match(rows, is_identified), old_split
+        _to_match(old, old_labels, is_identified),
+        _to_match(rows, _label_cells(task, labels), is_identified),
+        old_split,
     )
     if earlier.manifest.spec["data"].get("corrections"):
         found = _with_untouched(found, old, rows["id"].to_numpy(), checksums)
@@ -70,11 +77,14 @@ def _values(rows: pa.Table) -> np.ndarray:
     return hashing.of_rows(rows.select(_features(rows)))
 
 
-def _checksums(rows: pa.Table, values: np.ndarray, is_coarse: bool) -> np.ndarray:
+def _checksums(rows: pa.Table, task: Task, values: np.ndarray, is_coarse: bool) -> np.ndarray:
     """Where the features are too coarse to tell examples apart, no two rows share a checksum."""
     if not is_coarse:
         return values
-    values = hashing.mix(values, hashing.of_texts(rows["label_name"].to_pylist()))
+    labels = rows.select(task.listed.names)
+    is_text = labels.schema.types == [pa.string()]  # Stored versions hash one class as a text.
+    said = hashing.of_texts(labels[0].to_pylist()) if is_text else hashing.of_rows(labels)
+    values = hashing.mix(values, said)
     for name in ("identity", "time"):
         if not rows[name].null_count:
             values = hashing.mix(values, hashing.of_rows(rows.select([name])))
@@ -88,13 +98,20 @@ def _in_file_order(index: pa.Table) -> pa.Table:
     return index.take(pc.sort_indices(order, [("file", "ascending"), ("line", "ascending")]))
 
 
-def _to_match(rows: pa.Table, is_identified: bool) -> row_matching.Rows:
+def _label_cells(task: Task, indexed: pa.Table) -> dict[str, np.ndarray]:
+    """Amounts are compared one by one, like features, as they can be rounded or added."""
+    if task.labels_are_amounts:
+        return {f"label {i}": values for i, values in enumerate(values_of(indexed).T)}
+    return {"label": hashing.of_rows(indexed.select(task.indexed.names))}
+
+
+def _to_match(
+    rows: pa.Table, labels: dict[str, np.ndarray], is_identified: bool
+) -> row_matching.Rows:
     def is_filled(name: str) -> bool:
         return name in rows.column_names and not rows[name].null_count
 
-    labels = rows["label_name"].combine_chunks().dictionary_encode()
-    names = pa.array(map(class_key, labels.dictionary.to_pylist()))
-    cells = rows.select(_features(rows)).append_column("label", names.take(labels.indices))
+    cells = pa.table({name: rows[name] for name in _features(rows)} | labels)
     if is_identified:
         cells = cells.append_column("identity", rows["identity"])
     if is_filled("time"):

@@ -156,7 +156,7 @@ class Separator:
     @functools.cached_property
     def _stratum(self) -> np.ndarray:
         """[N] each row's rarest class, numbered from the commonest."""
-        owner, label = map(np.concatenate, zip(*self.index.labels(), strict=True))
+        owner, label = map(np.concatenate, zip(*self.index.strata(), strict=True))
         rank = np.argsort(np.argsort(-np.bincount(label), kind="stable"))
         stratum = np.zeros(self.index.examples, np.int64)
         np.maximum.at(stratum, owner, np.minimum(rank[label], _MOST_CLASSES))

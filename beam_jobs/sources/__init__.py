@@ -42,6 +42,8 @@ from shardline.errors import InputError
 from shardline.progress import log
 from shardline.runtime import storage, usercode, workers
 from shardline.tasks.masks import Masks
+from shardline.tasks.multilabel import Multilabel
+from shardline.tasks.regression import Regression
 
 # Sources that say what they are, so that no other format is asked.
 _CERTAIN: dict[str, Source] = {"dots": dots, "python": python, "tfrecord": own_dataset}
@@ -92,7 +94,8 @@ def read(
     `work` is a folder for temporary files. `earlier` is the version that was last built from it.
     With a `workspace`, guesses that take long are kept for the next build.
     """
-    tree = Tree(data, split, work, earlier.present_classes if earlier else ())
+    known = (earlier.present_classes, earlier.asked.name) if earlier else ()
+    tree = Tree(data, split, work, *known)
     tree.workspace = workspace
     reading, doubts, notes = _choose(tree, earlier)
     if doubts and not _is_settled(reading.format, earlier):
@@ -110,6 +113,8 @@ def read(
         log.info("Reading %s as %s: %s.", tree.source, reading.format, reading)
     listing.readers = list(map(compressed, listing.readers))
     listing.findings += tree.findings
+    listing.task = listing.task if tree.task == "auto" else tree.task
+    listing.known_classes = tree.classes
     listing.notes = [*(doubt.cause for doubt in doubts), *notes, *listing.notes]
     is_settled = bool(doubts or tree.format_is_given or data.class_from)
     # The content can be as large as the label files, and the build has no more use for it.
@@ -180,6 +185,8 @@ def _by_evidence(tree: Tree, earlier: str | None) -> Choice:
             failures[name] = error
     if earlier in failures:
         raise failures[earlier]
+    if earlier != "table" and (earlier or tree.task not in (Multilabel.name, Regression.name)):
+        readings = _without_last_resorts(tree, readings)
     # Masks are the labels by default only where nothing else is.
     is_free = not earlier and tree.data.task == "auto"
     is_free &= not any(reading.images and reading.has_label_files for reading in readings)
@@ -193,6 +200,14 @@ def _by_evidence(tree: Tree, earlier: str | None) -> Choice:
     if len(packed := tree.with_suffix(*archives.ENDINGS)) == 1 and not tree.photos:
         raise InputError(f"{tree.source}: the data seems to be in {packed[0]}. Give that file.")
     raise next(iter(failures.values()), None) or InputError(_unrecognised(tree))
+
+
+def _without_last_resorts(tree: Tree, readings: list[Reading]) -> list[Reading]:
+    sure = [reading for reading in readings if not reading.layout.is_last_resort]
+    if len(sure) == len(readings) or tree.single:
+        return readings
+    has_labels = any(reading.images and reading.has_label_files for reading in sure)
+    return sure if has_labels or mask_files.are_the_labels(tree) else readings
 
 
 def _by_masks(tree: Tree) -> Choice | None:

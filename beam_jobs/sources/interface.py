@@ -55,6 +55,10 @@ class Example:
     """Further values, which `identity` and `time` can name."""
     metadata: str | None = None
     """JSON to keep in the record."""
+    tags: Sequence[str] | None = None
+    """Its classes, where it can have several or none."""
+    targets: Mapping[str, float] | None = None
+    """Several numbers by their names. A single number can be given as the `label`."""
     mask: Mask | None = None
     holes: Sequence[Box] = ()
     """Shapes that are background again, where a mask is painted from the objects."""
@@ -89,6 +93,12 @@ class Listing:
     """Whether `auto` encoding means raw."""
     render: Callable[[np.ndarray], np.ndarray] | None = None
     """For generated examples: their `start` numbers to their pixels [N,H,W,C]."""
+    label_column: str | None = None
+    """The name of the column that gives each `label`, if it has one."""
+    task: str = "auto"
+    """What the labels are for, where the user, the earlier version or the source itself says so."""
+    known_classes: Sequence[str] = ()
+    """Those of the earlier version."""
     lasting: bool = False
     """Whether the readers' rows are worth keeping for the next build, with what they spool."""
 
@@ -110,6 +120,8 @@ class Layout(Generic[Content]):
 
     rows: int | None = field(default=None, kw_only=True)
     """For tables that hold their examples and name no image files: how many they hold."""
+    is_last_resort: bool = field(default=False, kw_only=True)
+    """Whether its labels may as well be remarks, which count only where there are no others."""
     is_settled: bool = field(default=False, kw_only=True)
     """Set by `sources.read`: whether the format stands whatever it leaves unexplained."""
     reads_videos: bool = field(default=False, kw_only=True)

@@ -10,6 +10,7 @@ from shardline.config.spec import SPLITS, Split
 from shardline.fileformats.rejects import Finding
 from shardline.splitting import assign, groups
 from shardline.splitting.groups import NOWHERE, by_nearness
+from shardline.tasks.task import MOST_QUANTILES
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,11 @@ def identities_of(
     sizes = np.bincount(group[kept], minlength=len(keys)).astype(np.int32)
     earlier = np.full(len(keys), NOWHERE, np.int8)
     np.minimum.at(by_nearness(earlier), group[kept], by_nearness(pins[kept]).min(axis=1))
-    live, width = sizes > 0, max(len(index.classes), 1)
+    live, width = sizes > 0, max(len(index.classes), MOST_QUANTILES)
     numbers = np.cumsum(live, dtype=np.int32) - 1
     codes = [
         groups.distinct((numbers[group[owner]].astype(np.int64) * width + label)[~left_out[owner]])
-        for owner, label in index.labels()
+        for owner, label in index.strata()
     ]
     pairs = np.stack(np.divmod(groups.distinct(np.concatenate(codes)), width), 1, dtype=np.int32)
     return assign.Identities(keys[live], sizes[live], pairs, earlier[live]), live

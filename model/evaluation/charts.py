@@ -10,7 +10,7 @@ from PIL import Image
 
 from shardline.tasks import METRICS
 
-_MOST_CLASSES = 30
+_MOST_CLASSES, _MOST_POINTS = 30, 5000
 # In inches: narrow enough to be read on a phone. Pages show a chart at two thirds of its pixels.
 _PANEL, _DPI = (4.4, 3.0), 150
 
@@ -103,3 +103,25 @@ def _short(count: int) -> str:
     if count < 1000:
         return str(count)
     return f"{count / 1e3:.3g}k" if count < 999_500 else f"{count / 1e6:.3g}M"
+
+
+def against_truth(labels: np.ndarray, predicted: np.ndarray) -> Image.Image:
+    figure = _figure(_PANEL[0], _PANEL[0])
+    axes, step = figure.subplots(), len(labels) // _MOST_POINTS + 1
+    axes.scatter(labels[::step], predicted[::step], s=14, alpha=0.5, linewidths=0, label="example")
+    axes.axline((labels[0], labels[0]), slope=1, color="grey", linestyle=":", label="no error")
+    axes.set(xlabel="label", ylabel="predicted")
+    axes.set_aspect("equal", "datalim")
+    return _with_legend(figure)
+
+
+def precision_and_recall(curves: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> Image.Image:
+    """For each class, its recalls and its precisions there."""
+    figure = _figure(_PANEL[0], _PANEL[1] + 0.12 * len(curves))
+    axes = figure.subplots()
+    for name, (recall, precision) in curves.items():
+        # A class's name is text: Matplotlib reads dollars as formulas, and hides a leading _.
+        label = " " + name[:22].replace("$", r"\$")
+        axes.step([0, *recall], [precision[0], *precision], label=label)
+    axes.set(xlabel="recall", ylabel="precision", xlim=(0, 1.02), ylim=(0, 1.03))
+    return _with_legend(figure)

@@ -30,7 +30,7 @@ def numbers(dataset: Dataset, most: int) -> np.ndarray:
             "All examples share one identity, so no model could judge one without having seen it. "
             "Choose a finer --identity."
         )
-    owner, classes = dataset.manifest.asked.labels(dataset.index)
+    ((owner, classes),) = dataset.manifest.asked.strata([dataset.index])
     pairs = np.unique(np.stack([identity[owner], classes], axis=1).astype(np.int32), axis=0)
     unplaced = np.full(len(keys), NOWHERE, np.int8)
     identities = assign.Identities(keys, np.bincount(identity).astype(np.int32), pairs, unplaced)

@@ -21,6 +21,7 @@ class Audit(TypedDict, total=False):
     examples: int | None
     fps: float | None
     columns: dict[Role, str]
+    targets: list[str]
     ignore_columns: list[str]
     categorical: list[str]
     labels_file: Path | None

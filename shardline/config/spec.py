@@ -17,7 +17,9 @@ Format = Literal[
     "auto", "voc", "coco", "yolo", "labelme", "cvat", "labelstudio", "via", "kitti", "folders",
     "table", "idx", "records", "tfrecord", "webdataset", "python", "masks", "mot",
 ]  # fmt: skip
-TaskName = Literal["auto", "classification", "objects", "table", "masks"]
+TaskName = Literal[
+    "auto", "classification", "objects", "table", "masks", "multilabel", "regression"
+]
 Role = Literal[
     "image", "label", "split", "id", "xmin", "ymin", "xmax", "ymax", "x", "y", "box_width",
     "box_height", "x_centre", "y_centre", "width", "height", "crowd", "frame", "start", "end",
@@ -91,6 +93,9 @@ class Table(Section):
 
     columns: dict[Role, str] = setting(
         {}, "Columns whose names are not the usual ones, as role=name, such as label=outcome."
+    )
+    targets: list[str] = setting(
+        [], "Several columns of labels: numbers to predict, or a 0 or 1 for each class."
     )
     ignore_columns: list[str] = setting([], "Columns that are neither features nor classes.")
     categorical: list[str] = setting([], "Feature columns whose numbers are codes, not amounts.")

@@ -119,7 +119,8 @@ def _csv(manifest: Manifest, split: str, rows: Sequence[Row], classes: Sequence[
         for row in rows
         for labels in manifest.asked.csv_rows(row, classes)
     )
-    return {f"{split}.csv": pages.spreadsheet([*own, *manifest.asked.csv_header], lines)}
+    header = [*own, *manifest.asked.csv_columns(classes)]
+    return {f"{split}.csv": pages.spreadsheet(header, lines)}
 
 
 def _cell(value: Any) -> Any:

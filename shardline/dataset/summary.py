@@ -42,7 +42,8 @@ def measurements(dataset: Dataset) -> dict[str, np.ndarray]:
         amounts = {"image height": "source_height", "image width": "source_width"}
     rows = dataset.read_index([*amounts.values(), *manifest.asked.indexed.names])
     own = {name: rows[column].to_numpy() for name, column in amounts.items()}
-    return {n: v[~np.isnan(v)] for n, v in own.items()} | manifest.asked.measurements(rows)
+    known = {name: values[~np.isnan(values)] for name, values in own.items()}
+    return known | manifest.asked.measurements(rows, manifest.classes)
 
 
 def statistics(dataset: Dataset) -> dict[str, dict[str, float]]:

@@ -15,6 +15,7 @@ from shardline.errors import InputError
 from shardline.loader import mix_leaks
 from shardline.loader.loading import Loader
 from shardline.loader.options import Options
+from shardline.loader.tensors import Batch
 from shardline.text import class_key
 
 
@@ -54,7 +55,12 @@ def mix(
     def examples(loader: Loader) -> tf.data.Dataset:
         task, own = loader.parse.task, loader.parse.manifest.classes
         numbers = np.array([places.get(class_key(name), -1) for name in own], np.int32)
-        return loader.epochs(lambda b: b | task.renumbered(b, numbers)).repeat().unbatch()
+
+        def in_common_terms(batch: Batch) -> Batch:
+            batch = batch | task.renumbered(batch, numbers)
+            return batch | task.widened(batch, len(classes))
+
+        return loader.epochs(in_common_terms).repeat().unbatch()
 
     shares = np.array([*weights.values()], float) / sum(weights.values())
     mixed = tf.data.Dataset.sample_from_datasets(

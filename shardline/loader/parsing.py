@@ -68,7 +68,8 @@ class Parser:
             cover = letterboxing.cover(height, width, self.size)
             letterbox = Affine.about_centre(tf.stack(cover, axis=1))
         values = {name: parsed[key.name] for name, key in labels.items()}
-        return batch | self.task.parse(values, Frame(self.size, self.most_objects, letterbox))
+        frame = Frame(self.size, self.most_objects, letterbox, len(self.manifest.classes))
+        return batch | self.task.parse(values, frame)
 
     def as_pair(self, batch: Batch) -> tuple[Any, Any]:
         """A batch as users get it."""
@@ -98,7 +99,8 @@ class Parser:
 
 def _feature(key: Key) -> Any:
     if key.is_list:
-        return tf.io.FixedLenSequenceFeature([], _DTYPES[key.kind], allow_missing=True)
+        filler = -1 if key.kind == "class" else None  # 0 is a class.
+        return tf.io.FixedLenSequenceFeature([], _DTYPES[key.kind], True, filler)
     return tf.io.FixedLenFeature([], _DTYPES[key.kind])
 
 

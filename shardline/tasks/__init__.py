@@ -2,10 +2,12 @@
 
 from shardline.tasks.classification import Classification
 from shardline.tasks.masks import Masks
+from shardline.tasks.multilabel import Multilabel
 from shardline.tasks.objects import Objects
+from shardline.tasks.regression import Regression
 from shardline.tasks.task import Metric, Task
 
-ALL: tuple[Task, ...] = (Objects(), Classification(), Masks())
+ALL: tuple[Task, ...] = (Objects(), Classification(), Masks(), Multilabel(), Regression())
 METRICS: dict[str, Metric] = {name: one for task in ALL for name, one in task.metrics.items()}
 MAIN_METRICS = [name for name, metric in METRICS.items() if metric.is_main]
 

@@ -15,6 +15,7 @@ from shardline.tasks.task import Labels, Metric, Row, Task
 IMAGE_LABEL = Key("image/class/label", "class", lambda rows, _: rows["label"])
 IMAGE_LABEL_TEXT = Key("image/class/text", "text", lambda rows, names: names.take(rows["label"]))
 ROW_LABEL = IMAGE_LABEL._replace(name="label")
+SEVERAL = "several"
 
 
 class Classification(Task):
@@ -52,13 +53,9 @@ class Classification(Task):
         parts = {name: set(re.split(r"\s*[\s,;|]\s*", name)) for name in classes}
         joined = [name for name in classes if len(parts[name]) > 1 and parts[name] <= alone]
         if joined and 5 * len(joined) >= len(classes):
-            yield (
-                "several",
-                (
-                    f'"{joined[0]}" is several classes at once, and Shardline does not yet learn '
-                    "several labels for one example. Give each example one class."
-                ),
-            )
+            cause = f'"{joined[0]}" is several classes at once.'
+            remedy = "To learn them as such, build into a new folder with --task multilabel."
+            yield SEVERAL, f"{cause} {remedy}"
 
     def labels(self, rows: pa.Table) -> Labels:
         return Labels(np.arange(len(rows)), rows["label"].to_numpy())

@@ -24,6 +24,9 @@ Converter = Callable[[str, Sequence[Row], Sequence[str]], Mapping[str, str | byt
 PredictionConverter = Callable[[Sequence[Row], Sequence[str]], str]
 
 
+MOST_QUANTILES = 10
+
+
 class Metric(NamedTuple):
     meaning: str
     lower_is_better: bool = False
@@ -51,6 +54,10 @@ class Task(ABC):
     indexed: ClassVar[pa.Schema]
     labels_survive_edits: ClassVar[bool] = False
     """Whether an image keeps its labels as they are when it is turned, cropped or shifted."""
+    labels_are_amounts: ClassVar[bool] = False
+    """Whether a label is a number, and its class only says what it measures."""
+    class_noun: ClassVar[str] = "class"
+    """What users call one of its classes."""
     for_writing: ClassVar[pa.Schema] = pa.schema([])
     """Listed columns that say where labels too large for the index lie until they are written."""
     label_checksums: ClassVar[Sequence[str]] = ()
@@ -102,7 +109,18 @@ class Task(ABC):
 
     @abstractmethod
     def labels(self, rows: pa.Table) -> Labels:
-        """What splits are stratified by and classes are counted over."""
+        """What classes are counted over."""
+
+    def strata(self, tables: Iterable[pa.Table]) -> Iterator[Labels]:
+        """What splits are stratified by, with the rows counted through all the tables.
+
+        These are the classes, or else up to `MOST_QUANTILES` ranges of an amount.
+        """
+        start = 0
+        for rows in tables:
+            owner, classes = self.labels(rows)
+            yield Labels(owner + start, classes)
+            start += len(rows)
 
     def label_places(self, rows: pa.Table) -> np.ndarray:
         """[M] a hash of what each of the `labels` says besides its class, such as its box."""
@@ -134,7 +152,7 @@ class Task(ABC):
         """A row's `indexed` columns after a change other than `drop`, and what was done."""
         raise CorrectionError(f"an example for {self.name} can only be dropped. Write `drop`.")
 
-    def measurements(self, rows: pa.Table) -> dict[str, np.ndarray]:
+    def measurements(self, rows: pa.Table, classes: Sequence[str]) -> dict[str, np.ndarray]:
         """Amounts for statistics and drift. Rows of images also have their sizes."""
         return {}
 
@@ -146,9 +164,13 @@ class Task(ABC):
         """The label in a few words, if it is not drawn."""
         return ""
 
+    def csv_columns(self, classes: Sequence[str]) -> Sequence[str]:
+        """The `csv_header`, unless that depends on the classes."""
+        return self.csv_header
+
     @abstractmethod
     def csv_rows(self, row: Row, classes: Sequence[str]) -> list[list[Any]]:
-        """One example's lines under `csv_header`."""
+        """One example's lines under `csv_columns`."""
 
     @abstractmethod
     def prediction_cells(self, prediction: Row) -> list[dict[str, Any]]:

@@ -28,8 +28,8 @@ def merged(same: list[Example]) -> Iterator[Example | Finding]:
     by_split = {one.split: one for one in reversed(clearest)}.values()
     drawn = [one for one in same if one.boxes]
     sizes = {one.declared for one in drawn if one.declared and all(one.declared)}
-    if len(labels := {class_key(one.label) for one in clearest if one.label is not None}) > 1:
-        reason = f"{files} gives it {len(labels)} different classes. Keep one."
+    if len(labels := set(filter(None, map(_as_a_whole, clearest)))) > 1:
+        reason = f"{files} gives it {len(labels)} different labels. Keep one."
         yield rejects.rejected(name, "conflicting labels", reason)
     elif any(one.boxes is None for one in same):
         if labels and len(by_split) < len(clearest):
@@ -48,6 +48,14 @@ def merged(same: list[Example]) -> Iterator[Example | Finding]:
         for one in by_split:
             declared = one.declared or first.declared
             yield dataclasses.replace(one, boxes=boxes, relative=first.relative, declared=declared)
+
+
+def _as_a_whole(example: Example) -> str | None:
+    """What labels the whole image, as it is compared."""
+    if example.targets is not None:
+        return str(sorted(example.targets.items()))
+    names = example.tags if example.label is None else [example.label]
+    return None if names is None else str(sorted(set(map(class_key, names))))
 
 
 def _not_among(boxes: Sequence[Box], known: Sequence[Box], pixel: float) -> list[Box]:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 
 import pyarrow as pa
 
-from shardline import dataset
+from shardline import dataset, tasks
 from shardline.beam_jobs.sources.discovery import archives, clutter, mask_pairs, masks
 from shardline.beam_jobs.sources.discovery.names import stem, suffix
 from shardline.beam_jobs.sources.discovery.pairing import IMAGE_FOLDERS, VIDEO_FOLDERS
@@ -42,8 +42,11 @@ _NEVER_IMAGES = {
 class Tree:
     """A source folder, or a source file with the images around it. Names are relative paths."""
 
-    def __init__(self, data: Data, split: Split, work: str, classes: Sequence[str] = ()) -> None:
-        """`classes` are those that the dataset has already."""
+    def __init__(
+        self, data: Data, split: Split, work: str, classes: Sequence[str] = (), task: str = "auto"
+    ) -> None:
+        """`classes` and `task` are those that the dataset has already."""
+        self.task = task if data.task == "auto" else tasks.named(data.task).name
         self.data, self.split, self.work, self.classes = data, split, work, classes
         self.source = storage.absolute(data.source)
         self.single = storage.stat(self.source)

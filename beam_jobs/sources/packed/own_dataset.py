@@ -6,6 +6,7 @@ from shardline.beam_jobs.sources.interface import Layout, Listing, Reader
 from shardline.beam_jobs.sources.packed.record_file import RecordFile
 from shardline.errors import CheckError
 from shardline.runtime import storage
+from shardline.tasks.multilabel import Multilabel
 
 NEEDS = "a dataset that Shardline built"
 
@@ -19,10 +20,12 @@ def detect(tree: Tree) -> Layout[dataset.Dataset] | None:
 def list_examples(tree: Tree, layout: Layout[dataset.Dataset]) -> Listing:
     ours, readers = layout.content, list[Reader]()
     manifest, classes = ours.manifest, dict(enumerate(ours.manifest.classes))
+    has_tags = manifest.task == Multilabel.name
     for split, info in manifest.splits.items():
         for shard in info.shards:
             if not (file := storage.stat(ours.file(shard))) or not ours.is_in_place(shard):
                 raise CheckError(f"{ours.file(shard)} is missing or short. {dataset.REPAIR_HINT}")
-            readers.append(RecordFile(shard.name, file, split, classes, manifest.identified).read)
+            records = RecordFile(shard.name, file, split, classes, manifest.identified, has_tags)
+            readers.append(records.read)
     raw = manifest.images is not None and manifest.images.encoding == "raw"
-    return Listing(readers, manifest.classes, raw=raw)
+    return Listing(readers, manifest.classes, raw=raw, task=manifest.asked.name)

@@ -21,6 +21,7 @@ from shardline.tasks import objects
 from shardline.tasks.classification import IMAGE_LABEL, IMAGE_LABEL_TEXT, ROW_LABEL
 from shardline.tasks.masks import MASK_KEY, stored
 from shardline.tasks.objects.box import Box
+from shardline.tasks.regression import IMAGE_TARGETS, ROW_TARGETS, Regression
 
 Parsed = dict[str, list[Any]]
 
@@ -37,6 +38,8 @@ class RecordFile(NamedTuple):
     split: str | None
     classes: dict[int, str]
     identified: bool = True
+    has_tags: bool = False
+    """Whether every label is a list of classes, however short."""
 
     def read(self, spool: Spool) -> Iterator[Item]:
         rows = []
@@ -55,13 +58,20 @@ class RecordFile(NamedTuple):
 
 
 def _table_rows(shard: RecordFile, rows: list[Parsed]) -> Item:
-    listed = {
+    listed: dict[str, Any] = {
         "name": [f"{shard.name}#{i}" for i in range(len(rows))],
-        "label_name": [_class(shard, _first(row, [ROW_LABEL.name])) for row in rows],
         "split": [shard.split] * len(rows),
         "anonymous": [True] * len(rows),
         "identity": [_first(row, [record_keys.ROW_IDENTITY.name]) for row in rows],
     }
+    if ROW_TARGETS.name in rows[0]:
+        listed |= Regression().to_listed([_targets(shard, row[ROW_TARGETS.name]) for row in rows])
+    elif shard.has_tags:
+        listed["tag_names"] = [
+            [_class(shard, n) for n in row.get(ROW_LABEL.name, ())] for row in rows
+        ]
+    else:
+        listed["label_name"] = [_class(shard, _first(row, [ROW_LABEL.name])) for row in rows]
     for key in (key for key in sorted(rows[0]) if key.startswith(FEATURE)):
         cells = [_first(row, [key]) for row in rows]
         listed[key] = pa.array(cells, pa.string() if isinstance(cells[0], str) else pa.float32())
@@ -75,6 +85,10 @@ def _first(found: Parsed, keys: Sequence[str]) -> Any:
 
 def _class(shard: RecordFile, value: Any) -> str:
     return shard.classes.get(value, label_text(value))
+
+
+def _targets(shard: RecordFile, values: list[float]) -> dict[str, float]:
+    return {_class(shard, number): value for number, value in enumerate(values)}
 
 
 def _example(
@@ -92,8 +106,14 @@ def _example(
         columns={k: _first(found, [k]) for k in found if k not in (*_IMAGE_KEYS, MASK_KEY.name)},
         metadata=_first(found, [record_keys.METADATA.name]) or None,
     )
+    if IMAGE_TARGETS.name in found:
+        example.targets = _targets(shard, found[IMAGE_TARGETS.name])
+        return example
+    if (tags := _tags(shard, found)) is not None:
+        example.tags = tags
+        return example
     label = _label(shard, found)
-    has_corners = objects.CORNER_KEYS[1].name in found or "objects/bbox" in found
+    has_corners = _has_corners(found)
     if found.get(MASK_KEY.name) and not (label or has_corners):
         names = [_class(shard, number) for number in range(stored.IGNORED)]
         example.mask = spooling.of_array(spool, stored.decoded(found[MASK_KEY.name][0]), names)
@@ -109,11 +129,31 @@ def _example(
     return example
 
 
-def _label(shard: RecordFile, found: Parsed) -> str:
+def _label_key(found: Parsed) -> str:
     keys = (IMAGE_LABEL_TEXT.name, *LABEL_KEYS)
-    key = next((key for key in keys if found.get(key, []) not in ([], [b""])), "")
-    if len(values := found.get(key, ())) > 1 and "objects/bbox" not in found:
-        raise LabelError(f'"{key}" has {len(values)} values. Write one class for each image.')
+    return next((key for key in keys if found.get(key, []) not in ([], [b""])), "")
+
+
+def _tags(shard: RecordFile, found: Parsed) -> list[str] | None:
+    """The classes of an image that can have several. Where it also has boxes, those count."""
+    values = found.get(key := _label_key(found), [])
+    if not shard.has_tags and (len(values) < 2 or _has_corners(found)):
+        return None
+    if any(isinstance(value, float) for value in values):
+        raise LabelError(
+            f'"{key}" has {len(values)} fractions. Write them as "{IMAGE_TARGETS.name}".'
+        )
+    return [
+        v.decode(errors="replace") if isinstance(v, bytes) else _class(shard, v) for v in values
+    ]
+
+
+def _has_corners(found: Parsed) -> bool:
+    return objects.CORNER_KEYS[1].name in found or "objects/bbox" in found
+
+
+def _label(shard: RecordFile, found: Parsed) -> str:
+    key = _label_key(found)
     # Two of ImageNet's classes are both called "crane".
     parts = _first(found, ["image/class/synset"]), _class(shard, _first(found, [key]))
     return " ".join(dict.fromkeys(str(part) for part in parts if part))

@@ -14,6 +14,7 @@ from shardline.beam_jobs.indexing import references
 from shardline.beam_jobs.indexing.references import Reference, Spool
 from shardline.beam_jobs.sources.discovery.splits import split_in_cell
 from shardline.beam_jobs.sources.interface import Example, Item, LabelError
+from shardline.beam_jobs.sources.label_values import take_several
 from shardline.beam_jobs.sources.masks import spooling
 from shardline.beam_jobs.sources.parsing import label_text, number
 from shardline.fileformats import rejects
@@ -23,6 +24,7 @@ from shardline.runtime import storage
 from shardline.tasks.objects.box import Box
 
 _CLASS_KEYS = ("label", "class", "category")
+_SEVERAL_KEYS = ("labels", "targets", "target")
 _PIXEL_KEYS = ("xmin", "ymin", "xmax", "ymax")
 
 
@@ -100,8 +102,20 @@ def _take_labels(example: Example, fields: dict[str, Any], classes: list[str]) -
             for label, (ymin, xmin, ymax, xmax) in zip(labels, corners.tolist(), strict=True)
         ]
     else:
-        key = next((key for key in _CLASS_KEYS if key in fields), "")
-        example.label = _class(fields.pop(key, None), classes)
+        key = next((key for key in (*_CLASS_KEYS, *_SEVERAL_KEYS) if key in fields), "")
+        value = fields.pop(key, None)
+        if key == "labels" or isinstance(value, set | frozenset):
+            example.tags = [_class(one, classes) for one in _members(value)]
+        elif isinstance(value, Mapping) or (value is not None and np.size(value) != 1):
+            take_several(example, value, classes, is_vector=True)
+        else:
+            example.label = _class(value, classes)
+
+
+def _members(value: Any) -> list[Any]:
+    return (
+        sorted(value, key=str) if isinstance(value, set | frozenset) else np.ravel(value).tolist()
+    )
 
 
 def _object(fields: Mapping[str, Any], classes: list[str]) -> Box:

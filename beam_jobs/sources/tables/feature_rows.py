@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from shardline.beam_jobs.sources.discovery.names import plain
 from shardline.beam_jobs.sources.discovery.splits import split_in_cell, split_of_file
 from shardline.beam_jobs.sources.discovery.tree import Tree
 from shardline.beam_jobs.sources.interface import LabelError, Layout, Listing, already_read, chunks
 from shardline.beam_jobs.sources.parsing import label_text
-from shardline.beam_jobs.sources.tables import cells, columns, numbers, table_file
+from shardline.beam_jobs.sources.tables import cells, columns, label_columns, numbers, table_file
 from shardline.beam_jobs.sources.tables.dialect import Dialect
 from shardline.beam_jobs.sources.tables.feature_columns import FeatureColumns, guess
 from shardline.beam_jobs.sources.tables.table_file import TableFile, Tables
@@ -37,7 +38,8 @@ class FeatureTables(Layout[Tables]):
 
     def meanings(self) -> dict[str, Any]:
         has_header = all(not dialect or dialect.header for dialect in self.dialects.values())
-        return {"the column of classes": plain(self.columns.label) if has_header else None}
+        label = self.columns.label
+        return {"the column of classes": plain(label) if label and has_header else None}
 
 
 def detect(tree: Tree, tables: Tables, withheld: str | None) -> FeatureTables:
@@ -56,18 +58,24 @@ def detect(tree: Tree, tables: Tables, withheld: str | None) -> FeatureTables:
     return FeatureTables(list(marks), tables, roles, marks, dialects, rows=len(lines))
 
 
-def list_examples(layout: FeatureTables) -> Listing:
+def list_examples(tree: Tree, layout: FeatureTables) -> Listing:
     parts, found = [], list(layout.content.findings)
     for table in layout.content.used:
-        part, faults = _rows(table, layout.columns, layout.decimal_marks[table.name])
+        part, faults = _rows(tree, table, layout.columns, layout.decimal_marks[table.name])
         parts.append(part)
         found += faults
     rows = pa.concat_tables(parts)
     # `take` copies; a slice would be pickled with the whole table behind it.
     pieces = map(rows.take, chunks(np.arange(len(rows)), _ROWS_PER_READER))
     readers = [reader for piece in pieces for reader in already_read([piece])]
-    classes = layout.content.used[0].classes.get(layout.columns.label, ())
-    return Listing(readers, classes, findings=found, notes=layout.columns.notes)
+    first, roles = layout.content.used[0], layout.columns
+    classes = (
+        roles.label_columns.declared
+        if roles.label_columns
+        else first.classes.get(roles.label or "", ())
+    )
+    title = first.title(roles.label)
+    return Listing(readers, classes, findings=found, notes=roles.notes, label_column=title)
 
 
 @workers.no_collection()
@@ -110,7 +118,9 @@ def _taken(tree: Tree, table: TableFile, wanted: Mapping[str, str]) -> dict[str,
     return pa.table(features).to_pydict()
 
 
-def _rows(table: TableFile, roles: FeatureColumns, marks: Marks) -> tuple[pa.Table, list[Finding]]:
+def _rows(
+    tree: Tree, table: TableFile, roles: FeatureColumns, marks: Marks
+) -> tuple[pa.Table, list[Finding]]:
     """The rows that can be read, and the faults of the others."""
     features, faults = _features(table, roles.features, marks)
     names = [f"{table.name}:{line}" for line in table.lines]
@@ -122,10 +132,15 @@ def _rows(table: TableFile, roles: FeatureColumns, marks: Marks) -> tuple[pa.Tab
             faults.setdefault(row, str(error))
     listed = {record_keys.FEATURE + name: column for name, column in features.items()} | {
         "name": pa.array(names, pa.string()),
-        "label_name": cells.mapped(_text, table.columns[roles.label]),
         "split": pa.array(splits, pa.string()),
         "anonymous": pa.repeat(True, len(names)),
     }
+    if roles.label_columns:
+        labels, is_empty, unread = label_columns.read(tree, table, roles.label_columns)
+        listed |= labels | {"label_name": pc.if_else(is_empty, "", pa.scalar(None, pa.string()))}
+        faults |= unread
+    elif roles.label:
+        listed["label_name"] = cells.mapped(_text, table.columns[roles.label])
     if roles.id:
         ids = hashing.of_texts(map(label_text, cells.values(table.columns[roles.id])))
         listed["row_id"] = pa.array(hashing.mix(ids, hashing.of_text(plain(roles.id))))

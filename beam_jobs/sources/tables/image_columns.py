@@ -1,6 +1,7 @@
 """Which columns of a table hold its images, classes and boxes."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,11 +11,20 @@ from shardline.beam_jobs.sources.discovery.names import plain, suffix
 from shardline.beam_jobs.sources.discovery.splits import split_named
 from shardline.beam_jobs.sources.discovery.tree import Tree
 from shardline.beam_jobs.sources.parsing import label_text
-from shardline.beam_jobs.sources.tables import box_cells, columns, numbers, video_parts
+from shardline.beam_jobs.sources.tables import (
+    box_cells,
+    columns,
+    label_columns,
+    numbers,
+    video_parts,
+)
+from shardline.beam_jobs.sources.tables.label_columns import LabelColumns
 from shardline.beam_jobs.sources.tables.table_file import TableFile
 from shardline.errors import InputError
 from shardline.imaging import images, videos
 from shardline.runtime import storage
+from shardline.tasks.multilabel import Multilabel
+from shardline.tasks.regression import Regression
 
 CORNERS = ("ymin", "xmin", "ymax", "xmax")
 _BOX_FORMS = (
@@ -25,6 +35,8 @@ _BOX_FORMS = (
         for size in (("box_width", "box_height"), ("width", "height"))
     ),
 )
+# The roles that say which example a row is, and where it goes.
+_PLACING = ("image", "split", "frame", "start", "end")
 _BASE64_IMAGE = re.compile(r"(data:image/\w+;base64,)?(/9j/|iVBORw0|R0lGOD|UklGR)")
 
 
@@ -36,8 +48,10 @@ class ImageColumns:
     box_form: tuple[str, ...]
     """The four roles that give a box, if there are such columns."""
     box_list: str | None
-    class_flags: list[str]
-    """The columns of 0 and 1 that give the class, if no one column does."""
+    label_columns: LabelColumns | None
+    """Those that give the labels, if no one column does."""
+    is_last_resort: bool
+    """Whether nothing but their values says that the columns hold labels."""
     decimal_marks: dict[str, str | None]
     relative: bool
     has_corners: bool
@@ -47,22 +61,32 @@ class ImageColumns:
 
 
 def guess(tree: Tree, table: TableFile) -> ImageColumns:
-    roles, notes = _roles_of(tree, table), []
-    form, box_list = _box_form(roles), _box_list(table)
+    roles, notes, is_last_resort = _roles_of(tree, table), [], False
+    if several := label_columns.named(tree, table):
+        roles = {role: roles[role] for role in _PLACING if role in roles}
+    form, box_list = _box_form(roles), None if several else _box_list(table)
     if not form and (missing := sorted(set(CORNERS) - roles.keys())) and len(missing) < 4:
         raise InputError(
             f"{table.name} has no column for {missing[0]}. Name it: --columns {missing[0]}=NAME."
         )
-    flags = []
     if "label" not in roles and (form or box_list):
         if plain(box_list or "") != "objects":
             _check_no_class_column(tree, table, {*roles.values(), box_list})
             notes.append(f'{table.name} has no column of classes, so every box is an "object".')
-    elif "label" not in roles and not (flags := _one_hot_classes(tree, table, roles)):
-        raise InputError(
-            f"{table.name} has no column of classes or boxes among {', '.join(table.columns)}. "
-            "Name it: --columns label=NAME."
-        )
+    elif "label" not in roles and not (several := several or _one_hot_classes(tree, table, roles)):
+        several, is_last_resort = _last_resort(tree, table, roles), True
+        if not several:
+            raise InputError(
+                f"{table.name} has no column of classes or boxes among {', '.join(table.columns)}. "
+                "Name it: --columns label=NAME, or for several --targets NAME,NAME."
+            )
+        if len(several.names) == 1:
+            roles["label"], several = next(iter(several.names)), None
+        elif not several.are_flags:
+            notes.append(
+                f"Took {', '.join(list(several.names)[:20])} as the numbers to predict. To choose "
+                "others: --targets NAME,NAME."
+            )
     units = box_cells.units(table.head(box_list, 1000) if box_list and not form else [])
     if (
         "label" in roles
@@ -73,7 +97,7 @@ def guess(tree: Tree, table: TableFile) -> ImageColumns:
         and "label" not in tree.data.table.columns
     ):
         notes.append(
-            f"Took {roles['label']} of {table.name} as the class. To choose another: "
+            f"Took {roles['label']} of {table.name} as the label. To choose another: "
             "--columns label=NUMBER."
         )
     if box_list and not form and not units.corners:
@@ -89,7 +113,8 @@ def guess(tree: Tree, table: TableFile) -> ImageColumns:
         held,
         form,
         box_list,
-        flags,
+        several,
+        is_last_resort,
         marks,
         bool(relative) or units.relative,
         units.corners,
@@ -137,26 +162,36 @@ def _may_have_images(tree: Tree) -> bool:
     return not tree.single or bool(tree.data.images) or near or tree.reads_videos
 
 
-def _one_hot_classes(tree: Tree, table: TableFile, roles: dict[str, str]) -> list[str]:
-    """The columns of 0 and 1, if there is one for each class and most rows have a single 1."""
-    used = {*roles.values(), *columns.split_columns(tree, table).values()}
-    marks = {c: list(map(_mark, table.head(c, 200))) for c in table.columns}
-    flags = [c for c in table.columns if c not in used and set(marks[c]) <= {"0", "1"}]
-    single = [row.count("1") == 1 for row in zip(*(marks[c] for c in flags), strict=True)]
-    return flags if len(flags) > 1 and sum(single) > len(single) / 2 else []
+def _one_hot_classes(tree: Tree, table: TableFile, roles: dict[str, str]) -> LabelColumns | None:
+    return label_columns.one_hot(table, _free_columns(tree, table, roles.values()))
 
 
-def _mark(cell: object) -> str:
-    return re.sub(r"[.,]000$", "", label_text(cell))
+def _last_resort(tree: Tree, table: TableFile, roles: dict[str, str]) -> LabelColumns | None:
+    """A lone `height` is not the image's, and may be what there is to learn."""
+    own = [*_PLACING, "id", *(("width", "height") if "width" in roles else ())]
+    free = _free_columns(tree, table, [roles[role] for role in own if role in roles])
+    return label_columns.by_their_values(tree, table, free)
 
 
-def is_labelled(tree: Tree, table: TableFile) -> bool:
+def _free_columns(tree: Tree, table: TableFile, used: Iterable[str]) -> list[str]:
+    used = {*used, *columns.split_columns(tree, table).values()}
+    used |= {columns.find(table, name) or "" for name in tree.data.table.ignore_columns}
+    return [column for column in table.columns if column not in used]
+
+
+def is_labelled(tree: Tree, table: TableFile, *, at_all: bool = False) -> bool:
+    """`at_all` also counts columns that only their values show to be labels."""
     if not image_column(tree, table):
         return False
     roles = _roles_of(tree, table)
-    said = "label" in roles or _box_form(roles) or _box_list(table)
+    if "label" in roles or _box_form(roles) or _box_list(table) or label_columns.named(tree, table):
+        return True
+    if (at_all or tree.task in (Multilabel.name, Regression.name)) and _last_resort(
+        tree, table, roles
+    ):
+        return True
     # Class folders with a table of yes-or-no attributes beside them stay class folders.
-    return bool(said or (_one_hot_classes(tree, table, roles) and not class_folders.fits(tree)))
+    return bool(_one_hot_classes(tree, table, roles)) and not class_folders.fits(tree)
 
 
 def _roles_of(tree: Tree, table: TableFile) -> dict[str, str]:

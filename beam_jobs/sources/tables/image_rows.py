@@ -12,6 +12,7 @@ from shardline.beam_jobs.sources.discovery.names import plain, suffix
 from shardline.beam_jobs.sources.discovery.splits import split_in_cell, split_of_file
 from shardline.beam_jobs.sources.discovery.tree import Tree
 from shardline.beam_jobs.sources.interface import Example, LabelError, Layout, Listing, already_read
+from shardline.beam_jobs.sources.label_values import take_several
 from shardline.beam_jobs.sources.parsing import declared_size, is_set, label_text, number
 from shardline.beam_jobs.sources.tables import (
     box_cells,
@@ -20,6 +21,7 @@ from shardline.beam_jobs.sources.tables import (
     columns,
     embedded,
     image_columns,
+    image_labels,
     numbers,
     table_file,
     video_parts,
@@ -57,11 +59,13 @@ def detect(tree: Tree, tables: Tables) -> ImageTables:
     guessed = {table.name: image_columns.guess(tree, table) for table in tables.used}
     naming = [table for table in tables.used if guessed[table.name].images == "files"]
     rows = [row for t in naming for row in entries.joined(_rows(tree, t, guessed[t.name]))]
+    rows = image_labels.with_tags_joined(tree, naming, rows)
     pairs = entries.pair(tree, _in_class_folders(tree, rows)) if naming else []
     dialects = {table.name: table.dialect for table in tables.used}
     held = sum(len(table.lines) for table in tables.used if guessed[table.name].images != "files")
     files = {*guessed, *entries.explained(pairs)}
-    return ImageTables(files, (tables, pairs), guessed, dialects, rows=held)
+    is_weak = all(one.is_last_resort for one in guessed.values())
+    return ImageTables(files, (tables, pairs), guessed, dialects, rows=held, is_last_resort=is_weak)
 
 
 def _in_class_folders(tree: Tree, rows: list[Entry]) -> list[Entry]:
@@ -95,18 +99,25 @@ def list_examples(tree: Tree, layout: ImageTables) -> Listing:
     notes = [note for guessed in layout.columns.values() for note in guessed.notes]
     first, guessed = tables.used[0], layout.columns[tables.used[0].name]
     classes = first.classes.get(guessed.roles.get("label") or guessed.box_list or "", ())
-    return Listing(readers, classes, findings=tables.findings + found, notes=notes)
+    return Listing(
+        readers,
+        guessed.label_columns.declared if guessed.label_columns else classes,
+        findings=tables.findings + found,
+        notes=list(dict.fromkeys(notes)),
+        label_column=first.title(guessed.roles.get("label")),
+    )
 
 
 def _rows(tree: Tree, table: TableFile, guessed: ImageColumns) -> Iterator[Entry]:
     roles, form, own_split = guessed.roles, guessed.box_form, split_of_file(table.name)
     named = columns.split_columns(tree, table)
-    used = {*roles.values(), *guessed.class_flags, guessed.box_list} - guessed.decimal_marks.keys()
+    used = {*roles.values(), guessed.box_list} - guessed.decimal_marks.keys()
     values = {c: cells.values(column) for c, column in table.columns.items() if c in used}
     values |= {c: columns.amounts(table, c, m).cells() for c, m in guessed.decimal_marks.items()}
     further = {name: cells.values(table.columns[column]) for name, column in named.items()}
     is_sized = {"width", "height"} <= roles.keys() - form
     names = _names_of_codes(tree, table, roles.get("label"))
+    several = guessed.label_columns and image_labels.Several(tree, table, guessed.label_columns)
     for i, line in _present(table, guessed):
         cell, fault = {role: values[column][i] for role, column in roles.items()}, None
         example = Example(f"{table.name}:{line}", relative=guessed.relative, origin=table.name)
@@ -124,10 +135,10 @@ def _rows(tree: Tree, table: TableFile, guessed: ImageColumns) -> Iterator[Entry
                 example.boxes = box_cells.boxes(
                     values[guessed.box_list][i], label, guessed.has_corners
                 )
-            elif guessed.class_flags:
-                example.label = _only([c for c in guessed.class_flags if is_set(values[c][i])])
+            elif several:
+                several.put(example, i)
             elif isinstance(cell["label"], list | dict):
-                raise LabelError("its label is a list. Give each image one class.")
+                take_several(example, cell["label"])
             else:
                 example.label = "" if _is_missing(cell["label"]) else label
         except LabelError as error:
@@ -152,12 +163,6 @@ def _names_of_codes(tree: Tree, table: TableFile, column: str | None) -> dict[st
 def _is_missing(label: object) -> bool:
     """Fewer words than among numbers: `nan`, `null` and `-` can be what an image shows."""
     return label in ("NaN", "N/A", "#N/A") if isinstance(label, str) else numbers.is_missing(label)
-
-
-def _only(marked: list[str]) -> str:
-    if len(marked) != 1:
-        raise LabelError(f"{len(marked)} of its class columns are 1. Give each image one class.")
-    return marked[0]
 
 
 def _box(label: str, form: Sequence[str], cell: dict[str, Any], roles: dict[str, str]) -> list[Box]:

@@ -47,6 +47,9 @@ def detect(tree: Tree) -> Layout[Any] | None:
     whole = [t for t in candidates if all(columns.find(t, name) for name in named)] or candidates
     with_images = [table for table in whole if image_columns.image_column(tree, table)]
     labelled_images = [t for t in with_images if image_columns.is_labelled(tree, t)]
+    labelled_images = labelled_images or [
+        table for table in with_images if image_columns.is_labelled(tree, table, at_all=True)
+    ]
     used = labelled_images or with_images or _one_set(candidates)
     reason = "Other tables hold the examples. Give this one as the source to read it."
     others = every - {table.name for table in used}
@@ -63,7 +66,7 @@ def detect(tree: Tree) -> Layout[Any] | None:
 def list_examples(tree: Tree, layout: Any) -> Listing:
     if isinstance(layout, image_rows.ImageTables):
         return image_rows.list_examples(tree, layout)
-    return feature_rows.list_examples(layout)
+    return feature_rows.list_examples(tree, layout)
 
 
 def _one_set(candidates: list[TableFile]) -> list[TableFile]:

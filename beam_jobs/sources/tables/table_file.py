@@ -52,6 +52,10 @@ class TableFile:
     def head(self, column: str, rows: int) -> list[Any]:
         return cells.values(self.columns[column][:rows])
 
+    def title(self, column: str | None) -> str | None:
+        """The column's name, if the file gives it one."""
+        return column if not self.dialect or self.dialect.header else None
+
 
 class Tables(NamedTuple):
     used: list[TableFile]

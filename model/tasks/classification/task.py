@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-import keras
 import numpy as np
 import pyarrow as pa
 import tensorflow as tf
@@ -16,26 +15,19 @@ from shardline.imaging.drawing import Mark, colour_of
 from shardline.loader.tensors import Batch
 from shardline.model.evaluation.outcome import Arrays, Outcome
 from shardline.model.label_audit.suspect import Suspect
-from shardline.model.networks import bodies, dinov2, inputs, pretrained
+from shardline.model.networks import dinov2, inputs, pretrained
 from shardline.model.networks.plan import Plan
 from shardline.model.serving.card import Card, Design
+from shardline.model.tasks import whole_examples
 from shardline.model.tasks.classification import probe
 from shardline.model.tasks.classification.outcome import ClassOutcome
-from shardline.model.tasks.task import Effort, Head, ModelTask
+from shardline.model.tasks.task import Head
 from shardline.model.training import features as frozen_features
 
 # A class is rare when the commonest has this many times its examples.
 _RARE = 3
 # Every mistake of the audit's model is a false alarm, so a small dataset gets a larger input.
 _MOST_TO_AUDIT_CLOSELY, _CLOSE_SIDE = 1500, 336
-
-
-def _head(features: Any, design: Design) -> Any:
-    if len(features.shape) == 4:
-        features = keras.layers.GlobalAveragePooling2D()(features)
-    start = "zeros" if design.columns or design.is_frozen else "glorot_uniform"
-    dense = keras.layers.Dense(len(design.classes), kernel_initializer=start, name="per_class")
-    return dense(features)
 
 
 def _loss(batch: Batch, outputs: tf.Tensor, design: Design) -> tf.Tensor:
@@ -46,18 +38,13 @@ def _decode(outputs: Any, design: Design) -> dict[str, Any]:
     return {"probabilities": ops.softmax(outputs)}
 
 
-class Classification(ModelTask):
-    heads: ClassVar = {"classes": Head(_head, _loss, _decode)}
+class Classification(whole_examples.WholeExamples):
+    heads: ClassVar = {"classes": Head(whole_examples.per_class, _loss, _decode)}
     outcome = ClassOutcome
-    audit_effort = Effort(folds=5, share=1)
-
-    def plan(self, dataset: Dataset, fold: int, network: str, longer_side: int | None) -> Plan:
-        return bodies.for_whole_examples(dataset, fold, network, longer_side, head="classes")
 
     def rivals(self, first: Plan, dataset: Dataset, fold: int) -> list[Plan]:
-        found = pretrained.rivals(first)
-        labels = dataset.read_index(["label"], dataset.stored_splits("train", fold))["label"]
-        counts = np.bincount(labels.to_numpy())
+        found = super().rivals(first, dataset, fold)
+        counts = np.bincount(whole_examples.training_labels(dataset, fold)["label"].to_numpy())
         if found and counts.max() >= _RARE * counts[counts > 0].min():
             weights = np.float32(counts.sum() / np.count_nonzero(counts) / counts.clip(1))
             even = first.defaults._replace(weigh=lambda batch: tf.gather(weights, batch["label"]))

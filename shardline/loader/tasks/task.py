@@ -20,6 +20,8 @@ class Frame(NamedTuple):
     most_objects: int
     letterbox: Affine | None
     """From each image to its letterbox of `size`; None where the two are the same."""
+    classes: int = 0
+    """How many the dataset has."""
 
 
 class LoaderTask(ABC):
@@ -48,6 +50,10 @@ class LoaderTask(ABC):
 
     def renumbered(self, batch: Batch, numbers: np.ndarray) -> Batch:
         """The labels with class `i` as `numbers[i]`, which is -1 for a class without examples."""
+        return {}
+
+    def widened(self, batch: Batch, classes: int) -> Batch:
+        """Renumbered labels that have a column for each class, with that many columns."""
         return {}
 
     def unflagged(self, batch: Batch) -> Batch:

@@ -134,7 +134,7 @@ class Masks(Task):
             for label in ours | theirs
         )
 
-    def measurements(self, rows: pa.Table) -> dict[str, np.ndarray]:
+    def measurements(self, rows: pa.Table, classes: Sequence[str]) -> dict[str, np.ndarray]:
         owner, classes, shares = regions_of(rows)
         return {"percent not of the first class": 100 * np.bincount(owner, shares * (classes > 0))}
 

@@ -139,7 +139,7 @@ class Objects(Task):
     def implausible(
         self, tables: Iterable[pa.Table], found: Sequence[Finding], classes: Sequence[str]
     ) -> Iterator[tuple[str, str]]:
-        sizes = np.concatenate([self.measurements(rows)["box size"] for rows in tables])
+        sizes = np.concatenate([self.measurements(rows, classes)["box size"] for rows in tables])
         return repair.implausible(sizes, found)
 
     def labels(self, rows: pa.Table) -> Labels:
@@ -170,7 +170,7 @@ class Objects(Task):
     ) -> tuple[dict[str, Any], str]:
         return correcting.corrected(row, change, classes)
 
-    def measurements(self, rows: pa.Table) -> dict[str, np.ndarray]:
+    def measurements(self, rows: pa.Table, classes: Sequence[str]) -> dict[str, np.ndarray]:
         boxes, owner = boxes_of(rows), _owners(rows["classes"])
         height, width = (rows[f"source_{side}"].to_numpy()[owner] for side in ("height", "width"))
         areas = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1) * height * width

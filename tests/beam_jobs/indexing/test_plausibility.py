@@ -41,7 +41,7 @@ def last_four_in_test(i):
     [
         ([f"pet{i}" for i in range(12)], "12 labels have 12 different classes"),
         (["{'a': 1}", "{'a': 2}"] * 6, "a structure and not a name"),
-        (["rust", "scab", "rust scab"] * 4, "several classes at once"),
+        (["0.5"] * 12, "all labels are the same number"),
         (["cat", "dog"] * 4 + ["0", "1"] * 2, 'test have classes that train lacks: "0", "1"'),
     ],
 )

@@ -66,7 +66,7 @@ def test_features_zipped_with_their_labels(tmp_path):
             "line .* decimal comma or a thousands",
         ),
         (CLEAN.replace("red", "rosé").encode("cp1252"), "line 2 is not UTF-8"),
-        ("a,price\n" + "".join(f"1,{i}.5\n" for i in range(99)), '"price" has 99 different values'),
+        ("a,price\n" + "".join(f"1,p{i}\n" for i in range(99)), '"price" has 99 different values'),
         (CLEAN.replace(",red,", ',"red,', 1), "quote"),
         ("", "empty"),
     ],

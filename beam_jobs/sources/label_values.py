@@ -1,0 +1,38 @@
+"""A label that comes as a list, an array or a dict, as in JSON, Parquet and Python."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from shardline.beam_jobs.sources.interface import Example, LabelError
+from shardline.beam_jobs.sources.parsing import label_text
+
+
+def take_several(
+    example: Example, value: Any, names: Sequence[str] = (), *, is_vector: bool = False
+) -> None:
+    """Gives the example `tags` or `targets`. A dict has a number for each name.
+
+    A list has classes, unless it has floats. If it `is_vector`, any numbers are one for each of
+    the `names`, as a network gives them.
+    """
+    if not isinstance(value, Mapping):
+        items = np.array(value, object).squeeze().ravel().tolist() if is_vector else value
+        items = [item.decode() if isinstance(item, bytes) else item for item in items]
+        if any(isinstance(item, list | dict) for item in items):
+            raise LabelError("its label is a structure. Give classes or numbers.")
+        has_text = any(isinstance(item, str) for item in items)
+        if has_text or not (items and (is_vector or any(isinstance(i, float) for i in items))):
+            example.tags = list(map(label_text, items))
+            return
+        value = dict(
+            zip(names if len(names) == len(items) else range(len(items)), items, strict=True)
+        )
+    try:
+        example.targets = {
+            label_text(k): math.nan if v is None else float(v) for k, v in value.items()
+        }
+    except (TypeError, ValueError, OverflowError):
+        raise LabelError("its label is a structure. Give classes or numbers.") from None

@@ -1,0 +1,1 @@
+"""Numbers for each image or table row."""
