@@ -45,7 +45,8 @@ def check_filled(
         f"Too few identities for {np.count_nonzero(shares)} splits: the source has "
         f"{plural(len(groups.distinct(group[~left_out])), 'identity')} (scenes, people, videos or "
         f"sets of copies), and {cause}. Add data, choose a finer --identity (`file` is the "
-        "finest), or ask for other shares, such as --split train=0.8,val=0.2."
+        "finest, or `frame` within one video), or ask for other shares, such as --split "
+        "train=0.8,val=0.2."
     )
 
 

@@ -71,6 +71,8 @@ def _images(tree: Tree, origin: str) -> Iterator[Described]:
         elif text_of(task, "mode") == "interpolation" or root.find("image") is None:
             example.identity = text_of(task, "source") or f"{origin}#{text_of(task, 'id')}"
         example.columns = {"task": text_of(task, "name"), **said}
+        if frame:
+            example.columns = {**example.columns, "frame": int(frame[1])}
         return Described(example, functools.partial(_labels, drawn))
 
     if root.find("image") is not None:

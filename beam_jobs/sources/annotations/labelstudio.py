@@ -21,7 +21,7 @@ from shardline.beam_jobs.sources.interface import Example, LabelError
 from shardline.beam_jobs.sources.parsing import declared_size, expecting, label_text, number
 from shardline.fileformats import rejects
 from shardline.fileformats.rejects import Finding
-from shardline.imaging import images
+from shardline.imaging import images, videos
 from shardline.tasks.objects.box import Box, Patch
 
 NEEDS = "a JSON or CSV file of tasks, as Label Studio exports it"
@@ -113,7 +113,9 @@ def _csv_tasks(text: str) -> list[Json]:
 
 def _address(data: Json) -> str:
     texts = {key: label_text(value) for key, value in data.items() if isinstance(value, str)}
-    files = [text for text in texts.values() if suffix(text) in images.EXTENSIONS]
+    files = [
+        text for text in texts.values() if suffix(text) in images.EXTENSIONS | videos.EXTENSIONS
+    ]
     if address := texts.get("image") or texts.get("img") or next(iter(files), None):
         return address
     raise LabelError("a task names no image. Export a project of images.")
@@ -141,8 +143,8 @@ def _labels(example: Example, annotations: list[Json]) -> Labels | None:
     for place, result in enumerate(annotations[-1]["result"]):
         size = {key: result[key] for key in ("original_width", "original_height") if key in result}
         regions[result.get("id") or place] |= size | result.get("value", {})
-    if any("sequence" in region for region in regions.values()):
-        raise LabelError("it has tracks through a video. Export its frames as images.")
+    if any(region.keys() & {"sequence", "ranges", "start"} for region in regions.values()):
+        raise LabelError("it has tracks or spans in a video. Export its frames as images.")
     drawn = [region for region in regions.values() if region.keys() & _SHAPE_KEYS]
     others = [region for region in regions.values() if not region.keys() & _SHAPE_KEYS]
     tags = [choice for one in others for choice in one.get("choices", ())]

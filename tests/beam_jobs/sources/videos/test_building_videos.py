@@ -6,6 +6,7 @@ from support import build, checksums, class_folders, faults, photo, splits, vide
 import shardline
 from shardline.beam_jobs import sources
 from shardline.config.spec import Data, Split
+from shardline.runtime import storage
 
 
 def add(root, person, label):
@@ -52,6 +53,16 @@ def test_a_video_stays_whole_and_its_bytes_do_not_depend_on_the_workers(tmp_path
     )
     assert checksums(one) == checksums(two)
     assert len({(name.split("#")[0], split) for name, split in splits(one).items()}) == 8
+
+
+def test_clips_in_a_bucket_give_the_same_bytes(s3, tmp_path):
+    for person in range(3):
+        for path in (add(tmp_path / "source", person, label) for label in ("fall", "sit")):
+            storage.write(f"s3://bucket/clips/{path.relative_to(tmp_path)}", path.read_bytes())
+    remote = build("s3://bucket/clips/source", "s3://bucket/clips/out", copies="exact")
+    assert checksums(remote) == checksums(
+        build(tmp_path / "source", tmp_path / "a", copies="exact")
+    )
 
 
 def test_a_dataset_that_left_its_videos_out_goes_on_doing_so(tmp_path):

@@ -1,4 +1,5 @@
 import io
+import json
 import zipfile
 
 import numpy as np
@@ -162,6 +163,15 @@ def test_mot_tracks(tmp_path, clip, truth, footage, names):
     assert (
         len({one.identity for one in items_in(tmp_path) if isinstance(one, Example)} - {None}) == 1
     )
+
+
+def test_label_studio_classes_of_clips(tmp_path, clip):
+    result = [{"from_name": "choice", "type": "choices", "value": {"choices": ["cat"]}}]
+    tasks = [
+        {"data": {"video": "/data/upload/1/0123abcd-a.mp4"}, "annotations": [{"result": result}]}
+    ]
+    write(tmp_path, {"export.json": json.dumps(tasks), "a.mp4": clip})
+    assert listed(tmp_path) == frames("a.mp4", "cat")
 
 
 def test_clips_without_labels_get_the_usual_advice(tmp_path, clip):
