@@ -54,7 +54,10 @@ def assert_answers_as_predict(file, folder, size):
 
 
 def people(count, each=1):
-    return pa.table({"identity": [str(i // each) for i in range(count * each)]})
+    rows = range(count * each)
+    return pa.table(
+        {"identity": [str(i // each) for i in rows], "name": [f"{i}.jpg" for i in rows]}
+    )
 
 
 def of_classes(rows, labels, probabilities):

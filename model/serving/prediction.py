@@ -121,10 +121,10 @@ def predict_images(
                     drawings.append(threads.submit(_draw, one.original, results[-1], card, path))
             for one_drawing in drawings:
                 one_drawing.result()
-    return list(_with_clips(results, card))
+    return list(with_clips(results, card))
 
 
-def _with_clips(results: list[Prediction], card: Card) -> Iterator[Prediction]:
+def with_clips(results: list[Prediction], card: Card) -> Iterator[Prediction]:
     """After the frames of each sound video, the prediction for the whole, if the task has one."""
     task, start = tasks.named(card.design.task), 0
     for i, (result, following) in enumerate(itertools.pairwise([*results, {}])):
