@@ -9,12 +9,13 @@ from keras import ops
 
 from shardline.dataset import Dataset
 from shardline.errors import InputError, suggest
-from shardline.model.networks import backbones, dinov2, inputs, layers, pretrained
+from shardline.model.networks import backbones, dinov2, inputs, layers, patches, pretrained
 from shardline.model.networks.plan import Plan, TrainingDefaults
 from shardline.model.serving.card import Design
 from shardline.runtime import usercode
 
 _CONVNET_SIDE, _BACKBONE_SIDE = 96, 224
+_FOR_IMAGES = ["convnet", pretrained.FROZEN, pretrained.TUNED, pretrained.PATCHES]
 
 
 FINE_TUNING = TrainingDefaults(16, 5e-4, 600)
@@ -42,10 +43,13 @@ def design_for(dataset: Dataset, name: str, **fields: Any) -> Design:
 
 
 def for_whole_examples(
-    dataset: Dataset, fold: int, network: str, longer_side: int | None, head: str
+    dataset: Dataset, fold: int, network: str, longer_side: int | None, head: str, by_patches: bool
 ) -> Plan:
-    """The plan of any task that has one answer for each image or table row."""
-    own = ["convnet", pretrained.FROZEN, pretrained.TUNED] if dataset.manifest.images else ["mlp"]
+    """The plan of any task that has one answer for each image or table row.
+
+    `by_patches` says whether `auto` also looks at the small parts of an image.
+    """
+    own = _FOR_IMAGES if dataset.manifest.images else ["mlp"]
     name = choose(network, own, dataset)
     if not dataset.manifest.images:
         train = (dataset.manifest.splits[split] for split in dataset.stored_splits("train", fold))
@@ -54,7 +58,10 @@ def for_whole_examples(
             name, design_for(dataset, name, head=head), TrainingDefaults(64, 5e-3, 600), body
         )
     if network == "auto" and pretrained.suits(dataset, dinov2.RELEASE):
-        name = pretrained.FROZEN
+        name = pretrained.PATCHES if by_patches and patches.suits(dataset) else pretrained.FROZEN
+    if name == pretrained.PATCHES:
+        size = pretrained.size_for(dataset, longer_side or patches.longer_side(dataset))
+        return patches.plan(design_for(dataset, name, head=head, size=size))
     if name in (pretrained.FROZEN, pretrained.TUNED):
         size = pretrained.size_for(dataset, longer_side)
         return pretrained.plan(name, design_for(dataset, name, head=head, size=size))

@@ -14,7 +14,9 @@ from shardline.model.networks.frozen import Views
 from shardline.model.networks.plan import Plan, TrainingDefaults
 from shardline.model.serving.card import Design
 
-OWN_NAMES = FROZEN, TUNED, FROZEN_RESNET = "dinov2", "dinov2-tuned", "resnet18"
+FROZEN, TUNED, PATCHES = "dinov2", "dinov2-tuned", "dinov2-patches"
+FROZEN_RESNET = "resnet18"
+OWN_NAMES = FROZEN, TUNED, PATCHES, FROZEN_RESNET
 
 _LEAST_SIDE, _USUAL_SIDE = 112, 224
 # On a CPU, the side of the input by the most examples that it is for. Cost grows with its square.
@@ -47,7 +49,7 @@ def plan(name: str, design: Design) -> Plan:
     """A linear head on the frozen network, or with `TUNED` also its last blocks."""
     if name == FROZEN:
         defaults = TrainingDefaults(32, 1e-3, 500, weight_decay=1, views=Views(4, most_images=400))
-        return Plan(name, design, defaults, summary, _scaled)
+        return Plan(name, design, defaults, summary, scaled)
     if has_gpu():
         kept, steps, views = 6, 1000, Views(8, most_images=20_000)
     else:
@@ -57,42 +59,47 @@ def plan(name: str, design: Design) -> Plan:
 
 
 def rivals(first: Plan) -> list[Plan]:
-    """Plans to try after the frozen one. On a CPU, fine-tuning takes minutes more."""
+    """Plans to try after the frozen one."""
     if first.name != FROZEN:
         return []
     last_block = first._replace(neck=_last_block_only, variant="on its last block only")
-    return [last_block, plan(TUNED, first.design)] if has_gpu() else [last_block]
+    return [last_block, *tuned_on_a_gpu(first.design)]
+
+
+def tuned_on_a_gpu(design: Design) -> list[Plan]:
+    """On a CPU, fine-tuning takes minutes more."""
+    return [plan(TUNED, design)] if has_gpu() else []
 
 
 def summary(pixels: Any) -> list[Any]:
     """One vector for each image: the class token and the mean patch of four blocks."""
     found = dinov2.through(dinov2.embedded(pixels), range(1, dinov2.BLOCKS + 1))
-    return [ops.concatenate(_pooled(found), axis=1)]
+    return [ops.concatenate(pooled(found), axis=1)]
 
 
-def _pooled(found: dict[int, Any]) -> list[Any]:
+def pooled(found: dict[int, Any]) -> list[Any]:
     levels = [dinov2.normalised(found[block]) for block in _BLOCKS if block in found]
     return [part for level in levels for part in (level[:, 0], ops.mean(level[:, 1:], axis=1))]
 
 
-def _scaled(features: list[Any], length: float = 20) -> Any:
+def scaled(features: list[Any], length: float = 20) -> Any:
     """Standardised to about one `length`, so that one learning rate suits any number of them."""
     (vector,) = features
-    scaled = keras.layers.Rescaling(length / vector.shape[1] ** 0.5)(frozen.standardised(vector))
-    return keras.layers.Dropout(0.3)(scaled)
+    even = keras.layers.Rescaling(length / vector.shape[1] ** 0.5)(frozen.standardised(vector))
+    return keras.layers.Dropout(0.3)(even)
 
 
 def _last_block_only(features: list[Any]) -> Any:
-    return _scaled([features[0][:, -_LAST_BLOCK:]])
+    return scaled([features[0][:, -_LAST_BLOCK:]])
 
 
 def _first_blocks(kept: int, pixels: Any) -> list[Any]:
     found = dinov2.through(dinov2.embedded(pixels), range(1, kept + 1))
-    return [ops.concatenate(_pooled(found), axis=1), found[kept]]
+    return [ops.concatenate(pooled(found), axis=1), found[kept]]
 
 
 def _last_blocks(kept: int, features: list[Any]) -> Any:
     early, tokens = features
-    late = _pooled(dinov2.through(tokens, range(kept + 1, dinov2.BLOCKS + 1)))
+    late = pooled(dinov2.through(tokens, range(kept + 1, dinov2.BLOCKS + 1)))
     # The blocks need a low learning rate. A longer vector lets the fresh head learn faster at it.
-    return _scaled([ops.concatenate([early, *late], axis=1)], length=250)
+    return scaled([ops.concatenate([early, *late], axis=1)], length=250)

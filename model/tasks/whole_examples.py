@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardline.dataset import Dataset
-from shardline.model.networks import bodies, pretrained
+from shardline.model.networks import bodies, patches, pretrained
 from shardline.model.networks.plan import Plan
 from shardline.model.serving.card import Design
 from shardline.model.tasks.task import Effort, ModelTask
@@ -15,13 +15,15 @@ from shardline.model.tasks.task import Effort, ModelTask
 
 class WholeExamples(ModelTask):
     audit_effort: ClassVar = Effort(folds=5, share=1)
+    by_patches: ClassVar[bool] = True
+    """Whether `auto` also looks at the small parts of an image."""
 
     def plan(self, dataset: Dataset, fold: int, network: str, longer_side: int | None) -> Plan:
         (head,) = self.heads
-        return bodies.for_whole_examples(dataset, fold, network, longer_side, head)
+        return bodies.for_whole_examples(dataset, fold, network, longer_side, head, self.by_patches)
 
     def rivals(self, first: Plan, dataset: Dataset, fold: int) -> list[Plan]:
-        return pretrained.rivals(first)
+        return (patches if first.name == pretrained.PATCHES else pretrained).rivals(first)
 
 
 def per_class(features: Any, design: Design, bias: Any = "zeros") -> Any:

@@ -41,6 +41,7 @@ def _decode(outputs: Any, design: Design) -> dict[str, Any]:
 class Classification(whole_examples.WholeExamples):
     heads: ClassVar = {"classes": Head(whole_examples.per_class, _loss, _decode)}
     outcome = ClassOutcome
+    by_patches = False
 
     def rivals(self, first: Plan, dataset: Dataset, fold: int) -> list[Plan]:
         found = super().rivals(first, dataset, fold)
