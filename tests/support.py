@@ -200,9 +200,8 @@ def environment(**more):
 
 @contextlib.contextmanager
 def running(*command, port=None, **options):
-    process = subprocess.Popen(
-        list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options
-    )
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    process = subprocess.Popen(list(map(str, command)), **(quiet | options))
     try:
         wait_for(lambda: port is None or listens(port))
         yield process

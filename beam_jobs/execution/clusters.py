@@ -1,175 +1,143 @@
-"""Setting up Beam's cluster runners, and getting our code to their workers."""
+"""The cluster runners: what each needs, and the options that Beam gets for it."""
 
-import base64
-import contextlib
-import hashlib
-import importlib.util
+import importlib
 import ipaddress
 import os
-import pkgutil
 import re
-import tempfile
-import zipfile
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from shardline import __version__
 from shardline.config.spec import Runner, Spec
 from shardline.errors import InputError
-from shardline.runtime import storage
+from shardline.runtime import storage, workers
 
-# What workers need besides Beam.
-WORKER_REQUIREMENTS = (
-    "cloudpickle>=3", "google-crc32c>=1.7", "numpy>=2", "opencv-python-headless>=4.10",
-    "pillow>=12", "protobuf>=6", "pyarrow>=21", "pydantic>=2.12", "pyyaml>=6", "simplejpeg>=1.8",
-    "xxhash>=3.5",
-)  # fmt: skip
-_NOT_FOR_WORKERS = ("shardline.flows", "shardline.loader", "shardline.model")
-_RUNNERS = {
-    "dask": "apache_beam.runners.dask.dask_runner.DaskRunner",
-    "dataflow": "DataflowRunner",
-    "portable": "PortableRunner",
+
+class Kind(NamedTuple):
+    beam_runner: str
+    needs: tuple[str, ...] = ()
+    """Beam options without which it cannot run."""
+    module: str | None = None
+    extra: str | None = None
+    """Shardline's extra that installs `module`."""
+    artifact: str | None = None
+    """The Maven artifact of the job server, for a runner whose server Shardline can start."""
+
+
+KINDS = {
+    "dask": Kind(
+        "apache_beam.runners.dask.dask_runner.DaskRunner",
+        ("dask_client_address",),
+        "distributed",
+        "dask",
+    ),
+    "dataflow": Kind(
+        "DataflowRunner", ("project", "region", "temp_location"), "google.cloud.storage", "gcp"
+    ),
+    "portable": Kind("PortableRunner", ("job_endpoint",)),
+    "flink": Kind("PortableRunner", artifact="beam-runners-flink-1.20-job-server"),
+    "spark": Kind("PortableRunner", artifact="beam-runners-spark-3-job-server"),
 }
-_REQUIRED = {
-    "dask": ("dask_client_address",),
-    "dataflow": ("project", "region", "temp_location"),
-    "portable": ("job_endpoint",),
-}
-_EXTRAS = {"dask": ("distributed", "dask"), "dataflow": ("google.cloud.storage", "gcp")}
+_SECRET_NAMES = re.compile(r"secret_?access_?key|session_?token", re.IGNORECASE)
 
 
 def check_reachable(spec: Spec, *paths: str | None) -> None:
     """Refuses, before anything starts, a job that the runner could not do."""
-    settings, options = spec.runner, spec.runner.beam_options
+    settings = spec.runner
     if settings.name == "local":
-        if options:
+        if settings.beam_options:
             raise InputError("Beam options are for cluster runners. Add --runner, or remove them.")
         return
-    for key in _REQUIRED[settings.name]:
-        if key not in options:
-            raise InputError(f"The {settings.name} runner needs --beam-option {key}=VALUE.")
-    # With a malformed location Beam goes looking for credentials and a default bucket.
-    for key in ("temp_location", "staging_location") if settings.name == "dataflow" else ():
-        if not re.fullmatch(r"gs://[a-z0-9][\w.-]+/.+", options.get(key, options["temp_location"])):
-            raise InputError(f"{key} is {options[key]}. Dataflow needs gs://BUCKET/FOLDER.")
+    kind = KINDS[settings.name]
+    check_no_secret(settings)
+    _check_options(settings, kind)
     background = spec.data.dots.background if spec.data.source == "dots" else None
     used = (*paths, spec.data.images, None if background in ("stars", "black") else background)
     local = [path for path in used if path and not storage.is_remote(path)]
-    if local and not _shares_this_disk(settings):
+    if local and not shares_this_disk(settings):
         raise InputError(
             f"{local[0]} is on this machine, where the {settings.name} workers cannot reach it. "
             "Put the source and the output at s3:// or gs://."
         )
-    if settings.name in _EXTRAS:
-        module, extra = _EXTRAS[settings.name]
+    if kind.module:
         try:
-            importlib.import_module(module)
+            importlib.import_module(kind.module)
         except ImportError:
             raise InputError(
-                f"The {settings.name} runner needs Shardline's `{extra}` extra."
+                f"The {settings.name} runner needs Shardline's `{kind.extra}` extra."
             ) from None
 
 
-def _shares_this_disk(settings: Runner) -> bool:
-    if settings.name == "portable":
-        return settings.beam_options.get("environment_type", "").upper() == "LOOPBACK"
+def check_no_secret(settings: Runner) -> None:
+    """Beam options end up in the runner's logs and UI, and in the parameters of a Prefect run."""
+    for key, value in settings.beam_options.items():
+        if _SECRET_NAMES.search(f"{key} {value}"):
+            raise InputError(
+                f"The Beam option {key} holds a secret, which logs would show. Give the workers "
+                "their own credentials: a role, or keys in their environment."
+            )
+
+
+def _check_options(settings: Runner, kind: Kind) -> None:
+    name, options = settings.name, settings.beam_options
+    for key in kind.needs:
+        if key not in options:
+            raise InputError(f"The {name} runner needs --beam-option {key}=VALUE.")
+    # With a malformed location Beam goes looking for credentials and a default bucket.
+    for key in ("temp_location", "staging_location") if name == "dataflow" else ():
+        if not re.fullmatch(r"gs://[a-z0-9][\w.-]+/.+", options.get(key, options["temp_location"])):
+            raise InputError(f"{key} is {options[key]}. Dataflow needs gs://BUCKET/FOLDER.")
+    if needs_job_server(settings):
+        if not (jar := options.get(key := f"{name}_job_server_jar")):
+            raise InputError(
+                f"The {name} runner needs a job server. Name a running one with --beam-option "
+                f"job_endpoint=HOST:PORT, or its jar with --beam-option {key}=FILE. Beam publishes "
+                f"the jar for Maven, as org.apache.beam:{kind.artifact}."
+            )
+        if not os.path.isfile(jar):
+            raise InputError(f"{jar}: no such file. Check --beam-option {key}.")
+
+
+def needs_job_server(settings: Runner) -> bool:
+    """Whether Shardline is to start one."""
+    return bool(KINDS[settings.name].artifact) and "job_endpoint" not in settings.beam_options
+
+
+def is_embedded(settings: Runner) -> bool:
+    """Whether the job server that Shardline starts holds the cluster too."""
+    options = settings.beam_options
+    master = options.get("flink_master") or options.get("spark_master_url") or "local"
+    return needs_job_server(settings) and bool(
+        re.fullmatch(r"\[local\]|\[auto\]|local(\[.+\])?", master)
+    )
+
+
+def works_in_this_process(settings: Runner) -> bool:
+    return beam_options(settings).get("environment_type", "").upper() == "LOOPBACK"
+
+
+def shares_this_disk(settings: Runner) -> bool:
+    if settings.name != "dask":
+        return works_in_this_process(settings)
     address = settings.beam_options.get("dask_client_address", "")
     host = urlsplit(address if "://" in address else f"//{address}").hostname or ""
     try:
-        return settings.name == "dask" and (
-            host == "localhost" or ipaddress.ip_address(host).is_loopback
-        )
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:
         return False
 
 
-@contextlib.contextmanager
-def prepared(settings: Runner, units: int) -> Iterator[tuple[str, list[str]]]:
-    """The Beam runner's name and its arguments, with our code made ready for the workers."""
-    options = dict(settings.beam_options)
-    with tempfile.TemporaryDirectory(prefix="shardline-") as folder:
-        wheel = worker_wheel(folder)
-        if settings.name == "dask":
-            _send_to_dask(options["dask_client_address"], wheel)
-            # Left alone, Dask gives up to 128 units to one worker.
-            options.setdefault("dask_npartitions", str(units))
-        elif "sdk_container_image" not in options and not _shares_this_disk(settings):
-            options.setdefault("extra_package", wheel)
-        arguments = [f"--{key}={value}" if value else f"--{key}" for key, value in options.items()]
-        yield _RUNNERS[settings.name], arguments
-
-
-def cancel(result: Any) -> None:
-    """Stops a job that this process is no longer going to wait for."""
-    # It may have ended already, and each runner objects to that in its own way.
-    with contextlib.suppress(Exception):
-        result.cancel()
-
-
-def worker_wheel(folder: str) -> str:
-    """Packs the installed modules that workers run into a wheel without TensorFlow or Prefect."""
-    files = dict(_modules("shardline"))
-    info = f"shardline_worker-{__version__}.dist-info"
-    needs = "".join(f"Requires-Dist: {requirement}\n" for requirement in WORKER_REQUIREMENTS)
-    about = f"Metadata-Version: 2.1\nName: shardline-worker\nVersion: {__version__}\n{needs}"
-    files[f"{info}/METADATA"] = about.encode()
-    files[f"{info}/WHEEL"] = b"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
-    record = "".join(f"{name},sha256={_digest(data)},{len(data)}\n" for name, data in files.items())
-    files[f"{info}/RECORD"] = f"{record}{info}/RECORD,,\n".encode()
-    wheel = os.path.join(folder, f"shardline_worker-{__version__}-py3-none-any.whl")
-    with zipfile.ZipFile(wheel, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, data in files.items():
-            archive.writestr(zipfile.ZipInfo(name), data)
-    return wheel
-
-
-def _modules(package: str) -> Iterator[tuple[str, bytes]]:
-    folder = importlib.import_module(package).__path__[0]
-    for path in sorted(Path(folder).glob("*.py")):
-        yield f"{package.replace('.', '/')}/{path.name}", path.read_bytes()
-    for inner in pkgutil.iter_modules([folder], f"{package}."):
-        if inner.ispkg and inner.name not in _NOT_FOR_WORKERS:
-            yield from _modules(inner.name)
-
-
-def _digest(data: bytes) -> str:
-    return base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")
-
-
-def _send_to_dask(address: str, wheel: str) -> None:
-    """Has every worker, and each that joins later, install our code unless it has this version."""
-    import distributed
-
-    name, content, version = os.path.basename(wheel), Path(wheel).read_bytes(), __version__
-
-    # Defined here, so that it is pickled whole: the workers cannot import it from us yet.
-    class Install(distributed.WorkerPlugin):
-        def setup(self, worker: Any) -> None:
-            import importlib
-            import pathlib
-            import subprocess
-            import sys
-
-            def installed() -> bool:
-                asked = f"import shardline; assert shardline.__version__ == {version!r}"
-                return not subprocess.run(
-                    [sys.executable, "-Pc", asked], capture_output=True
-                ).returncode
-
-            if "shardline" not in sys.modules and not installed():
-                path = pathlib.Path(worker.local_directory, name)
-                path.write_bytes(content)
-                subprocess.run([sys.executable, "-m", "pip", "install", "-q", path], check=True)
-                importlib.invalidate_caches()
-
-    try:
-        with distributed.Client(address, timeout=10, set_as_default=False) as client:
-            plugins = client.run_on_scheduler(
-                lambda dask_scheduler: list(dask_scheduler.worker_plugins)
-            )
-            if name not in plugins:
-                client.register_plugin(Install(), name=name)
-    except OSError as error:
-        raise ConnectionError(f"No Dask scheduler answers at {address}. Start one.") from error
+def beam_options(settings: Runner) -> dict[str, str]:
+    """The user's options, over those that spread a job across `workers` processes."""
+    if not KINDS[settings.name].artifact:
+        return dict(settings.beam_options)
+    embedded = is_embedded(settings)
+    count = settings.workers or (workers.cores() if embedded else None)
+    # Left alone, all the slots of a machine share one Python process. 0 goes by its cores.
+    ours = {"sdk_worker_parallelism": str(count or 0)}
+    if settings.name == "flink" and count:
+        ours["parallelism"] = str(count)
+    if embedded:
+        ours["environment_type"] = "LOOPBACK"
+        if settings.name == "spark":
+            ours["spark_master_url"] = f"local[{count}]"
+    return ours | settings.beam_options

@@ -9,9 +9,10 @@ from typing import Any, Self
 import pyarrow as pa
 
 from shardline.beam_jobs.execution import results, work_units
-from shardline.beam_jobs.execution.work_units import Sequel, Step, Unit
+from shardline.beam_jobs.execution.cluster_jobs import Cluster
+from shardline.beam_jobs.execution.work_units import Job, Sequel, Step, Unit
 from shardline.config.spec import Runner
-from shardline.errors import CheckError, ShardlineError
+from shardline.errors import CheckError
 from shardline.runtime import storage, workers
 
 
@@ -35,8 +36,10 @@ class Executor:
     def __init__(self, settings: Runner, work: str) -> None:
         self._settings, self._work = settings, work
         self._pool: Any = None
+        self._cluster = Cluster(settings, work)
 
     def __enter__(self) -> Self:
+        self._cluster.stop_earlier_jobs()
         if self._settings.name == "local":
             size = self._settings.workers or workers.cores()
             self._pool = workers.pool(size)
@@ -47,6 +50,7 @@ class Executor:
     def __exit__(self, *exception: object) -> None:
         if self._pool:
             self._pool.shutdown(kill_workers=True)
+        self._cluster.close()
 
     def run(
         self,
@@ -59,8 +63,7 @@ class Executor:
         results.discard_stale(step, still_good)
         done = results.present(step.folder)
         if pending := {path: unit for path, unit in wanted if path not in done}:
-            with results.reporting([(step, lambda: list(dict(wanted)))]):
-                self._submit(step, pending, None)
+            self._submit(step, pending, None, [(step, lambda: list(dict(wanted)))])
         return _counted(step, [path for path, _ in wanted])
 
     def run_with_sequel(
@@ -83,28 +86,30 @@ class Executor:
             return read_plans() if sum(1 for _ in stored) == count else None
 
         if wanted:
-            with results.reporting([(step, lambda: list(dict(wanted))), (sequel.step, planned)]):
-                self._submit(step, dict(wanted), sequel)
+            expected = [(step, lambda: list(dict(wanted))), (sequel.step, planned)]
+            self._submit(step, dict(wanted), sequel, expected)
         plans = [path.replace(step.folder, sequel.plans, 1) for path in _counted(step, paths)]
         _counted(step._replace(folder=sequel.plans), plans)
         return paths, _counted(sequel.step, read_plans())
 
     @_logging_left_alone()
-    def _submit(self, step: Step, units: dict[str, bytes], sequel: Sequel | None) -> None:
-        from shardline.beam_jobs.execution import transforms
+    def _submit(
+        self,
+        step: Step,
+        units: dict[str, bytes],
+        sequel: Sequel | None,
+        expected: Sequence[results.Expected],
+    ) -> None:
+        if not self._pool:
+            self._cluster.connect()
+        with results.reporting(expected):
+            from shardline.beam_jobs.execution import transforms
 
-        job = transforms.Job(step, work_units.tickets_for(units, f"{self._work}/units"), sequel)
-        if self._pool:
-            transforms.run_locally(job, self._pool)
-            return
-        try:
-            transforms.run_on_cluster(job, self._settings)
-        except Exception as error:
-            stored = results.stored_failure(step) or results.stored_failure((sequel or job).step)
-            if stored or isinstance(error, ShardlineError):
-                raise stored or error from None
-            cause = str(error).strip().splitlines()[-1:] or [type(error).__name__]
-            raise ConnectionError(f"The {self._settings.name} runner failed: {cause[0]}") from error
+            job = Job(step, work_units.tickets_for(units, f"{self._work}/units"), sequel)
+            if self._pool:
+                transforms.run_locally(job, self._pool)
+            else:
+                self._cluster.run(job)
 
 
 def _counted(step: Step, paths: list[str]) -> list[str]:

@@ -7,25 +7,23 @@ shuffled in the driver's memory.
 
 import concurrent.futures
 import contextlib
+import functools
+import inspect
+import pickle
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.runners.runner import PipelineResult
+from apache_beam.transforms import environments
 from apache_beam.transforms.window import GlobalWindows
 
-from shardline.beam_jobs.execution import clusters, work_units
-from shardline.beam_jobs.execution.work_units import Sequel, Step, Ticket
-from shardline.config.spec import Runner
+from shardline.beam_jobs.execution import probe, work_units
+from shardline.beam_jobs.execution.work_units import Job, Order, Sequel, Ticket
 from shardline.errors import InputError
 
 Element = tuple[str, int, int, str]
-
-
-class Job(NamedTuple):
-    step: Step
-    tickets: list[Ticket]
-    sequel: Sequel | None = None
 
 
 class _Pool(NamedTuple):
@@ -40,11 +38,11 @@ _POOLS: dict[int, _Pool] = {}
 class _Perform(beam.DoFn):
     """Runs each unit on the worker that gets it."""
 
-    def __init__(self, sequel: Sequel | None = None) -> None:
-        self._sequel = sequel
+    def __init__(self, order: Order, sequel: Sequel | None = None) -> None:
+        self._order, self._sequel = order, sequel
 
     def process(self, element: Element) -> Iterator[Element]:
-        yield from map(tuple, work_units.perform(Ticket(*element), self._sequel))
+        yield from map(tuple, self._order.perform(Ticket(*element), self._sequel))
 
 
 class _PerformInPool(beam.DoFn):
@@ -94,27 +92,37 @@ def run_locally(job: Job, executor: concurrent.futures.Executor) -> None:
         raise error
 
 
-@contextlib.contextmanager
-def for_cluster(job: Job, settings: Runner) -> Iterator[beam.Pipeline]:
-    """The job's pipeline, with all that it refers to in place while the block lasts."""
-    with clusters.prepared(settings, len(job.tickets)) as (runner, arguments):
-        try:
-            pipeline = beam.Pipeline(runner, PipelineOptions(arguments))
-        except ValueError as error:
-            raise InputError(f"Beam refuses its options: {' '.join(str(error).split())}") from None
-        units = pipeline | "Units" >> beam.Create(map(tuple, job.tickets))
-        units |= job.step.title >> beam.ParDo(_Perform(job.sequel))
-        if job.sequel:
-            units |= "Spreading units" >> beam.Reshuffle()
-            units | job.sequel.step.title >> beam.ParDo(_Perform())
-        yield pipeline
+def submit(job: Job, order: Order, runner: str, options: dict[str, str]) -> PipelineResult:
+    pipeline = _pipeline(runner, options)
+    units = pipeline | "Units" >> beam.Create(map(tuple, job.tickets))
+    units |= job.step.title >> beam.ParDo(_Perform(order, job.sequel))
+    if job.sequel:
+        units |= "Spreading units" >> beam.Reshuffle()
+        units | job.sequel.step.title >> beam.ParDo(_Perform(order))
+    return pipeline.run()
 
 
-def run_on_cluster(job: Job, settings: Runner) -> None:
-    with for_cluster(job, settings) as pipeline:
-        result = pipeline.run()
-        try:
-            result.wait_until_finish()
-        except BaseException:
-            clusters.cancel(result)
-            raise
+def submit_probe(job: Job, order: Order, runner: str, options: dict[str, str]) -> PipelineResult:
+    """Submits a job of one unit to a job server, whose workers may be unable to load our code."""
+    call = pickle.dumps(functools.partial(order.perform, *job.tickets))
+    check = probe.Probe(inspect.getsource(probe), probe.versions(), call)
+    pipeline = _pipeline(runner, options)
+    pipeline | beam.Impulse() | job.step.title >> beam.ParDo(check).with_output_types(bytes)
+    graph = pipeline.runner.get_proto_pipeline(pipeline, pipeline.options)
+    # A worker that differs from this capability would refuse to load the probe.
+    for environment in graph.components.environments.values():
+        environment.capabilities.remove(environments.sdk_base_version_capability())
+    return pipeline.runner.run_portable_pipeline(graph, pipeline.options)
+
+
+def _pipeline(runner: str, options: dict[str, str]) -> beam.Pipeline:
+    try:
+        return beam.Pipeline(runner, pipeline_options(options))
+    except ValueError as error:
+        raise InputError(f"Beam refuses its options: {' '.join(str(error).split())}") from None
+
+
+def pipeline_options(options: dict[str, str]) -> PipelineOptions:
+    return PipelineOptions(
+        [f"--{k}={value}" if value else f"--{k}" for k, value in options.items()]
+    )

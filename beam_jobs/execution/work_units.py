@@ -9,8 +9,9 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from shardline import __version__
-from shardline.errors import ShardlineError
+from shardline.errors import CheckError, ShardlineError
 from shardline.runtime import hashing, storage
+from shardline.runtime.storage import clients
 
 Unit = Callable[[], pa.Table]
 ERROR = ".error"
@@ -49,6 +50,34 @@ class Ticket(NamedTuple):
     result: str
 
 
+class Job(NamedTuple):
+    step: Step
+    tickets: list[Ticket]
+    sequel: Sequel | None = None
+
+    @property
+    def steps(self) -> list[Step]:
+        return [self.step, self.sequel.step] if self.sequel else [self.step]
+
+
+class Order(NamedTuple):
+    """What a cluster's worker must know before it can take a ticket."""
+
+    servers: clients.Servers
+    permit: str
+    """A file that exists for as long as the driver wants the job. Removing it stops the job on any
+    runner. Flink's job server answers a request to cancel, but leaves the job running."""
+
+    def perform(self, ticket: Ticket, sequel: Sequel | None = None) -> list[Ticket]:
+        clients.inherit(self.servers)
+        if not storage.stat(self.permit):
+            raise CheckError(
+                f"{self.permit} is not there. Either the job was cancelled, or the workers see "
+                "another disk or store than the process that started it."
+            )
+        return perform(ticket, sequel)
+
+
 def by_result(step: Step, units: Iterable[Unit]) -> list[tuple[str, bytes]]:
     """Each unit pickled, with the path of its result, which is a hash of the unit."""
     release = __version__.encode()
@@ -73,7 +102,7 @@ def perform(ticket: Ticket, sequel: Sequel | None = None) -> list[Ticket]:
     message in their own exceptions.
     """
     try:
-        if not (sequel and storage.stat(ticket.result)):
+        if not storage.stat(ticket.result):
             unit = pickle.loads(storage.read(ticket.file, ticket.start, ticket.length))
             storage.write_table(ticket.result, unit(), durable=False)
         return _follow(ticket.result, sequel) if sequel else []

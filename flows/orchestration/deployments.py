@@ -16,13 +16,13 @@ import httpx
 import prefect
 import tzlocal
 import yaml
-from prefect.client.schemas.objects import ConcurrencyLimitConfig
 from prefect.client.schemas.schedules import CronSchedule
 from prefect.exceptions import ObjectNotFound
 from prefect.schedules import Cron
 from prefect.settings import get_current_settings, temporary_settings
 from prefect.types.entrypoint import EntrypointType
 
+from shardline.beam_jobs.execution import clusters
 from shardline.config.spec import Spec
 from shardline.errors import InputError
 from shardline.flows import pipeline
@@ -71,7 +71,9 @@ def _deployments(spec: Spec, out: str, name: str, schedule: Any, **options: Any)
             name,
             schedule=schedule if flow is pipeline.pipeline else None,
             parameters={"spec": spec.model_dump(mode="json"), **own},
-            concurrency_limit=ConcurrencyLimitConfig(limit=1),
+            # Runs take turns by a lock on their output. Prefect's limit is a lease in its server's
+            # memory: a restart would cancel the run that holds it, and never free its slot.
+            concurrency_limit=None,
             entrypoint_type=EntrypointType.MODULE_PATH,
             **options,
         )
@@ -94,6 +96,7 @@ def deploy(
     spec: Spec, out: str, name: str, schedule: Any, pool: str, job_variables: dict[str, Any]
 ) -> list[str]:
     """Registers the deployments on a work pool, and returns their names."""
+    clusters.check_no_secret(spec.runner)
     if not _has_server():
         raise InputError(
             "No Prefect server is configured. Set PREFECT_API_URL, or use `shardline serve`."

@@ -1,7 +1,11 @@
 """Shardline's settings for Prefect. Import this before Prefect, which reads them once."""
 
+import atexit
+import contextlib
 import os
 import signal
+
+from shardline.runtime import workers
 
 _DEFAULTS = {
     # Prefect reports usage unless told not to.
@@ -36,8 +40,15 @@ def start_embedded_server() -> None:
         return
     from prefect.server.api.server import SubprocessASGIServer
 
+    server = SubprocessASGIServer()
+    if server.running:
+        return
     before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])  # The server inherits it.
     try:
-        SubprocessASGIServer().start()
+        server.start()
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
+    if server.server_process:  # Prefect stops it at exit, but not if we are killed.
+        until_exit = contextlib.ExitStack()
+        until_exit.enter_context(workers.tied(server.server_process))
+        atexit.register(until_exit.close)

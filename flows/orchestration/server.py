@@ -10,5 +10,11 @@ if __name__ == "__main__":
 
     import uvicorn
     from prefect.server.api.server import create_app
+    from prefect.settings import get_current_settings, temporary_settings
 
-    uvicorn.run(create_app(), host="127.0.0.1", port=int(port), log_level="warning")
+    # By default the server copies its UI into site-packages, and has none if it may not.
+    settings = get_current_settings()
+    folder = settings.server.ui.static_directory or str(settings.home / "ui")
+    with temporary_settings({"server.ui.static_directory": folder}):
+        app = create_app()
+    uvicorn.run(app, host="127.0.0.1", port=int(port), log_level="warning")

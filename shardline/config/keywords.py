@@ -38,7 +38,7 @@ class Audit(TypedDict, total=False):
 
 
 class Verify(TypedDict, total=False):
-    runner: Literal["local", "dask", "dataflow", "portable"]
+    runner: Literal["local", "dask", "flink", "spark", "dataflow", "portable"]
     workers: int | None
     beam_options: dict[str, str]
 

@@ -230,10 +230,15 @@ class Split(Section):
 class Runner(Section):
     """Where Beam jobs run. No setting here changes a dataset's bytes."""
 
-    name: Literal["local", "dask", "dataflow", "portable"] = setting(
-        "local", "The Beam runner. `portable` reaches Flink or Spark.", flag="runner"
+    name: Literal["local", "dask", "flink", "spark", "dataflow", "portable"] = setting(
+        "local", "The Beam runner. `portable` reaches any job server.", flag="runner"
     )
-    workers: int | None = setting(None, "Local processes. Default: one per core.", ge=1, le=1024)
+    workers: int | None = setting(
+        None,
+        "Processes at work, here or on Flink. Default: one per core, or the cluster's.",
+        ge=1,
+        le=1024,
+    )
     beam_options: dict[str, str] = setting(
         {}, "Beam pipeline options, as KEY=VALUE.", flag="beam-option"
     )

@@ -4,6 +4,7 @@ import contextlib
 import gc
 import os
 import signal
+import subprocess
 import threading
 import time
 from collections.abc import Iterator
@@ -72,3 +73,15 @@ def follow_parent(parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
     threading.Thread(target=watch, daemon=True).start()
+
+
+@contextlib.contextmanager
+def tied(process: subprocess.Popen[Any]) -> Iterator[None]:
+    """Ends a program that cannot call `follow_parent`, if this process is killed in the block."""
+    # Its input closes when we are gone.
+    watch = ["sh", "-c", f"read _; kill {process.pid}"]
+    with subprocess.Popen(watch, stdin=subprocess.PIPE, start_new_session=True) as watcher:
+        try:
+            yield
+        finally:
+            watcher.kill()

@@ -2,11 +2,13 @@
 
 import os
 import signal
+import sys
 import time
 from types import SimpleNamespace
 
 import pytest
-from support import wait_for
+import servers
+from support import running, wait_for
 
 from shardline.errors import CheckError, InputError
 from shardline.runtime import leases, ownership, storage
@@ -52,6 +54,19 @@ def test_an_upload_interrupted_twice_leaves_no_truncated_object(place, monkeypat
         storage.write(f"{place}/checkpoint", b"0123456789" * 10_000)
     signal.signal(signal.SIGUSR1, before)
     assert wait_for(lambda: storage.stat(f"{place}/checkpoint")).size == 100_000
+
+
+@pytest.mark.parametrize("place", ["s3", "gs"], indirect=True)
+def test_a_process_killed_in_mid_upload_leaves_the_old_object(place):
+    storage.write(path := f"{place}/checkpoint", b"the only one")
+    script = f"from shardline.runtime import storage; storage.write({path!r}, bytes(500_000))"
+    with (
+        servers.stalling("checkpoint") as (env, stalled),
+        running(sys.executable, "-c", script, env=env),
+    ):
+        assert stalled.wait(30)
+    time.sleep(0.5)
+    assert storage.read(path) == b"the only one"
 
 
 @pytest.mark.parametrize("place", ["s3", "gs"], indirect=True)

@@ -8,10 +8,12 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import httpx
 import numpy as np
+import psutil
 import pytest
 from PIL import Image
 from support import all_gone, cli, environment, family, free_port, listens, put, start, wait_for
@@ -418,18 +420,33 @@ assert not psutil.Process().children()
     assert done.returncode == 0, done.stderr[-3000:]
 
 
-def test_serve_stops_cleanly_and_keeps_its_history(site):
-    before = site.api.post(
-        "/flow_runs/count", json={"flow_runs": {"state": {"type": {"any_": list(ENDED)}}}}
-    ).json()
-    site.worker.kill()
+def test_a_restart_of_the_server_keeps_its_history_and_the_training_in_progress(site):
+    deploy = ("deploy", "nightly.toml", "--pool", "pool", "--name", "restarted")
+    cli(*deploy, cwd=site.folder, env=site.env)
+    as_0_2_0_left_it = {"concurrency_limit": 1}
+    address = f"/deployments/{deployment(site, 'shardline/restarted')['id']}"
+    site.api.patch(address, json=as_0_2_0_left_it).raise_for_status()
+    cli(*deploy, cwd=site.folder, env=site.env)
+
+    out = site.folder / "restarted"
+    run = trigger(site, "shardline/restarted", lambda parameters: parameters.update(out=str(out)))
+    trainer = wait_for(
+        lambda: [child for child in family(site.worker) if "model.subprocess" in words_of(child)]
+    )[0]
+    trainer.suspend()
+    # A lost lease would cancel the run only at its renewal, minutes from now.
+    assert not state(site, run)["state_details"]["deployment_concurrency_lease_id"]
+    before = {one["id"] for one in site.api.post("/flow_runs/filter").json() if one["start_time"]}
     site.server.close()
     assert not listens(site.port)
+    trainer.resume()
     site.server.enter_context(serving(site.folder, site.port))
-    assert (
-        site.api.post(
-            "/flow_runs/count", json={"flow_runs": {"state": {"type": {"any_": list(ENDED)}}}}
-        ).json()
-        == before
-        > 5
-    )
+    assert ended(site, run)["type"] == "COMPLETED"
+    assert {one["id"] for one in site.api.post("/flow_runs/filter").json()} >= before >= {run}
+    assert (Path(site.env["PREFECT_HOME"]) / "ui/v2/index.html").exists()
+
+
+def words_of(process):
+    with contextlib.suppress(psutil.Error):
+        return " ".join(process.cmdline())
+    return ""
