@@ -1,5 +1,6 @@
 """Video files to upright frames, at a chosen rate."""
 
+import contextlib
 import math
 import re
 from collections.abc import Iterator
@@ -99,9 +100,12 @@ def every_frame(path: str) -> Iterator[Frame]:
     import av
 
     options = {"format_whitelist": _CONTAINERS, "max_pixels": str(images.MAX_PIXELS)}
-    try:
+    with contextlib.ExitStack() as opened:
+        # A store that fails for a moment is no fault of the video.
+        with _explained(FileNotFoundError, PermissionError):
+            file = opened.enter_context(storage.sequential(path))
         with (
-            storage.sequential(path) as file,
+            _explained(av.FFmpegError, OSError),
             av.open(file, "r", options=options, metadata_errors="replace") as container,
         ):
             if not (stream := container.streams.best("video")) or not stream.codec_context:
@@ -109,8 +113,14 @@ def every_frame(path: str) -> Iterator[Frame]:
             # Without these, some decoders round differently on different processors.
             stream.codec_context.options |= {"flags": "+bitexact", "idct": "simple"}
             yield from _timed(container, stream)
-    except (av.FFmpegError, OSError) as error:
-        cause = error.strerror or error
+
+
+@contextlib.contextmanager
+def _explained(*kinds: type[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except kinds as error:
+        cause = getattr(error, "strerror", None) or error
         raise VideoError(f"not a video that can be read ({cause}). Convert or remove it.") from None
 
 
@@ -145,11 +155,13 @@ def _declared_seconds(container: Any, stream: Any) -> float:
 
 def _upright(frame: Any) -> Image.Image:
     """Phones store their frames as the sensor lay, with a matrix that turns or mirrors them."""
+    import av
     from av.video.reformatter import Interpolation as Flag
 
     # The quick conversions give other pixels on other processors.
     exact = Flag.BILINEAR | Flag.ACCURATE_RND | Flag.BITEXACT | Flag.FULL_CHR_H_INT
-    pixels = frame.to_ndarray(format="rgb24", interpolation=exact, threads=1)
+    with _explained(av.FFmpegError):
+        pixels = frame.to_ndarray(format="rgb24", interpolation=exact, threads=1)
     if (matrix := frame.side_data.get("DISPLAYMATRIX")) is not None:
         # A pixel at (x, y) is shown at (a x + c y, b x + d y).
         a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5]

@@ -33,19 +33,19 @@ def with_or_without(
         return _noted(choose(tree), tree)
     whole = tree.with_videos()
     wide = _attempt(choose, whole)
-    labelled = [] if isinstance(wide, InputError) else _videos_of(wide)
+    labelled = _videos_of(wide) if isinstance(wide, Choice) else []
     if labelled and isinstance(wide, Choice) and wide.reading.has_label_files and not wide.doubts:
         return wide
     narrow = _attempt(choose, tree)
     if isinstance(narrow, InputError):
-        has_most = not tree.single and len(tree.videos) > len(tree.photos)
-        if not (labelled or has_most):
-            raise narrow
-    elif isinstance(wide, InputError) or not _are_filed(labelled, wide, narrow):
-        return _noted(narrow, tree)
-    if isinstance(wide, InputError):
-        raise wide
-    return wide
+        are_most = not tree.single and len(tree.videos) > max(len(tree.photos), 1)
+        are_wanted = bool(labelled) or are_most
+    else:
+        are_wanted = _are_named(whole, narrow) or _are_filed(labelled, wide, narrow)
+    chosen = wide if are_wanted else narrow
+    if isinstance(chosen, InputError):
+        raise chosen
+    return chosen if are_wanted else _noted(chosen, tree)
 
 
 def _attempt(choose: Callable[[Tree], Choice], tree: Tree) -> Choice | InputError:
@@ -76,9 +76,19 @@ def _videos_of(choice: Choice) -> list[str]:
     return list(filter(videos.is_video, choice.reading.images))
 
 
-def _are_filed(labelled: list[str], wide: Choice, narrow: Choice) -> bool:
+def _are_named(whole: Tree, narrow: Choice) -> bool:
+    """Whether a table that would pass for one of features names some of the videos."""
+    is_of_features = narrow.reading.format == "table" and not narrow.reading.images
+    return is_of_features and any(map(whole.mentions_images, narrow.reading.other_files))
+
+
+def _are_filed(labelled: list[str], wide: Choice | InputError, narrow: Choice) -> bool:
     """Whether the videos lie in folders of classes: the images' own, unless images are fewer."""
-    if len(labelled) < _FEWEST or (wide.doubts and not narrow.doubts):
+    if (
+        isinstance(wide, InputError)
+        or len(labelled) < _FEWEST
+        or (wide.doubts and not narrow.doubts)
+    ):
         return False
     if not narrow.reading.images:
         return True

@@ -91,6 +91,13 @@ def test_tables_that_name_clips(tmp_path, clip, table, expected, given):
     assert listed(tmp_path / given) == both
 
 
+def test_a_table_that_labels_few_of_the_clips_is_not_taken_for_features(tmp_path, clip):
+    write(tmp_path, {f"{name}.mp4": clip for name in "abcde"})
+    write(tmp_path, {"labels.csv": "video,label\na.mp4,cat\nb.mp4,dog"})
+    with pytest.raises(InputError, match="have no labels"):
+        listed(tmp_path)
+
+
 def test_labels_that_fit_no_frame_are_rejected(tmp_path, clip):
     header = "video,frame,label,xmin,ymin,xmax,ymax\n"
     rows = "a.mp4,1,cat,1,2,3,4\na.mp4,1,dog,5,6,7,8\na.mp4,12,cat,1,2,3,4\nb.mp4,,cat,1,2,3,4\n"
