@@ -1,7 +1,6 @@
 """The files of a source, listed once and shared by every format that looks at them."""
 
 import copy
-import fnmatch
 import functools
 import gzip
 import posixpath
@@ -12,9 +11,9 @@ from collections.abc import Callable, Sequence
 
 import pyarrow as pa
 
-from shardline import dataset, tasks
-from shardline.beam_jobs.sources.discovery import archives, clutter, mask_pairs, masks
-from shardline.beam_jobs.sources.discovery.names import stem, suffix
+from shardline import tasks
+from shardline.beam_jobs.sources.discovery import archives, clutter, mask_pairs, masks, usable
+from shardline.beam_jobs.sources.discovery.names import stem
 from shardline.beam_jobs.sources.discovery.pairing import IMAGE_FOLDERS, VIDEO_FOLDERS
 from shardline.beam_jobs.sources.discovery.splits import split_named
 from shardline.beam_jobs.sources.interface import LabelError
@@ -22,9 +21,8 @@ from shardline.beam_jobs.sources.parsing import read_text
 from shardline.beam_jobs.versions.workspace import Workspace
 from shardline.config.spec import Data, Split
 from shardline.errors import InputError
-from shardline.fileformats import rejects
 from shardline.fileformats.rejects import Finding
-from shardline.imaging import images, videos
+from shardline.imaging import videos
 from shardline.runtime import hashing, storage
 from shardline.runtime.storage import File
 from shardline.tasks.masks import Masks
@@ -32,11 +30,6 @@ from shardline.text import fold
 
 _MEMORY = pa.schema({"stamp": pa.uint64(), "content": pa.binary()})
 _NUMBER = re.compile(r"[-\d.]+")
-_NEVER_IMAGES = {
-    ".txt", ".xml", ".json", ".jsonl", ".csv", ".tsv", ".yaml", ".yml", ".md", ".py", ".gz", ".zip",
-    ".parquet", ".npy", ".toml", ".ipynb", ".xlsx", ".log", ".arrow", ".mat",
-    *videos.EXTENSIONS,
-}  # fmt: skip
 
 
 class Tree:
@@ -176,16 +169,6 @@ class Tree:
         except LabelError as error:
             raise InputError(f"{name}: {error}") from None
 
-    def _is_excluded(self, name: str) -> bool:
-        """Whether a pattern of `exclude` matches the path, a folder on it or the file's name."""
-        if not self.data.exclude:
-            return False
-        patterns = (
-            fold(p.replace("\\", "/").removeprefix("./").rstrip("/")) for p in self.data.exclude
-        )
-        path = f"/{fold(name)}/"
-        return any(f"/{p}/" in path or fnmatch.fnmatchcase(path, f"*/{p}/*") for p in patterns)
-
     def has_image(self, written: str) -> bool:
         return fold(posixpath.basename(written.replace("\\", "/"))) in self._stems
 
@@ -240,56 +223,14 @@ class Tree:
     def listed(self, folder: str) -> dict[str, File]:
         """The usable files below a folder. The others go to `findings`, once."""
         if folder not in self._listed:
-            self._listed[folder] = self._list(folder)
+            unpacked = self._unpacked if folder == self.root else None
+            self._listed[folder], found = usable.files_in(folder, self.root, self.data, unpacked)
+            self.findings += found
         return dict(self._listed[folder])
-
-    def _list(self, folder: str) -> dict[str, File]:
-        def enter(path: str) -> bool:
-            return not clutter.is_of_a_tool(path[inner:]) and not dataset.versions(path)
-
-        inner, kept = len(folder.rstrip("/")) + 1, {}
-        prefix = "" if folder == self.root else posixpath.relpath(folder, self.root) + "/"
-        if folder == self.root and self._unpacked is not None:
-            named = self._unpacked
-        else:
-            named = {prefix + file.path[inner:]: file for file in storage.walk(folder, enter)}
-        for name, file in named.items():
-            if file.path == self.data.corrections:
-                continue
-            if finding := self._unusable(name, file):
-                self.findings.append(finding)
-            else:
-                kept[name] = file
-        return kept
-
-    def _unusable(self, name: str, file: File) -> Finding | None:
-        readable = name if name.isascii() else name.encode(errors="replace").decode()
-        if clutter.is_of_a_tool(name):
-            return rejects.ignored(readable, rejects.CLUTTER, "A hidden or system file, or a log.")
-        if self._is_excluded(name):
-            return rejects.ignored(readable, "excluded", "It matches a pattern of `exclude`.")
-        if readable == name and file.stamp != -1:
-            return None
-        report = rejects.rejected if suffix(name) in images.EXTENSIONS else rejects.ignored
-        if readable != name:
-            return report(readable, "bad file name", "Its name is not valid Unicode. Rename it.")
-        return report(
-            name, "broken link", "The link leads nowhere, or is in an archive. Replace it."
-        )
 
     def _only_images(self, files: dict[str, File]) -> dict[str, File]:
         return {
             name: file
             for name, file in files.items()
-            if _is_image(name, file) or (self.reads_videos and videos.is_video(name))
+            if usable.is_image(name, file) or (self.reads_videos and videos.is_video(name))
         }
-
-
-def _is_image(name: str, file: File) -> bool:
-    if (ending := suffix(name)) in images.EXTENSIONS or ending in _NEVER_IMAGES:
-        return ending in images.EXTENSIONS
-    try:
-        with images.opened(storage.read(file.path, 0, 1 << 18)):
-            return True
-    except (images.ImageError, PermissionError):
-        return False
