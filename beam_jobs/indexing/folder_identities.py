@@ -26,6 +26,7 @@ _NUMBERED = r"(?i)^(?P<word>frame|img|image|)[ _-]?(?P<number>\d{1,15})\.\w+$"
 _DIGITS_OF_A_FRAME = {"": 4, "img": 5, "image": 5}
 _FEWEST_FRAMES, _FEWEST_UNNAMED_FRAMES = 2, 5
 _HOLDS_FRAMES = re.compile(r"obj_\w+_data|img1|default|data|rgb|colou?r", re.I)
+_VIDEOS_OF_DEEPLABCUT = "labeled-data"
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,8 @@ def _of_folders(
         else:
             if parts and videos.is_video(parts[-1]):
                 return identity.from_video_name(parts[-1])
-            if not (holds_frames[number] and parts and class_key(parts[-1]) not in classes):
+            is_video = holds_frames[number] or parts[-2:-1] == [_VIDEOS_OF_DEEPLABCUT]
+            if not (is_video and parts and class_key(parts[-1]) not in classes):
                 return None
         is_namesake = clips[number] in repeated
         splits = [part for part in folders[number].split("/") if is_namesake and split_named(part)]

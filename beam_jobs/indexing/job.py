@@ -70,7 +70,9 @@ def index_source(
     meant = f"{workspace.work}/meant"
     listed, source, unusable = label_kinds.as_meant(listed, contents, spec.data, meant)
     found += unusable
-    task = _task_of(listed, spec.data)
+    task = _task_of(listed, spec.data, source)
+    skeleton = earlier.manifest.skeleton if earlier else task.skeleton
+    task = task.for_source(map(storage.read_table, listed), skeleton, source.mirrors)
     known = earlier.manifest.classes if earlier else ()
     labelled = f"{workspace.scratch}/labelled"
     listed, withheld = plausibility.without_withheld(listed, task, known, labelled)
@@ -161,13 +163,21 @@ def _on_one_scale(
     return facts
 
 
-def _task_of(listed: Sequence[str], data: Data) -> Task:
+def _task_of(listed: Sequence[str], data: Data, source: Listing) -> Task:
+    """Adds a note to the `source` if its labels would serve another task too."""
     found = {
         task.name: task
         for rows in map(storage.read_table, listed)
         for task in tasks.ALL
         if rows[task.listed.names[0]].null_count < len(rows)
     }
+    for name, task in [(name, task) for name, task in found.items() if task.extends]:
+        is_main = source.task == name
+        if source.task == "auto":
+            is_main = task.is_main_label(map(storage.read_table, listed))
+            note = f"Some images also have {name}. To learn those, give --task {name}."
+            source.notes = source.notes if is_main else [*source.notes, note]
+        del found[str(task.extends) if is_main else name]
     if len(found) > 1:
         kinds = " and ".join(sorted(found))
         raise InputError(f"{data.source} mixes examples for {kinds}. Exclude one kind.")

@@ -22,6 +22,7 @@ from shardline.beam_jobs.sources.dots import source as dots
 from shardline.beam_jobs.sources.evidence.choice import Choice, choose
 from shardline.beam_jobs.sources.evidence.reading import Reading
 from shardline.beam_jobs.sources.interface import Contents, Source, compressed
+from shardline.beam_jobs.sources.keypoints import deeplabcut
 from shardline.beam_jobs.sources.masks import painting
 from shardline.beam_jobs.sources.masks import source as mask_files
 from shardline.beam_jobs.sources.packed import (
@@ -59,6 +60,7 @@ _FORMATS: dict[str, Source] = {
     "via": via,
     "kitti": kitti,
     "mot": mot,
+    "dlc": deeplabcut,
     "idx": idx,
     "table": tables,
     "tfrecord": tf_examples,

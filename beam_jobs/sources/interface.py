@@ -101,6 +101,8 @@ class Listing:
     """Those of the earlier version."""
     lasting: bool = False
     """Whether the readers' rows are worth keeping for the next build, with what they spool."""
+    mirrors: Mapping[str, str] = field(default_factory=dict)
+    """For each keypoint, the one that it becomes in a mirror image, if the source says."""
 
     @functools.cached_property
     def pickled(self) -> list[bytes]:

@@ -64,6 +64,7 @@ def source_stamp(listing: Listing, spec: Spec, corrections: Iterable[Correction]
     readers = list(map(hashing.of_bytes, listing.pickled))
     settings = json.dumps(spec.model_dump(mode="json", include={"data", "split"}))
     settings += json.dumps(list(corrections))
+    settings += json.dumps(listing.mirrors) if listing.mirrors else ""
     return str(hashing.of_text(readers, sorted(listing.findings), listing.classes, settings))
 
 

@@ -75,6 +75,7 @@ def _describe(draft: Draft, shards: Sequence[Written], renamed: dict[str, str]) 
         task=index.task_name,
         classes=index.classes,
         renamed=renamed,
+        skeleton=index.task.skeleton,
         images=None if index.features else _images(shards, index.scale.levels),
         columns=index.features,
         splits={n: _split_info(draft, [one for one in shards if one.split == n]) for n in names},

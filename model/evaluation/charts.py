@@ -77,6 +77,18 @@ def against_distance(
     return _with_legend(figure)
 
 
+def lowest_scores(scores: Mapping[str, float], metric: str) -> Image.Image:
+    """A bar for each name, the lowest at the top. Of many names, only the lowest."""
+    known = (name for name, score in scores.items() if np.isfinite(score))
+    shown = sorted(known, key=scores.__getitem__)[:_MOST_CLASSES][::-1]
+    figure = _figure(_PANEL[0], 1 + 0.2 * len(shown))
+    axes = figure.subplots()
+    axes.barh(range(len(shown)), [scores[name] for name in shown])
+    axes.set_yticks(range(len(shown)), [name[:24] for name in shown], parse_math=False)
+    axes.set(xlabel=metric, xlim=(0, 1))
+    return _image(figure)
+
+
 def confusion(matrix: np.ndarray, names: Sequence[str]) -> Image.Image:
     """Of many classes, those with the most errors."""
     errors = matrix.sum(axis=0) + matrix.sum(axis=1) - 2 * matrix.diagonal()

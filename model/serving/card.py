@@ -44,6 +44,16 @@ class Design(Frozen, extra="allow"):
     """The side of the pieces of images that it trains on; 0 if it trains on whole ones."""
     class_weights: list[float] = Field(default_factory=list)
     """How much each class counts in the loss, where they differ."""
+    points: list[str] = Field(default_factory=list)
+    """The names of the keypoints."""
+    points_of_classes: dict[str, list[int]] = Field(default_factory=dict)
+
+    def points_by_class(self) -> np.ndarray:
+        """[C,K] with a 1 where a class has a point."""
+        every = range(len(self.points))
+        return np.array(
+            [np.isin(every, self.points_of_classes[c]) for c in self.classes], "float32"
+        )
 
 
 class SeenDataset(Frozen):

@@ -167,7 +167,7 @@ def _one_by_one(inputs: Sequence[Picture], fps: float) -> Iterator[Picture]:
 
 
 def _predictions(answers: dict[str, tf.Tensor], card: Card) -> Iterator[Prediction]:
-    task = tasks.named(card.design.task)
+    task = tasks.named(card.design.task).for_design(card.design)
     for values in zip(*(tensor.numpy() for tensor in answers.values()), strict=True):
         yield task.prediction(dict(zip(answers, values, strict=True)), card.design.classes)
 

@@ -102,6 +102,10 @@ class ModelTask(ABC):
         `sides` is the images' heights and widths, both [B,1], or None to stay in the letterbox.
         """
 
+    def for_design(self, design: Design) -> "ModelTask":
+        """The task with whatever its `prediction` must know of a model besides the classes."""
+        return self
+
     @abstractmethod
     def prediction(self, served: Arrays, classes: Sequence[str]) -> dict[str, Any]:
         """What `predict` gives for one example of `served`."""

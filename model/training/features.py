@@ -159,6 +159,9 @@ def _views(split: SplitReader, settings: Train, devices: Devices, views: Views) 
         seed=settings.seed,
     )
 
+    if views.augmentation:
+        loader.parse.task.check(views.augmentation)
+
     def view(example: Batch, number: tf.Tensor) -> Batch:
         # Seeded by the example alone, so that other folds and seeds find its features on disk.
         seed = tf.stack([example["id"][0], tf.cast(number, tf.int64)])
@@ -170,7 +173,8 @@ def _views(split: SplitReader, settings: Train, devices: Devices, views: Views) 
         numbers = tf.data.Dataset.range(0 if views.make else 1, views.count)
         return numbers.map(functools.partial(view, example))
 
-    parts = [] if views.make else [loader.epochs()]
+    # Clipped, the plain views have all the entries that augmented ones have.
+    parts = [] if views.make else [loader.epochs().map(lambda b: b | loader.parse.task.clipped(b))]
     if views.make or views.count > 1:
         parts.append(loader.epochs().rebatch(1).flat_map(changed).rebatch(_IMAGES_AT_ONCE))
     for batches in parts:

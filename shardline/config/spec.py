@@ -15,11 +15,11 @@ MAX_FPS = 10_000
 
 Format = Literal[
     "auto", "voc", "coco", "yolo", "labelme", "cvat", "labelstudio", "via", "kitti", "folders",
-    "table", "idx", "records", "tfrecord", "webdataset", "python", "masks", "mot",
+    "table", "idx", "records", "tfrecord", "webdataset", "python", "masks", "mot", "dlc",
 ]  # fmt: skip
 TaskName = Literal[
-    "auto", "classification", "objects", "table", "masks", "multilabel", "regression"
-]
+    "auto", "classification", "objects", "table", "masks", "keypoints", "multilabel", "regression"
+]  # fmt: skip
 Role = Literal[
     "image", "label", "split", "id", "xmin", "ymin", "xmax", "ymax", "x", "y", "box_width",
     "box_height", "x_centre", "y_centre", "width", "height", "crowd", "frame", "start", "end",
@@ -328,7 +328,7 @@ class Gate(Section):
     metric: str | None = setting(
         None,
         "The metric to compare. Default: `ap` for objects (`f1` for dots and dense scenes), "
-        "`miou` for masks, else `auc` or `accuracy`.",
+        "`miou` for masks, `pck` for keypoints, else `auc` or `accuracy`.",
     )
     margin: float = setting(0, "How much better than the current model the new one must be.", ge=0)
     floors: dict[str, float] = setting(

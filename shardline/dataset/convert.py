@@ -67,6 +67,7 @@ def convert(dataset: Dataset, out: str, kind: str) -> None:
             **{split: f"images/{split}" for split in manifest.splits},
             "names": dict(enumerate(manifest.classes)),
         }
+        config |= yaml.safe_load(labels.get("data.yaml", "{}"))
         labels["data.yaml"] = yaml.safe_dump(config, allow_unicode=True, sort_keys=False)
     for name, text in labels.items():
         write(name, text.encode() if isinstance(text, str) else text)

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict
 
 from shardline import tasks
 from shardline.imaging.depth import SIXTEEN_BITS, Levels
+from shardline.tasks.task import Skeleton
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -79,6 +80,7 @@ class Manifest(Frozen):
     """By number. A class keeps its number for good, so some may have no example left."""
     renamed: dict[str, str] = {}
     """For each name that a class had in an earlier version, the name that it has now."""
+    skeleton: Skeleton = Skeleton()
     images: Images | None
     columns: dict[str, Literal["number", "text"]]
     """The features of table rows."""

@@ -31,7 +31,8 @@ def describe(dataset: Dataset) -> dict[str, Any]:
     }
     said = {"version", "task", "classes", "source_format", "columns", "images"}
     said |= {"rejected", "repaired", "notes", "leaked_examples"}
-    return {"path": dataset.path, **manifest.model_dump(include=said), "splits": splits}
+    points = {"points": list(names)} if (names := manifest.skeleton.names) else {}
+    return {"path": dataset.path, **manifest.model_dump(include=said), **points, "splits": splits}
 
 
 def measurements(dataset: Dataset) -> dict[str, np.ndarray]:

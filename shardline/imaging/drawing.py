@@ -4,7 +4,7 @@ import base64
 import io
 import math
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageChops, ImageDraw, ImageFilter, ImageFont
@@ -23,6 +23,8 @@ class Mark(NamedTuple):
     """bool [H,W] over the whole image, at any scale: pixels to outline in place of the box."""
     tint: float = 0
     """How much of the colour they take, from 0 to 1."""
+    shape: Literal["box", "dot", "line"] = "box"
+    """A dot lies at the first corner of the box, and a line runs from there to the second."""
 
     @classmethod
     def of_region(cls, region: np.ndarray, text: str, colour: str, tint: float = 0.35) -> "Mark":
@@ -44,10 +46,15 @@ def marked(image: Image.Image, marks: Iterable[Mark], side: int | None = None) -
         image = image.resize([max(1, round(length * scale)) for length in image.size], smooth)
     pen, weight = ImageDraw.Draw(image), max(1, max(image.size) // 400)
     font = ImageFont.load_default(10 * weight)
-    for (ymin, xmin, ymax, xmax), text, colour, region, tint in marks:
+    for (ymin, xmin, ymax, xmax), text, colour, region, tint, shape in marks:
         # Just outside the box, so that a dot of a few pixels stays visible within it.
         left, top = xmin * image.width - weight - 1, ymin * image.height - weight - 1
-        if region is None:
+        start = xmin * image.width - 0.5, ymin * image.height - 0.5
+        if shape == "dot":
+            pen.circle(start, 2 * weight + 1, colour, "black")
+        elif shape == "line":
+            pen.line([start, (xmax * image.width - 0.5, ymax * image.height - 0.5)], colour, weight)
+        elif region is None:
             right, bottom = xmax * image.width + weight, ymax * image.height + weight
             pen.rectangle((left, top, right, bottom), None, colour, weight)
         else:

@@ -36,6 +36,7 @@ def load(
     Inputs are uint8 images [B,H,W,C], or a dict of columns [B]. Labels are classes [B], or
     `{"boxes": [B,N,4], "classes": [B,N]}`: ymin, xmin, ymax, xmax from 0 to 1, padded with class
     -1. Masks are classes [B,H,W], with -1 where a pixel is ignored or outside the image.
+    Keypoints add `points` [B,N,K,2], as y and x from 0 to 1, and `visible` [B,N,K] to the boxes.
 
     Args:
         path: a dataset, or one of its versions.
@@ -94,6 +95,8 @@ class Loader:
         most = max(most_objects, *(stored.most_objects for stored in manifest.splits.values()))
         channels = options.channels or (info.channels if info else 0)
         self.parse = parsing.Parser(manifest, (int(sides[0]), int(sides[1])), channels, most)
+        if isinstance(options.augment, Augment):
+            self.parse.task.check(options.augment)
         contract = self.parse.task.transform_example
         self._transform = Transform(options.transform, contract) if options.transform else None
         # Traced once, for the cache's layout, the transform's sample and every pass.

@@ -84,3 +84,5 @@ def _check_compatible(datasets: list[Dataset]) -> None:
             raise InputError(
                 f"{dataset.path} has another task or other columns than {datasets[0].path}."
             )
+        if dataset.manifest.skeleton.names != first.skeleton.names:
+            raise InputError(f"{dataset.path} has other points than {datasets[0].path}.")

@@ -35,7 +35,7 @@ class Parser:
 
     @property
     def task(self) -> LoaderTask:
-        return tasks.part_of(self.manifest.asked)
+        return tasks.part_of(self.manifest.asked).for_dataset(self.manifest)
 
     @property
     def is_stored_ready(self) -> bool:

@@ -6,6 +6,7 @@ checked and numbered, as index.parquet does.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -43,10 +44,21 @@ class Labels(NamedTuple):
     """[M] numbers from 0."""
 
 
+@dataclass(frozen=True)
+class Skeleton:
+    """The points that each object of a dataset can have."""
+
+    names: tuple[str, ...] = ()
+    mirrored: tuple[int, ...] = ()
+    """The point that each becomes in a mirror image. Empty where that is not known."""
+
+
 class Task(ABC):
     name: ClassVar[str]
     name_for_tables: ClassVar[str | None] = None
     """What users call it where the examples are table rows; None if it is for images only."""
+    extends: ClassVar[str | None] = None
+    """The task whose labels this one adds to. Listed rows can then be indexed for either."""
     field: ClassVar[str]
     """The attribute of a source's `Example` that holds its labels."""
     listed: ClassVar[pa.Schema]
@@ -72,6 +84,19 @@ class Task(ABC):
     """The formats besides CSV that `convert` can write."""
     prediction_converters: ClassVar[Mapping[str, PredictionConverter]] = {}
     """The formats besides JSON Lines and CSV that `predict` can write."""
+
+    skeleton = Skeleton()
+    """Set in what `for_source` gives."""
+
+    def is_main_label(self, listed: Iterable[pa.Table]) -> bool:
+        """Whether enough listed rows have its labels to prefer it to the task that it `extends`."""
+        return True
+
+    def for_source(
+        self, listed: Iterable[pa.Table], earlier: Skeleton, mirrors: Mapping[str, str]
+    ) -> "Task":
+        """The task that is to `validate` these rows, with whatever it must know of them all."""
+        return self
 
     def headlines_for(self, generated: bool, most_objects: int) -> Sequence[str]:
         """The `headlines` that suit a dataset with up to this many objects in an example."""

@@ -28,11 +28,13 @@ from shardline.beam_jobs.sources.interface import (
     chunks,
     set_aside,
 )
+from shardline.beam_jobs.sources.keypoints import in_coco
 from shardline.beam_jobs.sources.parsing import declared_size, expecting, label_text
 from shardline.errors import InputError
 from shardline.fileformats import rejects
 from shardline.fileformats.rejects import Finding
 from shardline.runtime import storage
+from shardline.tasks.keypoints import Keypoints
 from shardline.tasks.masks import Masks
 from shardline.tasks.objects.box import Box
 
@@ -48,6 +50,8 @@ class _Rules(NamedTuple):
     """Of the categories, by their ids."""
     style: coco_boxes.Style
     with_outlines: bool
+    points: dict[str, list[str]]
+    """The names of each category's keypoints. Empty if those are not wanted."""
 
 
 class _Content(NamedTuple):
@@ -79,6 +83,8 @@ class Coco(Layout[_Content]):
 
 def detect(tree: Tree) -> Coco | None:
     names = sorted(tree.with_suffix(".json"), key=lambda name: -tree.files[name].size)
+    if tree.task == Keypoints.name:
+        names = [name for name in names if stem(name).startswith("person_keypoints_")] or names
     names = [name for name in names if not stem(name).startswith(_OTHER_TASKS)] or names
     if not any(
         _looks_like_coco(tree, name) for name in names[: None if tree.format_is_given else 50]
@@ -94,7 +100,8 @@ def detect(tree: Tree) -> Coco | None:
                 declared = content.get("categories", [])
                 by_id = {label_text(c["id"]): label_text(c["name"]) for c in declared}
                 style = coco_boxes.style_of(content)
-                rules[origin] = _Rules(by_id, style, tree.data.task == Masks.name)
+                points = in_coco.names_in(declared) if tree.wants_points else {}
+                rules[origin] = _Rules(by_id, style, tree.data.task == Masks.name, points)
                 said += _entries(tree, origin, split, content, style)
                 annotations[origin] = content.get("annotations")
                 categories += (by_id[key] for key in sorted(by_id, key=natural_order))
@@ -205,7 +212,11 @@ def _box(annotation: dict[str, Any], rules: _Rules) -> Box:
     category = label_text(annotation.get("category_id"))
     if category not in rules.names:
         raise LabelError(f'{what} has category {category}, which "categories" lacks. Add it.')
+    points = in_coco.points_of(annotation, rules.points[category], what) if rules.points else {}
+    if points and not annotation.get("bbox"):
+        return Box.of_points(rules.names[category], points)
     box = coco_boxes.box_of(annotation, rules.names[category], rules.style, what)
+    box.points = points
     if rules.with_outlines:
         box.outline = coco_boxes.outline_of(annotation, what)
     return box

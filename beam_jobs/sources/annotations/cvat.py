@@ -21,6 +21,7 @@ from shardline.beam_jobs.sources.discovery.names import stem
 from shardline.beam_jobs.sources.discovery.splits import split_named, split_of_file
 from shardline.beam_jobs.sources.discovery.tree import Tree
 from shardline.beam_jobs.sources.interface import Example, LabelError
+from shardline.beam_jobs.sources.keypoints import in_cvat
 from shardline.beam_jobs.sources.parsing import declared_size, label_text, number
 from shardline.imaging import videos
 from shardline.tasks.objects.box import Box, Patch
@@ -73,9 +74,10 @@ def _images(tree: Tree, origin: str) -> Iterator[Described]:
         example.columns = {"task": text_of(task, "name"), **said}
         if frame:
             example.columns = {**example.columns, "frame": int(frame[1])}
-        return Described(example, functools.partial(_labels, drawn))
+        return Described(example, functools.partial(_labels, drawn, points))
 
     if root.find("image") is not None:
+        points = in_cvat.Points(tree, [list(image) for image in root.iterfind("image")])
         for image in root.iterfind("image"):
             name = label_text(image.attrib["name"])
             yield describe(name, task_of(image), image.attrib, list(image))
@@ -83,9 +85,13 @@ def _images(tree: Tree, origin: str) -> Iterator[Described]:
     tracks, offsets = defaultdict(list), cvat_tracks.offsets(list(tasks.values()))
     for track in (*root.iterfind("track"), *root.iterfind("tag")):
         tracks[task_of(track)].append(track)
-    for task, own in tracks.items():
-        numbers, said = cvat_tracks.frames_of(task), own[0].attrib
-        frames = cvat_tracks.by_frame(own, numbers, offsets.get(task, 0))
+    framed = {
+        task: cvat_tracks.by_frame(own, cvat_tracks.frames_of(task), offsets.get(task, 0))
+        for task, own in tracks.items()
+    }
+    points = in_cvat.Points(tree, [drawn for own in framed.values() for drawn in own.values()])
+    for task, frames in framed.items():
+        numbers, said = cvat_tracks.frames_of(task), tracks[task][0].attrib
         if len(tasks) == 1 and not video_of(task):  # An exported frame without a shape shows none.
             frames = {frame: [] for frame in _exported(tree, origin) if frame in numbers} | frames
         offset = 0 if video_of(task) else offsets.get(task, 0)
@@ -116,8 +122,10 @@ def _video(tree: Tree, origin: str, source: str, *, is_alone: bool) -> str | Non
     return named[0] if len(named) == 1 else source if videos.is_video(source) else None
 
 
-def _labels(drawn: Sequence[Element]) -> Labels:
+def _labels(drawn: Sequence[Element], points: in_cvat.Points) -> Labels:
     tags = [label_text(one.get("label")) for one in drawn if one.tag == "tag"]
+    if points:
+        return Labels(points.objects(drawn, _box), tags)
     # A track stays in the file while its object is out of sight.
     seen = [one for one in drawn if one.tag != "tag" and one.get("outside") != "1"]
     return Labels(shapes.joined((_group(one), _box(one)) for one in seen), tags)

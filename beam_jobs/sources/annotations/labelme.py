@@ -8,7 +8,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,8 @@ from shardline.beam_jobs.sources.discovery.pairing import Unpaired
 from shardline.beam_jobs.sources.discovery.splits import split_of_folder
 from shardline.beam_jobs.sources.discovery.tree import Tree
 from shardline.beam_jobs.sources.interface import Example, Item, LabelError, Layout, Listing, chunks
+from shardline.beam_jobs.sources.keypoints import grouping
+from shardline.beam_jobs.sources.keypoints.values import point
 from shardline.beam_jobs.sources.parsing import (
     declared_size,
     expecting,
@@ -48,6 +50,16 @@ class LabelMe(Layout[tuple[label_files.Pairs, list[str]]]):
 
     flags: bool
     """Whether the flags are the labels, because no shapes are drawn."""
+    a_point_is: grouping.Meaning | None
+    """None if points are not the labels."""
+
+    def meanings(self) -> dict[str, Any]:
+        return {"a point": self.a_point_is}
+
+
+class _Rules(NamedTuple):
+    flags: bool
+    a_point_is: grouping.Meaning | None
 
 
 def detect(tree: Tree) -> LabelMe | None:
@@ -71,35 +83,36 @@ def detect(tree: Tree) -> LabelMe | None:
         for name, image in pairs.items()
         if isinstance(image, Unpaired) and has_copy.get(tree.files[name])
     ]
-    flags = _has_only_flags(tree, list(pairs))
+    rules = _rules_of(tree, list(pairs))
     for name in embedded:
         del pairs[name]
-    return LabelMe({*label_files.explained(pairs), *embedded}, (pairs, embedded), flags)
+    return LabelMe({*label_files.explained(pairs), *embedded}, (pairs, embedded), *rules)
 
 
 def list_examples(tree: Tree, layout: LabelMe) -> Listing:
-    pairs, embedded = layout.content
+    (pairs, embedded), rules = layout.content, _Rules(layout.flags, layout.a_point_is)
     if embedded and not label_files.explained(pairs):
         lost = {name: why for name, why in pairs.items() if isinstance(why, Unpaired)}
         found = [rejects.rejected(n, "label without image", why.reason) for n, why in lost.items()]
         listing = Listing([], findings=found)
     else:
-        read, background = functools.partial(_read, layout.flags), None if layout.flags else ()
+        read, background = functools.partial(_read, rules), None if layout.flags else ()
         listing = label_files.listing(tree, pairs, read, label_files.split_by_folders, background)
     if wanted := [(n, tree.files[n]) for n in embedded if not tree.is_left_out(n)]:
-        more = (functools.partial(_embedded, layout.flags, piece) for piece in chunks(wanted))
+        more = (functools.partial(_embedded, rules, piece) for piece in chunks(wanted))
         listing.readers, listing.lasting = [*listing.readers, *more], False
     return listing
 
 
-def _has_only_flags(tree: Tree, origins: list[str]) -> bool:
-    flagged = False
+def _rules_of(tree: Tree, origins: list[str]) -> _Rules:
+    is_flagged, has_shapes, sample = False, False, []
     for name in label_files.sample(origins):
-        with contextlib.suppress(LabelError):
-            if (content := _load(tree.files[name])).get("shapes"):
-                return False
-            flagged |= bool(_set_flags(content))
-    return flagged
+        with contextlib.suppress(LabelError), expecting("LabelMe"):
+            content = _load(tree.files[name])
+            is_flagged |= bool(_set_flags(content))
+            has_shapes |= bool(content.get("shapes"))
+            sample.append(_drawn(content, with_points=True))
+    return _Rules(is_flagged and not has_shapes, grouping.meaning_of(tree, sample))
 
 
 def _load(file: File) -> dict[str, Any]:
@@ -107,11 +120,11 @@ def _load(file: File) -> dict[str, Any]:
         return {**json.loads(read_text(file, MAX_JSON_BYTES))}
 
 
-def _embedded(flags: bool, piece: list[tuple[str, File]], spool: Spool) -> Iterator[Item]:
+def _embedded(rules: _Rules, piece: list[tuple[str, File]], spool: Spool) -> Iterator[Item]:
     for name, file in piece:
         example = Example(name, origin=name, split=split_of_folder(name))
         try:
-            found = _fill(flags, example, content := _load(file))
+            found = _fill(rules, example, content := _load(file))
             with expecting("LabelMe"):
                 example.image = spool.add(base64.b64decode(content["imageData"]))
             yield from (*found, example)
@@ -121,18 +134,17 @@ def _embedded(flags: bool, piece: list[tuple[str, File]], spool: Spool) -> Itera
             yield rejects.rejected(name, "unreadable label", str(error))
 
 
-def _read(flags: bool, example: Example, file: File) -> list[Finding]:
-    return _fill(flags, example, _load(file))
+def _read(rules: _Rules, example: Example, file: File) -> list[Finding]:
+    return _fill(rules, example, _load(file))
 
 
-def _fill(flags: bool, example: Example, content: Mapping[str, Any]) -> list[Finding]:
-    if flags:
+def _fill(rules: _Rules, example: Example, content: Mapping[str, Any]) -> list[Finding]:
+    if rules.flags:
         example.label = _class(content)
         return []
     with expecting("LabelMe"):
-        drawn = [shape for shape in content["shapes"] if shape["label"] != _BACKGROUND]
-        groups = (label_text(shape.get("group_id")) or None for shape in drawn)
-        example.boxes = shapes.joined(zip(groups, map(_box, drawn), strict=True))
+        drawn = _drawn(content, with_points=bool(meaning := rules.a_point_is))
+        example.boxes = grouping.objects(drawn, meaning) if meaning else shapes.joined(drawn.boxes)
         holes = (shape for shape in content["shapes"] if shape["label"] == _BACKGROUND)
         example.holes = [_box(shape | {"label": BACKGROUND}) for shape in holes]
     size = content.get("imageWidth"), content.get("imageHeight")
@@ -141,6 +153,18 @@ def _fill(flags: bool, example: Example, content: Mapping[str, Any]) -> list[Fin
         raise UnlabelledError(f"It is flagged {EVERY_CLASS}.")
     reason = f"Took the shapes as its labels, and not the flags: {', '.join(said)}."
     return [rejects.ignored(str(example.origin), "flags beside shapes", reason)] if said else []
+
+
+def _drawn(content: Mapping[str, Any], *, with_points: bool) -> grouping.Drawn:
+    drawn = grouping.Drawn([], [])
+    for shape in (shape for shape in content["shapes"] if shape["label"] != _BACKGROUND):
+        group = label_text(shape.get("group_id")) or None
+        if with_points and shape.get("shape_type") == "point":
+            name, ((x, y),) = label_text(shape["label"]), shape["points"]
+            drawn.loose.append(grouping.Loose(group, {name: point(x, y, what=f'"{name}"')}))
+        else:
+            drawn.boxes.append((group, _box(shape)))
+    return drawn
 
 
 def _set_flags(content: Mapping[str, Any]) -> list[str]:

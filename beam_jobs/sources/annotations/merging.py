@@ -41,7 +41,8 @@ def merged(same: list[Example]) -> Iterator[Example | Finding]:
     else:
         first = (drawn or same)[0]
         boxes: list[Box] = []
-        for one in drawn:
+        # Of two boxes in one place the first is kept, so those with keypoints come first.
+        for one in sorted(drawn, key=lambda one: not any(box.points for box in one.boxes or ())):
             boxes += _not_among(one.boxes or (), boxes, pixel=0 if first.relative else 1)
         if any(len(one.boxes or ()) < len(boxes) for one in clearest):
             yield rejects.repaired(name, "labelled twice", f"Took the boxes of {files}.")

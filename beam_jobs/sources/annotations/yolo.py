@@ -19,11 +19,13 @@ from shardline.beam_jobs.sources.discovery.pairing import Mention
 from shardline.beam_jobs.sources.discovery.splits import split_named, split_of_folder
 from shardline.beam_jobs.sources.discovery.tree import Tree
 from shardline.beam_jobs.sources.interface import Example, LabelError, Layout, Listing
+from shardline.beam_jobs.sources.keypoints import in_yolo
 from shardline.beam_jobs.sources.parsing import read_text
 from shardline.errors import InputError
 from shardline.fileformats.rejects import Finding
 from shardline.runtime import storage
 from shardline.runtime.storage import File
+from shardline.tasks.keypoints import Keypoints
 
 NEEDS = "images/NAME.jpg with labels/NAME.txt, or both in one folder"
 MAX_TEXT_BYTES = 16 << 20
@@ -45,9 +47,12 @@ class Yolo(Layout[_Content]):
     rows_end_in: yolo_rows.Ending
     splits: dict[str, list[str]]
     """For each split, its folders or lists of images, as written."""
+    pose: in_yolo.Pose | None
+    """None if there are no keypoints, or they are not wanted."""
 
     def meanings(self) -> dict[str, Any]:
-        return {"what the rows end in": self.rows_end_in}
+        each = self.pose and self.pose.each
+        return {"what the rows end in": self.rows_end_in, "the count of a point's values": each}
 
 
 def detect(tree: Tree) -> Yolo | None:
@@ -69,15 +74,24 @@ def detect(tree: Tree) -> Yolo | None:
     by_folder = yolo_classes.by_folder(tree, pairs, [*configs, *yolo_config.class_lists(tree)])
     used = list({config.name: config for config in by_folder.values()}.values())
     splits, listed, found = yolo_config.splits(tree, used)
-    is_pose = any("kpt_shape" in config.settings for config in used)
+    classes = {config.name: yolo_config.classes_in(tree, config) for config in used}
+    posed = next((config for config in used if "kpt_shape" in config.settings), None)
+    rows = [] if posed else _some_rows(tree, pairs)
+    ending: yolo_rows.Ending = "keypoints" if posed else yolo_rows.ending_of(rows)
+    pose = None
+    if tree.wants_points and posed:
+        pose = in_yolo.from_settings(posed, classes[posed.name])
+    elif tree.wants_points and ending == Keypoints.name:
+        pose = in_yolo.from_rows([row[4:] for row in rows if row[5:]])
     list_of = {folder: config.name for folder, config in by_folder.items()}
     lists = {path for paths in splits.values() for path in paths} & tree.around.keys()
     return Yolo(
         {*label_files.explained(pairs), *list_of.values(), *lists, *listed},
         _Content(pairs, listed, found, list_of),
-        {config.name: yolo_config.classes_in(tree, config) for config in used},
-        "keypoints" if is_pose else _ending(tree, pairs),
+        classes,
+        ending,
         splits,
+        pose,
     )
 
 
@@ -93,11 +107,13 @@ def list_examples(tree: Tree, layout: Yolo) -> Listing:
     # Only the exceptions are listed by folder, so that a new folder leaves the old readers alike.
     usual = next(iter(layout.classes.values()), {})
     others = {f: layout.classes[n] for f, n in list_of.items() if layout.classes[n] != usual}
-    read = functools.partial(_read, usual, others, layout.rows_end_in)
+    read = functools.partial(_read, usual, others, layout.rows_end_in, layout.pose)
     listing = label_files.listing(tree, pairs, read, splits_of, background)
     listing.classes = [*dict.fromkeys(n for one in layout.classes.values() for n in one.values())]
     listing.findings += found
-    if layout.rows_end_in != "corners":
+    if layout.pose:
+        listing.mirrors = layout.pose.mirrors()
+    elif layout.rows_end_in != "corners":
         note = f"The rows end in their {layout.rows_end_in}. Took only their boxes."
         listing.notes = [*listing.notes, note]
     return listing
@@ -136,22 +152,23 @@ def _follow(tree: Tree, config: Config) -> None:
                 tree.include(labels)
 
 
-def _ending(tree: Tree, pairs: label_files.Pairs) -> yolo_rows.Ending:
+def _some_rows(tree: Tree, pairs: label_files.Pairs) -> list[list[float]]:
     texts = []
     for name in label_files.sample([name for name in pairs if tree.file(name).size]):
         with contextlib.suppress(LabelError):
             texts.append(read_text(tree.file(name), MAX_TEXT_BYTES))
-    return yolo_rows.ending_of(texts)
+    return yolo_rows.values_in(texts)
 
 
 def _read(
     usual: dict[int, str],
     by_folder: dict[str, dict[int, str]],
     ending: yolo_rows.Ending,
+    pose: in_yolo.Pose | None,
     example: Example,
     text: File,
 ) -> list[Finding]:
     names = by_folder.get(posixpath.dirname(str(example.origin)), usual)
-    example.boxes = yolo_rows.boxes_in(read_text(text, MAX_TEXT_BYTES), names, ending)
+    example.boxes = yolo_rows.boxes_in(read_text(text, MAX_TEXT_BYTES), names, ending, pose)
     example.relative = True
     return []

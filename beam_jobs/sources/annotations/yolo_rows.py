@@ -7,6 +7,7 @@ from typing import Literal, TypeAlias
 
 from shardline.beam_jobs.sources.annotations import shapes
 from shardline.beam_jobs.sources.interface import LabelError
+from shardline.beam_jobs.sources.keypoints.in_yolo import Pose
 from shardline.beam_jobs.sources.parsing import number
 from shardline.tasks.objects.box import Box
 
@@ -16,16 +17,29 @@ START = re.compile(rb"(\xef\xbb\xbf)?\s*\d+(\.0+)?([ \t,]+-?\d*[.,]?\d+(e-?\d+)?
 _FEWEST_TO_JUDGE = 5
 
 
-def boxes_in(text: str, classes: Mapping[int, str], ending: Ending) -> list[Box]:
-    return [_box(where, row, classes, ending) for where, row in _rows(text)]
+def boxes_in(
+    text: str, classes: Mapping[int, str], ending: Ending, pose: Pose | None = None
+) -> list[Box]:
+    """With a `pose`, the boxes have their keypoints."""
+    boxes = []
+    for where, row in _rows(text):
+        boxes.append(_box(where, row, classes, ending))
+        if pose:
+            boxes[-1].points = pose.points_in(row[5:], int(row[0]), where)
+    return boxes
 
 
-def ending_of(texts: Iterable[str]) -> Ending:
-    """One row with keypoints or a track looks like a polygon, but many of them do not."""
+def values_in(texts: Iterable[str]) -> list[list[float]]:
+    """The rows of the sound files, without their classes."""
     rows = []
     for text in texts:
         with contextlib.suppress(LabelError):
             rows += [row[1:] for _, row in _rows(text)]
+    return rows
+
+
+def ending_of(rows: Sequence[Sequence[float]]) -> Ending:
+    """One row with keypoints or a track looks like a polygon, but many of them do not."""
     if not (longer := [values for values in rows if len(values) > 5]):
         return "corners"
     are_many = len(longer) >= _FEWEST_TO_JUDGE

@@ -15,7 +15,7 @@ from shardline.text import class_key
 _OF_TOOLS = re.compile(
     r"/(?:\.(?!\./)|(?:__macosx|thumbs\.db|desktop\.ini|__pycache__|@eadir|\$recycle\.bin|wandb"
     r"|mlruns|lightning_logs|node_modules|site-packages)/|events\.out\.tfevents"
-    r"|runs/(?:detect|segment|classify|pose|obb|(?:train|val)/exp\d*)/)"
+    r"|runs/(?:detect|segment|classify|pose|obb|(?:train|val)/exp\d*)/|labeled-data/[^/]+_labeled/)"
 )
 _RESULTS = re.compile(
     r"(?<![a-z])(?:results?|predictions?|preds?|submissions?|history|metrics|logs?|scores)(?![a-z])"

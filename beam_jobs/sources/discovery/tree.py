@@ -25,6 +25,7 @@ from shardline.fileformats.rejects import Finding
 from shardline.imaging import videos
 from shardline.runtime import hashing, storage
 from shardline.runtime.storage import File
+from shardline.tasks.keypoints import Keypoints
 from shardline.tasks.masks import Masks
 from shardline.text import fold
 
@@ -40,6 +41,7 @@ class Tree:
     ) -> None:
         """`classes` and `task` are those that the dataset has already."""
         self.task = task if data.task == "auto" else tasks.named(data.task).name
+        self.wants_points = self.task in ("auto", Keypoints.name)
         self.data, self.split, self.work, self.classes = data, split, work, classes
         self.source = storage.absolute(data.source)
         self.single = storage.stat(self.source)

@@ -28,4 +28,6 @@ def list_examples(tree: Tree, layout: Layout[dataset.Dataset]) -> Listing:
             records = RecordFile(shard.name, file, split, classes, manifest.identified, has_tags)
             readers.append(records.read)
     raw = manifest.images is not None and manifest.images.encoding == "raw"
-    return Listing(readers, manifest.classes, raw=raw, task=manifest.asked.name)
+    names, mirrored = manifest.skeleton.names, manifest.skeleton.mirrored
+    mirrors = {names[k]: names[other] for k, other in enumerate(mirrored)}
+    return Listing(readers, manifest.classes, raw=raw, task=manifest.asked.name, mirrors=mirrors)

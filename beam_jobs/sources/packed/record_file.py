@@ -10,6 +10,7 @@ from google.protobuf.message import DecodeError
 from shardline.beam_jobs.indexing import references
 from shardline.beam_jobs.indexing.references import Reference, Spool
 from shardline.beam_jobs.sources.interface import Example, Item, LabelError
+from shardline.beam_jobs.sources.keypoints import in_arrays
 from shardline.beam_jobs.sources.masks import spooling
 from shardline.beam_jobs.sources.parsing import label_text, number
 from shardline.fileformats import record_keys, records, rejects, tfrecord
@@ -40,6 +41,7 @@ class RecordFile(NamedTuple):
     identified: bool = True
     has_tags: bool = False
     """Whether every label is a list of classes, however short."""
+    with_points: bool = True
 
     def read(self, spool: Spool) -> Iterator[Item]:
         rows = []
@@ -120,6 +122,8 @@ def _example(
     # ImageNet's records give a class for every image, and for some the boxes of that class.
     elif has_corners and (not label or any(key in found for key in _OBJECT_CLASS_KEYS)):
         example.boxes = _boxes(shard, found)
+        if shard.with_points:
+            in_arrays.add_from_record(example.boxes, found)
     elif label:
         example.label = label
     else:

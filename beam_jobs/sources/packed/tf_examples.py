@@ -45,7 +45,13 @@ def list_examples(tree: Tree, layout: TfExamples) -> Listing:
     if not tree.single:
         _check_complete(tree, names)
     readers = [
-        RecordFile(n, tree.unpacked(n), split_of_file(n), classes[posixpath.dirname(n)]).read
+        RecordFile(
+            n,
+            tree.unpacked(n),
+            split_of_file(n),
+            classes[posixpath.dirname(n)],
+            with_points=tree.wants_points,
+        ).read
         for n in names
     ]
     declared = (named[n] for named in classes.values() for n in sorted(named))

@@ -14,6 +14,7 @@ from shardline.beam_jobs.indexing import references
 from shardline.beam_jobs.indexing.references import Reference, Spool
 from shardline.beam_jobs.sources.discovery.splits import split_in_cell
 from shardline.beam_jobs.sources.interface import Example, Item, LabelError
+from shardline.beam_jobs.sources.keypoints import in_arrays, values
 from shardline.beam_jobs.sources.label_values import take_several
 from shardline.beam_jobs.sources.masks import spooling
 from shardline.beam_jobs.sources.parsing import label_text, number
@@ -28,7 +29,9 @@ _SEVERAL_KEYS = ("labels", "targets", "target")
 _PIXEL_KEYS = ("xmin", "ymin", "xmax", "ymax")
 
 
-def as_example(reference: str, i: int, item: Any, classes: list[str], spool: Spool) -> Item:
+def as_example(
+    reference: str, i: int, item: Any, classes: list[str], spool: Spool, *, with_points: bool
+) -> Item:
     place = f"{posixpath.basename(reference)}#{i}"
     try:
         fields = _fields(item)
@@ -42,7 +45,7 @@ def as_example(reference: str, i: int, item: Any, classes: list[str], spool: Spo
             str(name or place), _image(image, spool), origin=place, anonymous=not name
         )
         if (mask := _mask(fields)) is None:
-            _take_labels(example, fields, classes)
+            _take_labels(example, fields, classes, with_points)
         else:
             example.mask = spooling.of_array(spool, mask, classes)
         example.identity = label_text(fields.pop("identity", None)) or None
@@ -82,9 +85,16 @@ def _mask(fields: dict[str, Any]) -> np.ndarray | None:
     return None
 
 
-def _take_labels(example: Example, fields: dict[str, Any], classes: list[str]) -> None:
+def _take_labels(
+    example: Example, fields: dict[str, Any], classes: list[str], with_points: bool
+) -> None:
     if "objects" in fields:
-        example.boxes = [_object(one, classes) for one in fields.pop("objects")]
+        example.boxes = [_object(one, classes, with_points) for one in fields.pop("objects")]
+    elif with_points and isinstance(fields.get("points"), Mapping):
+        own = {
+            key: fields.pop(key) for key in ("points", *_CLASS_KEYS, *_PIXEL_KEYS) if key in fields
+        }
+        example.boxes = [_object(own, classes, with_points)]
     elif "boxes" in fields:
         corners = np.asarray(fields.pop("boxes"), float).reshape(-1, 4)
         labels = fields.pop("classes", None)
@@ -101,6 +111,10 @@ def _take_labels(example: Example, fields: dict[str, Any], classes: list[str]) -
             Box(label=_class(label, classes), ymin=ymin, xmin=xmin, ymax=ymax, xmax=xmax)
             for label, (ymin, xmin, ymax, xmax) in zip(labels, corners.tolist(), strict=True)
         ]
+        if with_points and "points" in fields:
+            points = in_arrays.as_loaded(fields.pop("points"), fields.pop("visible", None))
+            for box, own in zip(example.boxes, points, strict=True):
+                box.points = own
     else:
         key = next((key for key in (*_CLASS_KEYS, *_SEVERAL_KEYS) if key in fields), "")
         value = fields.pop(key, None)
@@ -118,11 +132,15 @@ def _members(value: Any) -> list[Any]:
     )
 
 
-def _object(fields: Mapping[str, Any], classes: list[str]) -> Box:
-    label = _class(next((fields[key] for key in _CLASS_KEYS if key in fields), None), classes)
+def _object(fields: Mapping[str, Any], classes: list[str], with_points: bool) -> Box:
+    points = in_arrays.by_name(fields.get("points", ())) if with_points else {}
+    given = (fields[key] for key in _CLASS_KEYS if key in fields)
+    label = _class(next(given, values.OBJECT if points else None), classes)
+    if points and fields.keys().isdisjoint(_PIXEL_KEYS):
+        return Box.of_points(label, points)
     xmin, ymin, xmax, ymax = (number(fields.get(key), f'"{key}"') for key in _PIXEL_KEYS)
     crowd = bool(fields.get("crowd"))
-    return Box(label=label, ymin=ymin, xmin=xmin, ymax=ymax, xmax=xmax, crowd=crowd)
+    return Box(label=label, ymin=ymin, xmin=xmin, ymax=ymax, xmax=xmax, crowd=crowd, points=points)
 
 
 def _class(value: Any, classes: Sequence[str]) -> str:

@@ -26,7 +26,7 @@ def detect(tree: Tree) -> Layout[None] | None:
 def list_examples(tree: Tree, layout: Layout[None]) -> Listing:
     # Code may give other examples each time it runs, so no earlier result may stand in for it.
     data, run, items = tree.data, uuid.uuid4().hex, _items(tree.data.source)
-    readers = [functools.partial(_read_all, data.source, run, data.examples)]
+    readers = [functools.partial(_read_all, data.source, run, data.examples, tree.wants_points)]
     with usercode.blamed(data.source):
         if _is_sequence(items):
             count = min(len(items), data.examples or MAX_EXAMPLES + 1)
@@ -37,7 +37,10 @@ def list_examples(tree: Tree, layout: Layout[None]) -> Listing:
                     items[0]  # A sequence may choose its order when it is first used.
             if snapshot.save(items, data.source, path := f"{tree.work}/sequence/{run}"):
                 spans = chunks(range(count), 2000)
-                readers = [functools.partial(_read_span, data.source, path, s) for s in spans]
+                readers = [
+                    functools.partial(_read_span, data.source, path, s, tree.wants_points)
+                    for s in spans
+                ]
         return Listing(readers, classes=_declared_classes(items))
 
 
@@ -62,16 +65,22 @@ def _declared_classes(items: Any) -> list[str]:
     return [str(name) for name in getattr(items, "classes", ())]
 
 
-def _read_span(reference: str, path: str, span: range, spool: Spool) -> Iterator[Item]:
+def _read_span(
+    reference: str, path: str, span: range, with_points: bool, spool: Spool
+) -> Iterator[Item]:
     with usercode.blamed(f"Copying {reference} to a worker"):
         items = snapshot.load(reference, path)
     for i in span:
         with usercode.blamed(f"Item {i} of {reference}"):
             item = items[i]
-        yield as_example(reference, i, item, _declared_classes(items), spool)
+        yield as_example(
+            reference, i, item, _declared_classes(items), spool, with_points=with_points
+        )
 
 
-def _read_all(reference: str, run: str, most: int | None, spool: Spool) -> Iterator[Item]:
+def _read_all(
+    reference: str, run: str, most: int | None, with_points: bool, spool: Spool
+) -> Iterator[Item]:
     items = _items(reference)
     iterator = map(items.__getitem__, range(len(items))) if _is_sequence(items) else iter(items)
     classes, end = _declared_classes(items), object()
@@ -82,4 +91,4 @@ def _read_all(reference: str, run: str, most: int | None, spool: Spool) -> Itera
             return
         if i >= MAX_EXAMPLES:
             raise InputError(f"{reference} gives over {MAX_EXAMPLES:,} items. Set --examples.")
-        yield as_example(reference, i, item, classes, spool)
+        yield as_example(reference, i, item, classes, spool, with_points=with_points)

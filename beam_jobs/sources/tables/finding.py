@@ -10,6 +10,7 @@ from shardline.beam_jobs.sources.discovery import clutter
 from shardline.beam_jobs.sources.discovery.names import plain, stem, suffix
 from shardline.beam_jobs.sources.discovery.splits import split_of_file
 from shardline.beam_jobs.sources.discovery.tree import Tree
+from shardline.beam_jobs.sources.keypoints import deeplabcut
 from shardline.beam_jobs.sources.tables import (
     box_lists,
     class_names,
@@ -42,7 +43,8 @@ _IMAGE_AND_CLASS = re.compile(
 def candidates(tree: Tree) -> dict[str, str | None]:
     """Each table, with the file that holds its labels if that is another."""
     if tree.single:
-        is_table = tree.format_is_given or tree.with_suffix(*_TABLES, *table_file.TEXT)
+        own = tree.with_suffix(*_TABLES, *table_file.TEXT)
+        is_table = tree.format_is_given or (own and not deeplabcut.is_its_file(tree, own[0]))
         return dict.fromkeys(tree.files if is_table else ())
     texts = {name.lower(): name for name in tree.with_suffix(*table_file.TEXT)}
     pairs: dict[str, str | None] = {}
@@ -57,6 +59,7 @@ def candidates(tree: Tree) -> dict[str, str | None]:
         for name in tree.with_suffix(*_TABLES)
         if not _NO_EXAMPLES.search(stem(name)) and not class_names.is_descriptions(tree, name)
         if tree.format_is_given or not _is_label_studios(tree, name)
+        if tree.format_is_given or not deeplabcut.is_its_file(tree, name)
     ]
     if tree.reads_videos and not tree.format_is_given:
         classes = class_folders.names(tree)

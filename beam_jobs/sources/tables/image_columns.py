@@ -10,6 +10,7 @@ from shardline.beam_jobs.sources import class_folders
 from shardline.beam_jobs.sources.discovery.names import plain, suffix
 from shardline.beam_jobs.sources.discovery.splits import split_named
 from shardline.beam_jobs.sources.discovery.tree import Tree
+from shardline.beam_jobs.sources.keypoints import table_columns
 from shardline.beam_jobs.sources.parsing import label_text
 from shardline.beam_jobs.sources.tables import (
     box_cells,
@@ -185,6 +186,8 @@ def is_labelled(tree: Tree, table: TableFile, *, at_all: bool = False) -> bool:
         return False
     roles = _roles_of(tree, table)
     if "label" in roles or _box_form(roles) or _box_list(table) or label_columns.named(tree, table):
+        return True
+    if table_columns.find(tree, table):
         return True
     if (at_all or tree.task in (Multilabel.name, Regression.name)) and _last_resort(
         tree, table, roles

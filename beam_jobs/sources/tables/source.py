@@ -7,6 +7,7 @@ from shardline.beam_jobs.sources.discovery.names import plain, suffix
 from shardline.beam_jobs.sources.discovery.splits import split_of_file
 from shardline.beam_jobs.sources.discovery.tree import Tree
 from shardline.beam_jobs.sources.interface import Layout, Listing
+from shardline.beam_jobs.sources.keypoints import table_rows
 from shardline.beam_jobs.sources.tables import (
     columns,
     feature_rows,
@@ -56,7 +57,8 @@ def detect(tree: Tree) -> Layout[Any] | None:
     found = [rejects.ignored(name, "other table", reason) for name in others]
     found += (one for table in used for one in table.findings)
     if with_images:
-        return image_rows.detect(tree, Tables(used, found))
+        tables = Tables(used, found)
+        return table_rows.detect(tree, tables) or image_rows.detect(tree, tables)
     tests = [table for table in candidates if split_of_file(table.name) == "test"]
     lacking = {c for table in tests for c in used[0].columns if not columns.find(table, c)}
     withheld = lacking.pop() if len(lacking) == 1 else None
@@ -64,6 +66,8 @@ def detect(tree: Tree) -> Layout[Any] | None:
 
 
 def list_examples(tree: Tree, layout: Any) -> Listing:
+    if isinstance(layout, table_rows.PointTables):
+        return table_rows.list_examples(tree, layout)
     if isinstance(layout, image_rows.ImageTables):
         return image_rows.list_examples(tree, layout)
     return feature_rows.list_examples(tree, layout)

@@ -48,7 +48,8 @@ class ObjectOutcome(Outcome):
         distances, self._excused, self._partner = matches
         self._hit = np.isfinite(distances)
         if self.min_confidence is None:
-            self.min_confidence = self._best_confidence()
+            counted = self.predicted["scores"][~self._excused], self._hit[~self._excused]
+            self.min_confidence = best_cut(*counted, is_real(self.truth).sum())
         self._confident = self.predicted["scores"] >= self.min_confidence
         self._slack = distances / self._reach[:, None]
         self._tallies = self._tally()
@@ -143,18 +144,6 @@ class ObjectOutcome(Outcome):
         longer = (boxes[..., 2:] - boxes[..., :2]).max(axis=2)
         return bool(np.median(longer[is_real(self.truth)]) <= _SMALL)
 
-    def _best_confidence(self) -> float:
-        """The cut that gives the highest F1, halfway to the next prediction.
-
-        Matching goes by confidence, so a cut changes no match above it.
-        """
-        scores, hits = self.predicted["scores"][~self._excused], self._hit[~self._excused]
-        order = np.argsort(-scores, kind="stable")
-        scores, made = np.append(scores[order], 0), np.arange(1, len(order) + 1)
-        f1 = rates(hits[order].cumsum(), made, is_real(self.truth).sum())["f1"]
-        f1 = np.where(scores[:-1] > scores[1:], f1, 0)
-        return float(scores[f1.argmax() :][:2].mean()) if f1.any() else 0.5
-
     def _tally(self, stretch: float = 1) -> Arrays:
         """`centres.tally` over the split, with the reach multiplied by `stretch`."""
         fixed = {"min_confidence": self.min_confidence, "classes": len(self.classes)}
@@ -206,6 +195,18 @@ class ObjectOutcome(Outcome):
         rows = np.concatenate([np.where(partner >= 0, partners_class, nothing)[counted], missed])
         columns = np.concatenate([predicted["classes"][counted], np.full(len(missed), nothing)])
         return confusion_matrix(rows, columns, nothing + 1)
+
+
+def best_cut(scores: np.ndarray, hits: np.ndarray, objects: int) -> float:
+    """The confidence that gives the highest F1, halfway to the next prediction.
+
+    Matching goes by confidence, so a cut changes no match above it.
+    """
+    order = np.argsort(-scores, kind="stable")
+    scores, made = np.append(scores[order], 0), np.arange(1, len(order) + 1)
+    f1 = rates(hits[order].cumsum(), made, objects)["f1"]
+    f1 = np.where(scores[:-1] > scores[1:], f1, 0)
+    return float(scores[f1.argmax() :][:2].mean()) if f1.any() else 0.5
 
 
 def _figures(tallies: Arrays, weights: np.ndarray) -> dict[str, float]:

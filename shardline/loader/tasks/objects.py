@@ -3,6 +3,7 @@
 Objects flagged `crowd` or `cut` are left out of the loss. Users get cut ones, but no crowds.
 """
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -24,6 +25,8 @@ _WHOLE_SHARE = 0.85
 class Objects(LoaderTask):
     fillers: ClassVar = {"classes": -1}
     transform_example = staticmethod(objects_in_transform.with_objects)
+    for_each_object: ClassVar[Sequence[str]] = ("boxes", "classes")
+    """The labels that users get."""
 
     def keys(self, for_tables: bool) -> dict[str, Key]:
         corners = dict(zip(CORNERS, CORNER_KEYS, strict=True))
@@ -65,12 +68,17 @@ class Objects(LoaderTask):
     def for_users(self, batch: Batch) -> Batch:
         """Real objects come first."""
         real = (batch["classes"] >= 0) & ~batch["crowd"]
-        boxes = tf.where(real[..., None], batch["boxes"], 0.0)
-        classes = tf.where(real, batch["classes"], -1)
-        if classes.shape[1] > 1:
-            order = tf.math.top_k(tf.cast(real, tf.int32), classes.shape[1]).indices
-            boxes, classes = (tf.gather(part, order, batch_dims=1) for part in (boxes, classes))
-        return {"boxes": boxes, "classes": classes}
+        labels = {}
+        for name in self.for_each_object:
+            values = batch[name]
+            is_real = real[(..., *[None] * (values.shape.rank - 2))]
+            labels[name] = tf.where(
+                is_real, values, tf.cast(self.fillers.get(name, 0), values.dtype)
+            )
+        if real.shape[1] > 1:
+            order = tf.math.top_k(tf.cast(real, tf.int32), real.shape[1]).indices
+            labels = {name: tf.gather(part, order, batch_dims=1) for name, part in labels.items()}
+        return labels
 
     def unpadded(self, labels: Any) -> Any:
         return {name: values[labels["classes"] >= 0] for name, values in labels.items()}

@@ -1,40 +1,45 @@
 """Objects through users' `transform`. Workers import this, so it does without TensorFlow."""
 
 import contextlib
-from typing import Any
 
 import numpy as np
 
 from shardline.loader.transform.in_worker import Arrays, Call
 
+_NOT_LABELS = {"id", "image", "crowd", "cut"}
+
 
 def with_objects(call: Call, example: Arrays) -> Arrays:
-    """The function gets `boxes` and `classes` without padding, and may drop, add or reorder."""
+    """The function gets the labels without padding, and may drop, add or reorder."""
     given, room = example["classes"] >= 0, len(example["classes"])
     image, objects = _called(call, example, given)
     names = example.keys() & {"crowd", "cut"}
-    flags = {name: _flags(call, example, name, image, objects) for name in names}
+    flags = {name: _flags(call, example, name, image, _rows(objects)) for name in names}
     # Crowd regions come last, and are the first to give way where there is no room.
     if (count := int((~flags["crowd"]).sum())) > room:
         raise ValueError(f"it gave {count} objects, and batches have room for {room}")
     order = np.argsort(flags["crowd"], kind="stable")[:room]
     result = example | {"image": image}
-    for name, values in (flags | {"boxes": objects[:, :4], "classes": objects[:, 4]}).items():
+    for name, values in (flags | objects).items():
         result[name] = np.full_like(example[name], -1 if name == "classes" else 0)
         result[name][: len(order)] = values[order]
     return result
 
 
-def _called(call: Call, example: Arrays, given: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _called(call: Call, example: Arrays, given: np.ndarray) -> tuple[np.ndarray, Arrays]:
     """The image and the objects that come back when the function gets the `given` objects."""
-    label = {"boxes": example["boxes"][given], "classes": example["classes"][given]}
-    image, label = call(example["image"].copy(), label)
-    return image, _rows(label["boxes"], label["classes"])
+    image, label = call(example["image"].copy(), _labels(example, given))
+    count, like = len(label["classes"]), _labels(example, given)
+    return image, {n: np.reshape(label[n], (count, *like[n].shape[1:])) for n in like}
 
 
-def _rows(boxes: Any, classes: Any) -> np.ndarray:
+def _labels(example: Arrays, given: np.ndarray) -> Arrays:
+    return {name: values[given] for name, values in example.items() if name not in _NOT_LABELS}
+
+
+def _rows(objects: Arrays) -> np.ndarray:
     """[N,5]: each box with its class."""
-    return np.column_stack([np.reshape(boxes, (len(classes), 4)), classes]).astype(np.float32)
+    return np.column_stack([objects["boxes"], objects["classes"]]).astype(np.float32)
 
 
 def _flags(
@@ -46,7 +51,7 @@ def _flags(
     flagged objects: those that are then missing had the flag.
     """
     given = example["classes"] >= 0
-    before, flagged = _rows(example["boxes"], example["classes"])[given], example[name][given]
+    before, flagged = _rows(example)[given], example[name][given]
     if not flagged.any():
         return np.zeros(len(objects), bool)
     if np.array_equal(before, objects):
@@ -54,7 +59,7 @@ def _flags(
     with contextlib.suppress(Exception):  # It may fail without the flagged objects.
         again, others = _called(call, example, given & ~example[name])
         if np.array_equal(again, image):
-            unflagged = set(map(bytes, others.round(5)))
+            unflagged = set(map(bytes, _rows(others).round(5)))
             return np.array([bytes(row) not in unflagged for row in objects.round(5)], bool)
     # The function does not repeat itself. Unless it seems to have kept the objects in order, all
     # that could have had the flag get it: they are left out of the loss, which is the safe side.

@@ -6,6 +6,8 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from shardline.config.spec import Augment
+from shardline.dataset.manifest import Manifest
 from shardline.fileformats.record_keys import Key
 from shardline.imaging.letterboxing import Size
 from shardline.loader.affine import Affine
@@ -31,6 +33,13 @@ class LoaderTask(ABC):
     """What pads an entry, where that is not zero."""
     transform_example: in_worker.Contract = staticmethod(in_worker.with_one_label)
     """It runs in a worker, so it comes from a module that does not import TensorFlow."""
+
+    def for_dataset(self, manifest: Manifest) -> "LoaderTask":
+        """The task with whatever it must know of a dataset to parse and move its labels."""
+        return self
+
+    def check(self, settings: Augment) -> None:  # noqa: B027
+        """Raises if the labels could not follow this augmentation."""
 
     @abstractmethod
     def keys(self, for_tables: bool) -> Mapping[str, Key]:

@@ -37,7 +37,7 @@ def _classes_of(rows: pa.Table) -> np.ndarray:
     return pc.list_flatten(rows["classes"]).to_numpy()
 
 
-def _are_objects(rows: pa.Table) -> np.ndarray:
+def are_objects(rows: pa.Table) -> np.ndarray:
     """[M] which boxes are not crowds."""
     return ~pc.list_flatten(rows["crowd"]).to_numpy().astype(bool)
 
@@ -46,7 +46,7 @@ def _owners(lists: pa.ChunkedArray) -> np.ndarray:
     return np.repeat(np.arange(len(lists)), pc.list_value_length(lists).fill_null(0).to_numpy())
 
 
-def _key(name: str, kind: Any, of_all_boxes: Any) -> Key:
+def key_of_boxes(name: str, kind: Any, of_all_boxes: Any) -> Key:
     """A key with a value for each box."""
 
     def values(rows: pa.Table, names: pa.Array) -> pa.Array:
@@ -57,13 +57,34 @@ def _key(name: str, kind: Any, of_all_boxes: Any) -> Key:
 
 
 CORNER_KEYS = [
-    _key(f"bbox/{corner}", "float", lambda rows, _, i=i: boxes_of(rows)[:, i])
+    key_of_boxes(f"bbox/{corner}", "float", lambda rows, _, i=i: boxes_of(rows)[:, i])
     for i, corner in enumerate(CORNERS)
 ]
 # From 1, as in the Object Detection API.
-CLASS_KEY = _key("class/label", "int", lambda rows, _: _classes_of(rows) + 1)
-CLASS_TEXT_KEY = _key("class/text", "text", lambda rows, names: names.take(_classes_of(rows)))
-CROWD_KEY = _key("is_crowd", "int", lambda rows, _: pc.list_flatten(rows["crowd"]).to_numpy())
+CLASS_KEY = key_of_boxes("class/label", "int", lambda rows, _: _classes_of(rows) + 1)
+CLASS_TEXT_KEY = key_of_boxes(
+    "class/text", "text", lambda rows, names: names.take(_classes_of(rows))
+)
+CROWD_KEY = key_of_boxes(
+    "is_crowd", "int", lambda rows, _: pc.list_flatten(rows["crowd"]).to_numpy()
+)
+
+
+def indexed_columns(
+    listed: pa.Table, boxes: repair.Repaired, classes: np.ndarray, count: int
+) -> tuple[list[pa.Array], np.ndarray]:
+    """With the number of the listed box that each comes from. A box of every class is repeated."""
+    copies = boxes.keep * np.where(classes < 0, count, 1)
+    kept = np.repeat(np.arange(len(copies)), copies)
+    nth_copy = np.arange(len(kept)) - (np.cumsum(copies) - copies)[kept]
+    classes = np.where(classes[kept] < 0, nth_copy, classes[kept]).astype(np.int32)
+    offsets = np.searchsorted(boxes.owner[kept], np.arange(len(listed) + 1)).astype(np.int32)
+    columns = [
+        pa.ListArray.from_arrays(4 * offsets, boxes.boxes[kept].ravel()),
+        pa.ListArray.from_arrays(offsets, classes),
+        pa.ListArray.from_arrays(offsets, pc.list_flatten(listed["crowd"]).to_numpy()[kept]),
+    ]
+    return columns, kept
 
 
 class Objects(Task):
@@ -89,7 +110,9 @@ class Objects(Task):
         "position_accuracy": Metric("the share of lone objects found in place"),
         "color_accuracy": Metric("the share of lone objects that get the right class"),
         "mean_error_px": Metric(
-            "how many pixels off a lone object is found", lower_is_better=True, is_main=True
+            "how many pixels off a point or a lone object is found",
+            lower_is_better=True,
+            is_main=True,
         ),
         "precision": Metric("the share of predictions that are right"),
         "recall": Metric("the share of labels that are found"),
@@ -98,8 +121,17 @@ class Objects(Task):
         "ap50": Metric("how well objects are found, with loose boxes allowed", is_main=True),
         "ap": Metric("how well objects are found and how tightly they are boxed", is_main=True),
     }
-    headlines = ("ap", "f1")
-    csv_header = ("width", "height", "class", "xmin", "ymin", "xmax", "ymax", "is_crowd")
+    headlines: ClassVar[Sequence[str]] = ("ap", "f1")
+    csv_header: ClassVar[Sequence[str]] = (
+        "width",
+        "height",
+        "class",
+        "xmin",
+        "ymin",
+        "xmax",
+        "ymax",
+        "is_crowd",
+    )
     prediction_converters: ClassVar = {"coco": converters.predictions_as_coco}
     converters: ClassVar = {"coco": converters.as_coco, "yolo": converters.as_yolo}
 
@@ -123,18 +155,9 @@ class Objects(Task):
     def validate(
         self, listed: pa.Table, classes: np.ndarray, count: int
     ) -> tuple[pa.Table, list[Finding]]:
-        boxes, owner, keep, repairs = repair.repair(listed)
-        copies = keep * np.where(classes < 0, count, 1)
-        kept = np.repeat(np.arange(len(boxes)), copies)
-        nth_copy = np.arange(len(kept)) - (np.cumsum(copies) - copies)[kept]
-        classes = np.where(classes[kept] < 0, nth_copy, classes[kept]).astype(np.int32)
-        offsets = np.searchsorted(owner[kept], np.arange(len(listed) + 1)).astype(np.int32)
-        columns = [
-            pa.ListArray.from_arrays(4 * offsets, boxes[kept].ravel()),
-            pa.ListArray.from_arrays(offsets, classes),
-            pa.ListArray.from_arrays(offsets, pc.list_flatten(listed["crowd"]).to_numpy()[kept]),
-        ]
-        return pa.table(columns, self.indexed), repairs
+        boxes = repair.repair(listed)
+        columns, _ = indexed_columns(listed, boxes, classes, count)
+        return pa.table(columns, self.indexed), boxes.found
 
     def implausible(
         self, tables: Iterable[pa.Table], found: Sequence[Finding], classes: Sequence[str]
@@ -143,11 +166,11 @@ class Objects(Task):
         return repair.implausible(sizes, found)
 
     def labels(self, rows: pa.Table) -> Labels:
-        real = _are_objects(rows)
+        real = are_objects(rows)
         return Labels(_owners(rows["classes"])[real], _classes_of(rows)[real])
 
     def label_places(self, rows: pa.Table) -> np.ndarray:
-        return hashing.of_rows(pa.table([*boxes_of(rows)[_are_objects(rows)].T], CORNERS))
+        return hashing.of_rows(pa.table([*boxes_of(rows)[are_objects(rows)].T], CORNERS))
 
     def objects_in(self, rows: pa.Table) -> np.ndarray:
         return np.bincount(self.labels(rows).owner, minlength=len(rows))
@@ -174,7 +197,7 @@ class Objects(Task):
         boxes, owner = boxes_of(rows), _owners(rows["classes"])
         height, width = (rows[f"source_{side}"].to_numpy()[owner] for side in ("height", "width"))
         areas = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1) * height * width
-        sizes = np.sqrt(areas[_are_objects(rows)])
+        sizes = np.sqrt(areas[are_objects(rows)])
         return {"box size": sizes, "objects per image": self.objects_in(rows)}
 
     def marks(

@@ -17,7 +17,7 @@ _MIRRORS = {5: (False, False), 6: (False, True), 7: (True, True), 8: (True, Fals
 _NO_AREA, _CLIPPED_MUCH = "box without area", "clipped over a tenth of it"
 
 
-class _Frames(NamedTuple):
+class Frames(NamedTuple):
     """For each image, what its boxes were drawn on. Sizes are [N,2] heights and widths."""
 
     upright: np.ndarray
@@ -28,24 +28,38 @@ class _Frames(NamedTuple):
     """The image was made smaller after it was labelled."""
     sideways: np.ndarray
     """The boxes were drawn before EXIF turned the image."""
+    relative: np.ndarray
+    orientation: np.ndarray
+
+    def shares(self, places: np.ndarray, owner: np.ndarray) -> np.ndarray:
+        """Places [M,P,2] as y and x in the rows `owner` [M], from 0 to 1 in the upright image."""
+        places = places / np.where(self.relative[:, None], 1, self.size)[owner, None]
+        for turn, mirrors in _MIRRORS.items():
+            turned = (self.sideways & (self.orientation == turn))[owner]
+            swapped = places[turned][..., ::-1]
+            places[turned] = np.where(mirrors, 1 - swapped, swapped)
+        return places
 
 
-def repair(rows: pa.Table) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[Finding]]:
-    """Checks the boxes of listed rows that have their images' facts.
+class Repaired(NamedTuple):
+    """All M boxes of some rows."""
 
-    Returns:
-        For all M boxes: [M,4] ymin, xmin, ymax, xmax from 0 to 1, [M] the row of each, [M] which
-        to keep, and what was repaired.
-    """
+    boxes: np.ndarray
+    """[M,4] ymin, xmin, ymax, xmax from 0 to 1."""
+    owner: np.ndarray
+    """[M] the row of each."""
+    keep: np.ndarray
+    found: list[Finding]
+    frames: Frames
+
+
+def repair(rows: pa.Table, unreported: np.ndarray | np.bool_ = np.False_) -> Repaired:
+    """Checks the boxes of listed rows that have their images' facts."""
     given = pc.list_flatten(rows["corners"]).to_numpy().reshape(-1, 2, 2)
     owner = np.repeat(np.arange(len(rows)), pc.list_value_length(rows["crowd"]).to_numpy())
-    corners = np.stack([given.min(axis=1), given.max(axis=1)], axis=1)
-    frames = _frames(rows, corners[:, 1], owner)
-    corners /= np.where(_column(rows, "relative", False)[:, None], 1, frames.size)[owner, None]
-    for turn, mirrors in _MIRRORS.items():
-        turned = (frames.sideways & (_column(rows, "orientation", 1) == turn))[owner]
-        swapped = corners[turned][..., ::-1]
-        corners[turned] = np.sort(np.where(mirrors, 1 - swapped, swapped), axis=1)
+    frames = _frames(rows, given.max(axis=1), owner)
+    ends = frames.shares(given, owner)
+    corners = np.stack([ends.min(axis=1), ends.max(axis=1)], axis=1)
     clipped = corners.clip(0, 1)
     outside = (np.abs(corners - clipped) * frames.upright[owner, None] > _ROUNDING).any(axis=(1, 2))
     boxes = clipped.reshape(-1, 4).astype(np.float32)
@@ -60,10 +74,10 @@ def repair(rows: pa.Table) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[Fin
         ("box past the edge", keep & outside & far, _CLIPPED_MUCH),
         (_NO_AREA, ~keep, "dropped the box and kept the image"),
     ):
-        for box in np.flatnonzero(affected):
+        for box in np.flatnonzero(affected & ~unreported):
             values = ", ".join(f"{value:g}" for value in given[box, :, ::-1].ravel())  # x first
-            found.append(_repaired(rows, owner[box], fault, f"box ({values}): {remedy}."))
-    return boxes, owner, keep, [*found, *_frame_repairs(rows, frames)]
+            found.append(repaired(rows, owner[box], fault, f"box ({values}): {remedy}."))
+    return Repaired(boxes, owner, keep, [*found, *_frame_repairs(rows, frames)], frames)
 
 
 def implausible(sizes: np.ndarray, found: Sequence[Finding]) -> Iterator[tuple[str, str]]:
@@ -95,7 +109,7 @@ def _column(rows: pa.Table, name: str, default: object) -> np.ndarray:
     return rows[name].fill_null(default).to_numpy(zero_copy_only=False)
 
 
-def _frames(rows: pa.Table, far_corners: np.ndarray, owner: np.ndarray) -> _Frames:
+def _frames(rows: pa.Table, far_corners: np.ndarray, owner: np.ndarray) -> Frames:
     sides = ("height", "width")
     upright = np.stack([_column(rows, side, 0) for side in sides], axis=1).astype(np.float64)
     declared = np.stack([_column(rows, f"declared_{side}", -1) for side in sides], axis=1)
@@ -106,8 +120,9 @@ def _frames(rows: pa.Table, far_corners: np.ndarray, owner: np.ndarray) -> _Fram
 
     # Some labelling tools ignore EXIF. The size that they wrote down, or the boxes, give them away.
     stored, stated = upright[:, ::-1], (declared > 0).all(axis=1)
-    overflows = ~_column(rows, "relative", False) & ~fit(upright)
-    sideways = (_column(rows, "orientation", 1) >= 5) & (upright[:, 0] != upright[:, 1])
+    relative, orientation = _column(rows, "relative", False), _column(rows, "orientation", 1)
+    overflows = ~relative & ~fit(upright)
+    sideways = (orientation >= 5) & (upright[:, 0] != upright[:, 1])
     sideways &= np.where(stated, (declared == stored).all(axis=1), overflows & fit(stored))
     size = np.where(sideways[:, None], stored, upright)
     misstated = (declared != -1).any(axis=1) & (declared != size).any(axis=1)
@@ -116,11 +131,11 @@ def _frames(rows: pa.Table, far_corners: np.ndarray, owner: np.ndarray) -> _Fram
     shrunk = misstated & stated & overflows & fit(declared)
     shrunk &= np.isclose(scale[:, 1], scale[:, 0], rtol=0.02)
     size = np.where(shrunk[:, None], declared, size)
-    return _Frames(upright, declared, size, misstated, shrunk, sideways)
+    return Frames(upright, declared, size, misstated, shrunk, sideways, relative, orientation)
 
 
-def _frame_repairs(rows: pa.Table, frames: _Frames) -> Iterator[Finding]:
-    upright, declared, _, misstated, shrunk, sideways = frames
+def _frame_repairs(rows: pa.Table, frames: Frames) -> Iterator[Finding]:
+    upright, declared, _, misstated, shrunk, sideways, *_ = frames
     for fault, affected, remedy in (
         ("wrong size", misstated & ~shrunk, "took the boxes as pixels of the image"),
         ("wrong size", shrunk, "scaled the boxes, which only fit the stated size"),
@@ -129,9 +144,9 @@ def _frame_repairs(rows: pa.Table, frames: _Frames) -> Iterator[Finding]:
         for row in np.flatnonzero(affected):
             said, real = (f"{size[1]:g}×{size[0]:g}" for size in (declared[row], upright[row]))
             claim = f"the size is given as {said} and " if misstated[row] else ""
-            yield _repaired(rows, row, fault, f"{claim}the image is {real}: {remedy}.")
+            yield repaired(rows, row, fault, f"{claim}the image is {real}: {remedy}.")
 
 
-def _repaired(rows: pa.Table, row: np.integer, fault: str, reason: str) -> Finding:
+def repaired(rows: pa.Table, row: np.integer, fault: str, reason: str) -> Finding:
     name, labels = rows["name"][row].as_py(), rows["origin"][row].as_py()
     return rejects.repaired(name, fault, f"{labels}: {reason}" if labels else reason)

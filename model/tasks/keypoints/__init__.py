@@ -1,0 +1,1 @@
+"""Objects with named points: a heat map for each point."""
