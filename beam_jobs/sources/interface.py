@@ -191,7 +191,8 @@ def already_read(items: Sequence[Item]) -> list[Reader]:
     return [Replay(chunk) for chunk in chunks(items, 10_000)]
 
 
-class Replay(NamedTuple):
+@dataclass(frozen=True)
+class Replay:
     """A reader of items that are known already."""
 
     items: Sequence[Item]

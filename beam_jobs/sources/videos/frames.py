@@ -76,7 +76,7 @@ class _Taking:
                 yield rejects.rejected(same[0].name, "unreadable video", str(error))
 
     def _of_video(self, same: Sequence[Example], spool: Spool) -> Iterator[Item]:
-        name, single, clips = same[0].name, defaultdict(list), list[Example]()
+        name, single, clips = same[0].name, defaultdict[int, list[Example]](list), list[Example]()
         for example in same:
             (single[example.part] if isinstance(example.part, int) else clips).append(example)
         if any(clip.boxes or clip.mask for clip in clips):

@@ -135,8 +135,8 @@ class Masks(Task):
         )
 
     def measurements(self, rows: pa.Table, classes: Sequence[str]) -> dict[str, np.ndarray]:
-        owner, classes, shares = regions_of(rows)
-        return {"percent not of the first class": 100 * np.bincount(owner, shares * (classes > 0))}
+        owner, labels, shares = regions_of(rows)
+        return {"percent not of the first class": 100 * np.bincount(owner, shares * (labels > 0))}
 
     def marks(
         self, row: Row, classes: Sequence[str], colour: str | None = None
