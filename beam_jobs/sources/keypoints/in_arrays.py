@@ -8,7 +8,7 @@ import numpy as np
 from shardline.beam_jobs.sources.interface import LabelError
 from shardline.beam_jobs.sources.keypoints import values
 from shardline.beam_jobs.sources.parsing import label_text
-from shardline.tasks import keypoints
+from shardline.tasks.keypoints import keys
 from shardline.tasks.objects.box import HIDDEN, Box, Point
 
 
@@ -42,12 +42,12 @@ def as_loaded(points: Any, visible: Any) -> list[dict[str, Point]]:
 
 def add_from_record(boxes: Sequence[Box], found: Mapping[str, list[Any]]) -> None:
     """The keys are those of the Object Detection API, in which a hidden point may also be NaN."""
-    ys, xs = (found.get(key.name, []) for key in (keypoints.Y_KEY, keypoints.X_KEY))
+    ys, xs = (found.get(key.name, []) for key in (keys.Y_KEY, keys.X_KEY))
     if not (ys and boxes):
         return
-    counts = found.get(keypoints.COUNT_KEY.name) or [len(ys) // len(boxes)] * len(boxes)
-    seen = found.get(keypoints.VISIBILITY_KEY.name) or [2] * len(ys)
-    texts = [text.decode(errors="replace") for text in found.get(keypoints.TEXT_KEY.name, [])]
+    counts = found.get(keys.COUNT_KEY.name) or [len(ys) // len(boxes)] * len(boxes)
+    seen = found.get(keys.VISIBILITY_KEY.name) or [2] * len(ys)
+    texts = [text.decode(errors="replace") for text in found.get(keys.TEXT_KEY.name, [])]
     if len(counts) != len(boxes) or {len(xs), len(seen), len(texts or ys), sum(counts)} != {
         len(ys)
     }:

@@ -26,6 +26,7 @@ _NO_POINTS = re.compile(
 )
 _NAMES = ("point", "keypoint", "landmark", "bodypart", "part", "joint", "pointname", "keypointname")
 _OBJECTS = ("object", "objectid", "instance", "instanceid", "individual", "group", "groupid")
+_CORNER_NAMES = re.compile(r".*(\d|start|end|tl|br|left|right|top|bottom|min|max).*")
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
@@ -70,6 +71,8 @@ def find(tree: Tree, table: TableFile) -> PointColumns | None:
     # Beside a box, a lone x and y are its centre.
     if not points or (of_box and not name and points.keys() <= {"", "center", "centre"}):
         return None
+    if tree.task != Keypoints.name and not of_box and _may_be_a_box(tree, table, points):
+        return None
     corners = [roles[role] for role in _CORNERS if roles.get(role) in of_box]
     return PointColumns(points, name, owner, corners if len(corners) == 4 else [])
 
@@ -83,6 +86,16 @@ def _of_box(roles: dict[str, str]) -> set[str]:
         return set()
     places = (("x_centre", "y_centre"), ("xmin", "ymin"), ("x", "y"))
     return next(({roles[x], roles[y]} for x, y in places if roles.keys() >= {x, y}), set())
+
+
+def _may_be_a_box(tree: Tree, table: TableFile, points: dict[str, dict[str, str]]) -> bool:
+    """Whether there are two points, of which the second is always below and right of the first."""
+    if len(points) != 2 or not all(map(_CORNER_NAMES.fullmatch, map(plain, points))):
+        return False
+    names = [own[axis] for own in points.values() for axis in "xy"]
+    marks = columns.decimal_marks(tree, table, names)
+    left, top, right, bottom = (columns.amounts(table, n, marks[n]).values for n in names)
+    return not ((left > right) | (top > bottom)).any()
 
 
 def _are_numbers(table: TableFile, column: str) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 
 from shardline.beam_jobs.sources.annotations import entries
 from shardline.beam_jobs.sources.annotations.entries import Entry
+from shardline.beam_jobs.sources.discovery.names import suffix
 from shardline.beam_jobs.sources.discovery.splits import split_in_cell, split_of_file
 from shardline.beam_jobs.sources.discovery.tree import Tree
 from shardline.beam_jobs.sources.interface import Example, LabelError, Layout, Listing, already_read
@@ -14,9 +15,10 @@ from shardline.beam_jobs.sources.keypoints import grouping, table_columns, value
 from shardline.beam_jobs.sources.keypoints.grouping import Drawn, Loose
 from shardline.beam_jobs.sources.keypoints.table_columns import PointColumns
 from shardline.beam_jobs.sources.parsing import declared_size, label_text, number
-from shardline.beam_jobs.sources.tables import cells, columns, image_columns, numbers
+from shardline.beam_jobs.sources.tables import cells, columns, image_columns, numbers, video_parts
 from shardline.beam_jobs.sources.tables.table_file import TableFile, Tables
 from shardline.fileformats.rejects import Finding
+from shardline.imaging import images
 from shardline.tasks.objects.box import Box
 
 _Image = tuple[Entry, Drawn]
@@ -38,14 +40,14 @@ def detect(tree: Tree, tables: Tables) -> PointTables | None:
     found = {t.name: own for t in tables.used if (own := table_columns.find(tree, t))}
     if len(found) < len(tables.used):
         return None
-    images = [image for table in tables.used for image in _images(tree, table, found[table.name])]
-    meaning = grouping.meaning_of(tree, [drawn for _, drawn in images])
-    parts = (part for _, drawn in images for part in drawn.loose)
+    rows = [image for table in tables.used for image in _images(tree, table, found[table.name])]
+    meaning = grouping.meaning_of(tree, [drawn for _, drawn in rows])
+    parts = (part for _, drawn in rows for part in drawn.loose)
     relative = (
         0 < max((max(p[:2]) for part in parts for p in part.points.values()), default=0) < 1.5
     )
     said = []
-    for entry, drawn in images:
+    for entry, drawn in rows:
         entry.example.relative = relative
         try:
             entry.example.boxes = grouping.objects(drawn, meaning or "an object")
@@ -70,21 +72,22 @@ def _images(tree: Tree, table: TableFile, found: PointColumns) -> Iterator[_Imag
     for name, mark in columns.decimal_marks(tree, table, amounts).items():
         every[name] = columns.amounts(table, name, mark).cells()
     named = columns.split_columns(tree, table)
-    by_image = defaultdict[tuple[str, str], list[int]](list)
+    parts, by_image = video_parts.roles(tree, table), defaultdict[tuple[str, ...], list[int]](list)
+    telling = [roles["image"], *parts.values(), *filter(None, [roles.get("split")])]
     for i in range(len(table.lines)):
-        said = (label_text(every[roles[r]][i]) if r in roles else "" for r in ("image", "split"))
-        by_image[next(said), next(said)].append(i)
-    for (written, split), rows in by_image.items():
+        by_image[tuple(label_text(every[column][i]) for column in telling)].append(i)
+    for (written, *_), rows in by_image.items():
         example = Example(f"{table.name}:{table.lines[rows[0]]}", origin=table.name)
         example.columns = {name: every[column][rows[0]] for name, column in named.items()}
+        cell = {role: every[column][rows[0]] for role, column in (roles | parts).items()}
         if {"width", "height"} <= roles.keys():
-            example.declared = declared_size(
-                *(every[roles[s]][rows[0]] for s in ("width", "height"))
-            )
+            example.declared = declared_size(cell["width"], cell["height"])
         drawn, fault = Drawn([], []), None
         for i in rows:
             try:
-                example.split = split_in_cell(split) or split_of_file(table.name)
+                example.split = split_in_cell(cell.get("split")) or split_of_file(table.name)
+                if suffix(written) not in images.EXTENSIONS:
+                    example.part = video_parts.part(cell, parts)
                 _add(drawn, {name: own[i] for name, own in every.items()}, i, roles, found)
             except LabelError as error:
                 fault = f"{table.name}:{table.lines[i]}: {error}"

@@ -1,6 +1,7 @@
 """A point as label files write it, alone or in a flat list."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -42,7 +43,8 @@ def from_flat(
 def distinct(names: Sequence[str]) -> list[str]:
     """Names for the places of a list. One that is empty or repeated gets its place added."""
     keys = list(map(class_key, names))
+    uses = Counter(keys)
     return [
-        name if key and keys.count(key) == 1 else f"{name} {k}".strip()
+        name if key and uses[key] == 1 else f"{name} {k}".strip()
         for k, (name, key) in enumerate(zip(names, keys, strict=True))
     ]

@@ -17,18 +17,19 @@ from shardline.model.evaluation.outcome import Arrays
 from shardline.model.networks import backbones, bodies, inputs, pretrained
 from shardline.model.networks.plan import Plan, TrainingDefaults
 from shardline.model.serving.card import Card, Design
-from shardline.model.tasks.keypoints import frozen_network, lone, several
+from shardline.model.tasks.keypoints import by_data, frozen_network, lone, several
 from shardline.model.tasks.keypoints.outcome import PointOutcome
 from shardline.model.tasks.objects import heatmap, sizing
 from shardline.model.tasks.objects.task import TASK as OBJECTS
 from shardline.model.tasks.task import Head, ModelTask
-from shardline.tasks.keypoints import point_marks, points_of
+from shardline.tasks.keypoints import point_marks
+from shardline.tasks.keypoints.keys import points_of
 from shardline.text import class_key
 
 _LONE, _SEVERAL = "lone", "several"
-# In pixels. The input's longer side is chosen to make a usual object this long, within limits.
-_OBJECT_SIDE, _LEAST_SIDE, _MOST_SIDE_ON_CPU, _MOST_SIDE_ON_GPU = 96, 256, 448, 768
 _STRIDE = 4
+# In pixels. A network sees at least this far around a point, however small the objects are.
+_LEAST_VIEW = 64
 _LEAST_PREDICTIONS, _MOST_NAMED_POINTS = 5, 8
 
 
@@ -50,10 +51,10 @@ class Keypoints(ModelTask):
         name = bodies.choose(network, ["heatmap", pretrained.FROZEN], dataset)
         if network == "auto" and pretrained.suits(dataset, *frozen_network.RELEASES):
             name = pretrained.FROZEN
-        side = _input_side(dataset)
+        side = by_data.input_side(dataset)
         side = side if name == pretrained.FROZEN else min(side, inputs.native_side(dataset))
         sizes = sizing.Sizer(dataset, fold, longer_side or side).pretrained()
-        most = _most_objects(dataset)
+        most = by_data.most_objects(dataset)
         design = bodies.design_for(
             dataset,
             name,
@@ -62,26 +63,24 @@ class Keypoints(ModelTask):
             box=sizes.usual,
             most_objects=1 if most == 1 else max(_LEAST_PREDICTIONS, 2 * most),
             points=dataset.manifest.skeleton.names,
-            points_of_classes=_points_of_classes(dataset, fold),
+            points_of_classes=by_data.points_of_classes(dataset, fold),
         )
         if name == pretrained.FROZEN:
             return frozen_network.plan(design)
         if backbones.is_backbone(name):
             body = partial(backbones.backbone, name, stride=_STRIDE, largest=sizes.largest)
             return Plan(name, design, TrainingDefaults(8, 1e-3, 600), body)
-        body = partial(
-            heatmap.body, stride=_STRIDE, largest=max(sizes.largest, 2 * _OBJECT_SIDE / 3)
-        )
+        body = partial(heatmap.body, stride=_STRIDE, largest=max(sizes.largest, _LEAST_VIEW))
         return Plan(name, design, TrainingDefaults(8, 5e-3, 1200), body)
 
     def fine_tuning_plan(self, plan: Plan, dataset: Dataset, fold: int) -> Plan:
-        design, most = plan.design, _most_objects(dataset)
+        design, most = plan.design, by_data.most_objects(dataset)
         if [*map(class_key, design.points)] != [*map(class_key, dataset.manifest.skeleton.names)]:
             cause = f"has other points, or has them in another order ({', '.join(design.points)})"
         elif design.head == _LONE and most > 1:
             cause = "finds only one object in an image"
         else:
-            fields: dict[str, Any] = {"points_of_classes": _points_of_classes(dataset, fold)}
+            fields: dict[str, Any] = {"points_of_classes": by_data.points_of_classes(dataset, fold)}
             if design.head == _SEVERAL:
                 fields["most_objects"] = max(design.most_objects, 2 * most)
             return plan._replace(design=design.model_copy(update=fields))
@@ -186,36 +185,6 @@ class Keypoints(ModelTask):
             texts = {k: point["name"] if is_named else "" for k, point in enumerate(points)}
             marks += point_marks(places, texts, None)
         return marks
-
-
-def _most_objects(dataset: Dataset) -> int:
-    return max(split.most_objects for split in dataset.manifest.splits.values())
-
-
-def _input_side(dataset: Dataset) -> int:
-    """By all splits, so that folds have one input and share their features."""
-    rows = dataset.read_index(["boxes", "height", "width"])
-    sides = np.stack([rows["height"], rows["width"]], axis=1)
-    sides = np.repeat(sides, pc.list_value_length(rows["boxes"]).to_numpy() // 4, axis=0)
-    boxes = pc.list_flatten(rows["boxes"]).to_numpy().reshape(-1, 4)
-    share = np.median(((boxes[:, 2:] - boxes[:, :2]) * sides).max(axis=1) / sides.max(axis=1))
-    most = _MOST_SIDE_ON_GPU if pretrained.has_gpu() else _MOST_SIDE_ON_CPU
-    return 32 * round(
-        max(_LEAST_SIDE, min(_OBJECT_SIDE / share, most, inputs.native_side(dataset))) / 32
-    )
-
-
-def _points_of_classes(dataset: Dataset, fold: int) -> dict[str, list[int]]:
-    """The points that are seen on each class in train."""
-    columns = ["classes", "points", "visibility", "point_names"]
-    rows = dataset.read_index(columns, dataset.stored_splits("train", fold))
-    labels, visibility = pc.list_flatten(rows["classes"]).to_numpy(), points_of(rows)[1]
-    if not visibility.any():
-        raise InputError(f"{dataset.path} has no points in train. Check its rejects.csv.")
-    return {
-        name: np.flatnonzero(visibility[labels == label].any(axis=0)).tolist()
-        for label, name in enumerate(dataset.classes)
-    }
 
 
 def _in_image(points: Any, *sides: Any, design: Design) -> list[Any]:

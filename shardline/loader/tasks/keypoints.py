@@ -13,7 +13,7 @@ from shardline.loader.affine import Affine
 from shardline.loader.tasks.objects import Objects
 from shardline.loader.tasks.task import Frame, LoaderTask
 from shardline.loader.tensors import Batch, padded
-from shardline.tasks.keypoints import VISIBILITY_KEY, X_KEY, Y_KEY
+from shardline.tasks.keypoints.keys import VISIBILITY_KEY, X_KEY, Y_KEY
 from shardline.tasks.task import Skeleton
 
 # A point on the edge stays in view, whatever rounding does to it.

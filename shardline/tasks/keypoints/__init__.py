@@ -5,7 +5,7 @@ in one flat list, and their visibility as COCO has it: 0 for a hidden point, whi
 1 for one that is covered but was placed all the same, and 2 for one in plain view.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import astuple
 from typing import Any, ClassVar
 
@@ -19,7 +19,8 @@ from shardline.fileformats.rejects import Finding
 from shardline.imaging import drawing
 from shardline.runtime import hashing
 from shardline.tasks import objects
-from shardline.tasks.keypoints import converters, names, placing
+from shardline.tasks.keypoints import converters, keys, names, placing
+from shardline.tasks.keypoints.keys import points_of
 from shardline.tasks.objects import Objects
 from shardline.tasks.objects.box import Box
 from shardline.tasks.task import Metric, Row, Skeleton, Task
@@ -30,42 +31,12 @@ _MOST_NAMED_POINTS = 5
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
-def points_of(rows: pa.Table) -> tuple[np.ndarray, np.ndarray]:
-    """[M,K,2] the points of all the objects of indexed rows, and [M,K] their visibility."""
-    count = len(rows["point_names"][0]) if len(rows) else 1
-    points, visibility = (pc.list_flatten(rows[n]).to_numpy() for n in ("points", "visibility"))
-    return points.reshape(-1, count, 2), visibility.reshape(-1, count)
-
-
 def point_marks(points: Any, named: Mapping[int, str], colour: str | None) -> list[drawing.Mark]:
     """Dots for those of an object's `points` [K,2] that are `named`. Each has its own colour."""
     return [
         drawing.Mark((*points[k], *points[k]), name, colour or drawing.colour_of(k), shape="dot")
         for k, name in named.items()
     ]
-
-
-def _key(name: str, kind: Any, of_all_points: Callable[[pa.Table], Any]) -> Key:
-    """A key with a value for each point of each object."""
-
-    def values(rows: pa.Table, _: pa.Array) -> pa.Array:
-        ends = np.cumsum([0, *pc.list_value_length(rows["visibility"]).to_numpy()])
-        return pa.ListArray.from_arrays(ends.astype(np.int32), of_all_points(rows))
-
-    return Key(f"image/object/keypoint/{name}", kind, values, is_list=True)
-
-
-def _texts(rows: pa.Table) -> pa.Array:
-    return rows["point_names"][0].values.take(np.indices(points_of(rows)[1].shape)[1].ravel())
-
-
-Y_KEY = _key("y", "float", lambda rows: points_of(rows)[0][..., 0].ravel())
-X_KEY = _key("x", "float", lambda rows: points_of(rows)[0][..., 1].ravel())
-VISIBILITY_KEY = _key("visibility", "int", lambda rows: points_of(rows)[1].ravel())
-TEXT_KEY = _key("text", "text", _texts)
-COUNT_KEY = objects.key_of_boxes(
-    "keypoint/num", "int", lambda rows, _: np.full(*points_of(rows)[1].shape)
-)
 
 
 class Keypoints(Objects):
@@ -166,8 +137,7 @@ class Keypoints(Objects):
         return hashing.mix(super().label_places(rows), places[objects.are_objects(rows)])
 
     def record_keys(self, for_tables: bool) -> Sequence[Key]:
-        own = [Y_KEY, X_KEY, VISIBILITY_KEY, TEXT_KEY, COUNT_KEY]
-        return [*super().record_keys(for_tables), *own]
+        return [*super().record_keys(for_tables), *keys.ALL]
 
     def disagree(self, a: Row, b: Row) -> bool:
         """A point that only one of them hides is no disagreement."""
@@ -196,6 +166,7 @@ class Keypoints(Objects):
         texts = row["point_names"] if is_named else [""] * is_seen.shape[1]
         # A box says whose the points are. One object of the only class needs none.
         marks = super().marks(row, classes, colour) if len(points) * len(classes) > 1 else []
+        marks = marks if len(classes) > 1 else [mark._replace(text="") for mark in marks]
         for own, seen in zip(points, is_seen, strict=True):
             marks += point_marks(own, {k: texts[k] for k in np.flatnonzero(seen).tolist()}, colour)
         return marks

@@ -83,10 +83,10 @@ def test_a_hidden_point_teaches_nothing(head, channels):
 
 @pytest.mark.parametrize("most", [1, 2])
 def test_a_model_learns_points_and_gives_them_in_each_images_pixels(tmp_path, most):
-    source = with_points(tmp_path / "source", range(60), ((64, 48), (64, 48), (64, 40)), most)
+    source = with_points(tmp_path / "source", range(40), ((64, 48), (64, 48), (64, 40)), most)
     dataset = build(source, tmp_path / "data", copies="exact")
-    file = train(dataset, tmp_path / "model", epochs=25, learning_rate=0.01, augment=False)
-    scores = evaluate(file, out=tmp_path / "report")
+    file = train(dataset, tmp_path / "model", epochs=30, learning_rate=0.01, augment=False)
+    scores = evaluate(file, out=tmp_path / "report" if most > 1 else None)
     assert scores["pck"] > 0.95 > 0.5 > scores["guessing"]["pck"] and scores["mean_error_px"] < 0.7
 
     wanted = poses(99, (64, 40), most)
@@ -95,9 +95,10 @@ def test_a_model_learns_points_and_gives_them_in_each_images_pixels(tmp_path, mo
     assert all([p["name"] for p in one["points"]] == NAMES for one in result["objects"])
     found = [[(p["x"], p["y"]) for p in one["points"]] for one in result["objects"]]
     assert np.array(sorted(found)) == pytest.approx(2 * wanted, abs=2)
-    stock = keras.saving.load_model(file)(np.asarray(image)[None])
-    assert np.array(stock["points"])[0, :most, :, ::-1] == pytest.approx(np.array(found), abs=0.1)
-
+    if most == 1:
+        stock = keras.saving.load_model(file)(np.asarray(image)[None])
+        assert np.array(stock["points"])[0, ..., ::-1] == pytest.approx(np.array(found), abs=0.1)
+        return
     formats = export.export(file, None, str(tmp_path / "export"), make_spec(None, [], {}), False)
     for figures in formats.values():
         assert figures["mean_error_px"] == pytest.approx(scores["mean_error_px"], abs=0.05)

@@ -2,6 +2,7 @@ import json
 
 import pytest
 from listed import found_in, items_in, listed, write
+from support import photo, put, video
 
 from shardline.beam_jobs.sources.interface import Example
 from shardline.errors import InputError
@@ -154,3 +155,13 @@ def test_what_cannot_be_read_says_why(tmp_path):
     write(tmp_path / "c", {"a.png": "", "a.txt": YOLO, "data.yaml": "names: [a]\nkpt_shape: 17"})
     with pytest.raises(InputError, match="kpt_shape is 17"):
         listed(tmp_path / "c")
+    corners = {"a.png": "", "x.csv": "image,label,x0,y0,x1,y1\na.png,cat,8.5,6,24,18"}
+    with pytest.raises(InputError, match="has no column for xmax"):
+        listed(write(tmp_path / "d", corners))
+    assert objects_in(tmp_path / "d", {}, task="keypoints") == [("cat", {"0": NOSE, "1": TAIL})]
+
+
+def test_a_table_can_place_points_on_the_frames_of_a_video(tmp_path):
+    video(tmp_path / "v.mp4", [photo(i, (32, 32)) for i in range(4)])
+    put(tmp_path / "x.csv", "video,frame,nose_x,nose_y\nv.mp4,1,8,6\nv.mp4,3,9,7")
+    assert [box[0][1:3] for box in listed(tmp_path).values()] == [(8, 6), (9, 7)]
