@@ -17,7 +17,6 @@ from shardline import tasks
 from shardline.beam_jobs.indexing import relabelling
 from shardline.beam_jobs.sources import label_texts
 from shardline.beam_jobs.sources.interface import Contents, Listing
-from shardline.beam_jobs.sources.tables import numbers
 from shardline.config.spec import Data
 from shardline.errors import InputError
 from shardline.fileformats.rejects import Finding
@@ -99,7 +98,7 @@ def _of_texts(listed: Sequence[str], contents: Contents, data: Data) -> _Choice:
         split = functools.partial(relabelling.as_lists, separator, set(source.known_classes))
         return _Choice(split, note, keeps_classes=False)
     if wanted == Regression.name:
-        if not numbers.mostly_numbers(texts):
+        if not label_texts.mostly_numbers(texts, counts):
             raise InputError(
                 f'{data.source}: labels such as "{texts[int(counts.argmax())]}" are not numbers. '
                 "Name the column that has them with --columns label=NAME."
@@ -120,7 +119,7 @@ def _guess(
     is_filed = contents.layout.format == "folders" and not data.class_from
     may_be_amounts = not is_filed and not contents.listing.classes
     are_amounts = may_be_amounts and label_texts.are_amounts(texts, counts, column, decimal)
-    are_lists = not (are_amounts and decimal) and label_texts.are_lists(texts.to_pylist())
+    are_lists = not (are_amounts and decimal) and label_texts.are_lists(texts)
     if are_amounts and are_lists:
         sample = texts.filter(pc.match_substring_regex(texts, "[, ]"))[0]
         raise InputError(

@@ -19,7 +19,7 @@ _NAMES_CLASSES = re.compile(r".*(class|category|species|breed|code)|(.*_)?id|.*[
 # The surest first. Names of classes have spaces and commas in them too.
 _SEPARATORS = ("|", ";", ",", " ")
 _BRACKETS = re.compile(r"(?s)\[[^{}\[\]]*\]|\(.*,.*\)")
-_MOST_LOOKED_AT = 20_000
+_SAMPLE, _MOST_LOOKED_AT = 500, 20_000
 
 
 def too_many_for_classes(distinct: int, examples: int) -> bool:
@@ -39,10 +39,16 @@ def amounts(texts: pa.Array, decimal: str | None) -> numbers.Amounts:
         ) from None
 
 
+def mostly_numbers(texts: pa.Array, counts: np.ndarray) -> bool:
+    """Of distinct labels, which so many examples have."""
+    places = counts.cumsum().searchsorted(np.linspace(1, counts.sum(), _SAMPLE))
+    return numbers.mostly_numbers(texts.take(places))
+
+
 def are_amounts(texts: pa.Array, counts: np.ndarray, column: str, decimal: str | None) -> bool:
     """Whether distinct labels, which so many examples have, are fractions or many whole numbers."""
     if (
-        not numbers.mostly_numbers(texts)
+        not mostly_numbers(texts, counts)
         or pc.any(pc.match_substring_regex(texts, r"^0\d")).as_py()
     ):
         return False
@@ -76,7 +82,10 @@ def parts(text: str, separator: str) -> list[str]:
         found = found or text.split("," if "," in text else None)
     else:
         found = text.split(separator)
-    return [name for part in found if (name := part.strip())]
+    names = [name for part in found if (name := part.strip())]
+    if len(names) > 2 and {*names} <= {"0", "1"}:  # A 0 or 1 for each class.
+        return [str(number) for number, flag in enumerate(names) if flag == "1"]
+    return names
 
 
 def separator_of(texts: Sequence[str]) -> str:
@@ -84,12 +93,12 @@ def separator_of(texts: Sequence[str]) -> str:
     return next((one for one in _SEPARATORS if any(one in text for text in texts)), _SEPARATORS[0])
 
 
-def are_lists(texts: Sequence[str]) -> bool:
+def are_lists(distinct: pa.Array) -> bool:
     """Whether distinct labels are clearly a few classes in many combinations.
 
     `red apple` and `green pear` are not, nor are `tench, Tinca tinca` and boxes such as `[1, 2]`.
     """
-    texts = texts[:: len(texts) // _MOST_LOOKED_AT + 1]
+    texts = distinct[:: len(distinct) // _MOST_LOOKED_AT + 1].to_pylist()
     separator = separator_of(texts)
     cut = [parts(text, separator) for text in texts]
     cells = [frozenset(map(class_key, names)) for names in cut]

@@ -15,16 +15,17 @@ def take_several(
 ) -> None:
     """Gives the example `tags` or `targets`. A dict has a number for each name.
 
-    A list has classes, unless it has floats. If it `is_vector`, any numbers are one for each of
-    the `names`, as a network gives them.
+    A list has classes, unless it has floats or repeats a number. Then, or if it `is_vector`, its
+    numbers are one for each of the `names`, as a network gives them.
     """
     if not isinstance(value, Mapping):
-        items = np.array(value, object).squeeze().ravel().tolist() if is_vector else value
+        items = value if isinstance(value, list) else np.ravel(value).tolist()
         items = [item.decode() if isinstance(item, bytes) else item for item in items]
         if any(isinstance(item, list | dict) for item in items):
             raise LabelError("its label is a structure. Give classes or numbers.")
         has_text = any(isinstance(item, str) for item in items)
-        if has_text or not (items and (is_vector or any(isinstance(i, float) for i in items))):
+        is_vector |= len(set(items)) < len(items) or any(isinstance(i, float) for i in items)
+        if has_text or not (items and is_vector):
             example.tags = list(map(label_text, items))
             return
         value = dict(

@@ -37,6 +37,7 @@ def load(
     `{"boxes": [B,N,4], "classes": [B,N]}`: ymin, xmin, ymax, xmax from 0 to 1, padded with class
     -1. Masks are classes [B,H,W], with -1 where a pixel is ignored or outside the image.
     Keypoints add `points` [B,N,K,2], as y and x from 0 to 1, and `visible` [B,N,K] to the boxes.
+    Several labels are [B,C] of 0 and 1, and numbers are [B,T].
 
     Args:
         path: a dataset, or one of its versions.

@@ -92,9 +92,10 @@ def _items(
         return [rejects.ignored(name, "unlabelled", f"{origin} has no labels for it.")]
     said = ", ".join(dict.fromkeys(labels.tags))
     if tags:
-        example.label = labels.tags[0]
-        fault = f"{origin} gives it several classes ({said}). Keep one."
-        return [Entry(name, example, None if said == example.label else fault)]
+        example.tags = list(dict.fromkeys(labels.tags))
+        if not example.tags[1:]:
+            example.label, example.tags = example.tags[0], None
+        return [Entry(name, example)]
     example.boxes, found = labels.boxes, []
     if said:
         reason = f"Took the shapes as its labels, and not the tags: {said}."

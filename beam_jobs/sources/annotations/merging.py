@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from shardline.beam_jobs.sources import label_texts
 from shardline.beam_jobs.sources.discovery.splits import TRAINVAL
 from shardline.beam_jobs.sources.interface import Example
 from shardline.fileformats import rejects
@@ -24,6 +25,7 @@ def merged(same: list[Example]) -> Iterator[Example | Finding]:
 
     # A split's own file says where an image goes, rather than `all.json` or `trainval.csv`.
     clearest = [one for one in same if vagueness(one) == min(map(vagueness, same))]
+    clearest = _without_restated(clearest)
     name, files = same[0].name, " and ".join(dict.fromkeys(str(one.origin) for one in same))
     by_split = {one.split: one for one in reversed(clearest)}.values()
     drawn = [one for one in same if one.boxes]
@@ -49,6 +51,14 @@ def merged(same: list[Example]) -> Iterator[Example | Finding]:
         for one in by_split:
             declared = one.declared or first.declared
             yield dataclasses.replace(one, boxes=boxes, relative=first.relative, declared=declared)
+
+
+def _without_restated(same: list[Example]) -> list[Example]:
+    """Without labels such as `sea,sunset` that only repeat another file's columns of classes."""
+    if not (known := [set(one.tags) for one in same if one.tags]):
+        return same
+    cut = (label_texts.parts(t := one.label or "", label_texts.separator_of([t])) for one in same)
+    return [one for one, names in zip(same, cut, strict=True) if set(names) not in known]
 
 
 def _as_a_whole(example: Example) -> str | None:

@@ -95,9 +95,7 @@ def _has_other_labels(tree: Tree, table: TableFile, column: str) -> bool:
         return tree.task in (Multilabel.name, Regression.name)
     if label_columns.has_amounts(tree, table, column):
         return True
-    return label_texts.are_lists(
-        cells.mapped(label_text, table.columns[column]).unique().to_pylist()
-    )
+    return label_texts.are_lists(cells.mapped(label_text, table.columns[column]).unique())
 
 
 def _names_rows(table: TableFile, column: str, is_numeric: bool) -> bool:

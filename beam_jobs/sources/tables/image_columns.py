@@ -8,7 +8,6 @@ import numpy as np
 
 from shardline.beam_jobs.sources import class_folders
 from shardline.beam_jobs.sources.discovery.names import plain, suffix
-from shardline.beam_jobs.sources.discovery.splits import split_named
 from shardline.beam_jobs.sources.discovery.tree import Tree
 from shardline.beam_jobs.sources.keypoints import table_columns
 from shardline.beam_jobs.sources.parsing import label_text
@@ -16,9 +15,9 @@ from shardline.beam_jobs.sources.tables import (
     box_cells,
     columns,
     label_columns,
-    numbers,
     video_parts,
 )
+from shardline.beam_jobs.sources.tables.headless import by_position
 from shardline.beam_jobs.sources.tables.label_columns import LabelColumns
 from shardline.beam_jobs.sources.tables.table_file import TableFile
 from shardline.errors import InputError
@@ -201,36 +200,9 @@ def _roles_of(tree: Tree, table: TableFile) -> dict[str, str]:
     roles = columns.roles(tree, table) | {"image": image_column(tree, table) or ""}
     roles = video_parts.roles(tree, table) | roles
     if table.dialect and not table.dialect.header:
-        roles = _by_position(table, roles["image"]) | roles
+        roles = by_position(table, roles["image"]) | roles
     if "label" not in roles and len(table.columns) == 2 and tree.single:
         roles["label"] = next(column for column in table.columns if column != roles["image"])
-    return roles
-
-
-def _by_position(table: TableFile, image: str) -> dict[str, str]:
-    """The roles in a table without a header, in which empty columns have been dropped."""
-    names = list(table.columns)
-    before, after = names[: names.index(image)], names[names.index(image) + 1 :]
-    is_amount = [numbers.mostly_numbers(table.head(column, 200)) for column in after]
-    corners = ("xmin", "ymin", "xmax", "ymax")
-    roles = {}
-    if before and all(
-        split_named(c) or c.lower() in ("", "unassigned") for c in table.head(before[-1], 20)
-    ):
-        roles["split"] = before[-1]
-    elif before:
-        return {}
-    span = (
-        int(after[-1].removeprefix("column_")) - int(image.removeprefix("column_")) if after else 0
-    )
-    if len(after) == 9 and all(is_amount[1:]):  # AutoML, with all four corners
-        after = [after[i] for i in (0, 1, 2, 5, 6)]
-    if len(after) == 5 and (span > 5 or is_amount == [False, True, True, True, True]):  # AutoML
-        return roles | dict(zip(("label", *corners), after, strict=True))
-    if len(after) == 5:  # keras-retinanet
-        return roles | dict(zip((*corners, "label"), after, strict=True))
-    if len(after) == 1 or (1 < len(after) < 4 and not is_amount[0]):
-        return roles | {"label": after[0]}
     return roles
 
 

@@ -31,6 +31,7 @@ from shardline.beam_jobs.sources.tables.image_columns import ImageColumns
 from shardline.beam_jobs.sources.tables.table_file import TableFile, Tables
 from shardline.imaging import images
 from shardline.tasks.objects.box import Box
+from shardline.tasks.regression import Regression
 
 
 @dataclass(frozen=True)
@@ -138,7 +139,7 @@ def _rows(tree: Tree, table: TableFile, guessed: ImageColumns) -> Iterator[Entry
             elif several:
                 several.put(example, i)
             elif isinstance(cell["label"], list | dict):
-                take_several(example, cell["label"])
+                take_several(example, cell["label"], is_vector=tree.task == Regression.name)
             else:
                 example.label = "" if _is_missing(cell["label"]) else label
         except LabelError as error:

@@ -67,6 +67,23 @@ def test_labels_as_people_write_them(tmp_path, name):
     assert in_order(build(source, tmp_path / "out")) == (SETS if name in SEVERAL else AMOUNTS)
 
 
+def test_two_files_can_say_the_same_in_two_ways(tmp_path):
+    source = pictured(tmp_path / "source", "flags.csv", SEVERAL["flags.csv"])
+    put(source / "spaces.csv", SEVERAL["spaces.csv"])
+    assert in_order(build(source, tmp_path / "out")) == SETS
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.jsonl"])
+def test_a_list_of_0_and_1_has_a_flag_for_each_class(tmp_path, name):
+    def line(i, label):
+        row = {"file": f"{i}.jpg", "labels": json.loads(f"[{flags(label)}]")}
+        return '{file},"{labels}"'.format(**row) if name == "t.csv" else json.dumps(row)
+
+    source = pictured(tmp_path / "source", name, lines("", line, SETS))
+    expected = [{str(CLASSES.index(one)) for one in label} for label in SETS]
+    assert in_order(build(source, tmp_path / "out")) == expected
+
+
 @pytest.mark.parametrize(
     ("texts", "expected"),
     [
@@ -81,7 +98,7 @@ def test_labels_as_people_write_them(tmp_path, name):
     ],
 )
 def test_only_clear_evidence_makes_lists(texts, expected):
-    assert label_texts.are_lists(texts.split("/")) == expected
+    assert label_texts.are_lists(pa.array(texts.split("/"))) == expected
 
 
 @pytest.mark.parametrize(
