@@ -1,12 +1,13 @@
 """Any number of distinct small JPEG files, made from a few hundred photos, with planted copies.
 
-`python -m bench.size.thumbnails PHOTOS OUT COUNT [EVERY]` writes class folders. Each image is the
+`python -m bench.size.thumbnails PHOTOS OUT COUNT [CLASSES]` writes class folders. Each image is the
 blend of three crops from random photos, at random places, sizes and turns. Plain crops would soon
 overlap each other. Blends still share single crops, which the search must not take for copies.
 One image in 500 is instead an edited copy of the one before it.
 
-They have 48 pixels a side, the least for the whole search. With EVERY, an even number, one in so
-many is reduced to 32, where only exact copies, mirror images and quarter turns are found.
+They have 48 pixels a side, the least for the whole search. With CLASSES, the set is quicker to
+build: only three in four images of that many of the 100 classes, and the planted pairs, have that
+size. The others have 32, at which only exact copies, mirror images and quarter turns are found.
 
 `python -m bench.size.thumbnails DATASET` then tells which of those copies a build has found.
 """
@@ -75,7 +76,17 @@ def _saved(pixels: np.ndarray, *, tiny: bool) -> bytes:
     return simplejpeg.encode_jpeg(pixels, 85, colorsubsampling="420")
 
 
-def write(photos: str, out: str, count: str, every: str = "1") -> None:
+def _class_of(number: int) -> int:
+    return number // 2 % _CLASSES
+
+
+def _is_tiny(number: int, classes: str | None) -> bool:
+    if classes is None or _edit_of(number) or _edit_of(number + 1):
+        return False
+    return number % 4 == 1 or _class_of(number) >= int(classes)
+
+
+def write(photos: str, out: str, count: str, classes: str | None = None) -> None:
     cv2.setNumThreads(1)
     random = np.random.default_rng(0)
     crops, pixels = list(_crops(Path(photos), SMALLEST_SIDE, random)), np.zeros(0)
@@ -87,8 +98,8 @@ def write(photos: str, out: str, count: str, every: str = "1") -> None:
             zoom = max(1, SMALLEST_SIDE / min(copy.size))
             content = edits.saved(copy.resize([round(zoom * s) for s in copy.size]), random)
         else:
-            content = _saved(pixels := _blend(crops, layers), tiny=number % int(every) == 1)
-        with open(f"{out}/kind{number // 2 % _CLASSES}/{_name(number)}", "wb") as file:
+            content = _saved(pixels := _blend(crops, layers), tiny=_is_tiny(number, classes))
+        with open(f"{out}/kind{_class_of(number)}/{_name(number)}", "wb") as file:
             file.write(content)
 
 
