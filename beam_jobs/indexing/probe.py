@@ -17,7 +17,8 @@ from shardline.imaging import conversion, images
 from shardline.imaging.depth import Levels
 from shardline.runtime import hashing, storage
 
-_CHECKED_SIDE = 48  # A JPEG is decoded at least this large, to tell whether it is blank.
+_CHECKED_SIDE = 48  # A JPEG that may be blank is decoded at least this large, to tell.
+_FAR_FROM_BLANK = 16
 FACTS = pa.schema(
     {
         "key": pa.uint64(),
@@ -146,6 +147,10 @@ def _of_file(content: bytes, search: bool, scale: Levels | None) -> dict[str, An
 
 def _reduced(image: Image.Image, content: bytes, search: bool) -> np.ndarray | None:
     if not search:
+        # The smallest scale is the quickest, and shows nearly every photo to be far from blank.
+        least = images.sound_jpeg(content, 1)
+        if least is None or (min(least.shape) > 1 and np.ptp(least[:-1, :-1]) > _FAR_FROM_BLANK):
+            return least
         return images.sound_jpeg(content, _CHECKED_SIDE)
     from shardline.matching import features  # Here, as only the search needs OpenCV.
 
@@ -158,7 +163,7 @@ def _of_jpeg(
     # The last row and column of a scaled JPEG stand for fewer pixels than the others.
     scale = min(8, 8 * max(small.size) // max(image.size)) / 8
     extent: Any = min(image.width * scale, small.width), min(image.height * scale, small.height)
-    if turn > 1:
+    if turn > 1 and search:
         small, extent = small.resize(small.size, box=(0, 0, extent[0], extent[1])), None
         small.getexif()[ExifTags.Base.Orientation] = turn
         small = ImageOps.exif_transpose(small)
