@@ -8,12 +8,15 @@ from shardline.beam_jobs.copies.pairing import Pairing
 from shardline.beam_jobs.execution.executor import Executor
 from shardline.beam_jobs.indexing.index import Index, read_column
 from shardline.beam_jobs.versions.workspace import Workspace
+from shardline.errors import InputError
 from shardline.matching import candidates, symmetries, trials
 from shardline.matching.kinds import Kind
 from shardline.splitting import groups
 
 # One row: the hashes of the images searched, and their `PAIR`s, numbered as those hashes are.
 _MEMORY = pa.schema({"hashes": pa.large_binary(), "pairs": pa.large_binary()})
+# One worker must hold all the keypoints whose codes begin alike: up to a 64th of them.
+MOST_SEARCHED = 10_000_000
 _LIKELY_VOTES = 60  # Unrelated images seldom get half as many.
 
 
@@ -26,6 +29,11 @@ def find(
     """
     large, small = (rows[_has(index, name)[rows]] for name in ("features", "symmetry"))
     pairs, likely = np.zeros(0, trials.PAIR), np.zeros((0, 2), np.int64)
+    if len(large) > MOST_SEARCHED:
+        raise InputError(
+            f"The search for copies takes up to {MOST_SEARCHED:,} images, and there are "
+            f"{len(large):,}. Make several datasets, or give --copies exact."
+        )
     if len(large) > 1:
         places = store.places_in(index.take(large, ["features"])["features"])
         pairing, hashes = Pairing(places, workspace, executor), index.column("hash")[large]

@@ -11,6 +11,8 @@ from support import build, encoded, put, scene, splits
 from shardline.beam_jobs.copies import pairing
 from shardline.beam_jobs.execution.executor import Executor
 from shardline.beam_jobs.leaks import pictures
+from shardline.errors import InputError
+from shardline.runtime import storage
 
 
 def joined(dataset):
@@ -97,6 +99,16 @@ def test_workers_describe_the_images_that_are_compared_with_departed_ones(
     after = splits(build(source, out))
     assert {name: after[f"{name}.png"] for name in held_out} == held_out != {}
     assert jobs["Describing images"]
+
+
+def test_sources_past_the_limits_are_refused(source, tmp_path, monkeypatch):
+    monkeypatch.setattr(storage, "MAX_FILES", 23)
+    with pytest.raises(InputError, match="over 23 files"):
+        build(source, tmp_path / "out")
+    monkeypatch.setattr(storage, "MAX_FILES", 24)
+    monkeypatch.setattr("shardline.beam_jobs.copies.pictures.MOST_SEARCHED", 21)
+    with pytest.raises(InputError, match="up to 21 images, and there are 22"):
+        build(source, tmp_path / "out")
 
 
 def test_exact_takes_no_features_and_the_search_can_be_turned_on_later(source, tmp_path):

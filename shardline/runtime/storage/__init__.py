@@ -5,6 +5,7 @@ everywhere: the path holds its old content or all of the new.
 """
 
 import contextlib
+import itertools
 import os
 import tempfile
 from collections.abc import Callable, Iterator
@@ -12,6 +13,7 @@ from typing import IO
 
 import pyarrow as pa
 
+from shardline.errors import InputError
 from shardline.runtime.storage import buckets, disk
 from shardline.runtime.storage.disk import MAX_DEPTH as MAX_DEPTH
 from shardline.runtime.storage.disk import is_unfinished as is_unfinished
@@ -19,6 +21,9 @@ from shardline.runtime.storage.disk import start_flush as start_flush
 from shardline.runtime.storage.paths import File as File
 from shardline.runtime.storage.paths import absolute as absolute
 from shardline.runtime.storage.paths import is_remote as is_remote
+
+# A listing stays in memory, at about 1 kB a file by the time that a source has been read.
+MAX_FILES = 20_000_000
 
 
 def stat(path: str) -> File | None:
@@ -36,7 +41,13 @@ def walk(folder: str, enter: Callable[[str], bool] = lambda path: True) -> list[
 
     Local folders for which `enter` is false are passed over.
     """
-    return buckets.walk(folder) if is_remote(folder) else disk.walk(folder, enter)
+    found = buckets.walk(folder) if is_remote(folder) else disk.walk(folder, enter)
+    if len(files := sorted(itertools.islice(found, MAX_FILES + 1))) > MAX_FILES:
+        raise InputError(
+            f"{folder} holds over {MAX_FILES:,} files. Make a dataset of each of its parts, and "
+            "read them with `shardline.mix`."
+        )
+    return files
 
 
 def read(path: str, start: int = 0, length: int | None = None) -> bytes:

@@ -65,9 +65,9 @@ def names(folder: str) -> list[str]:
     return sorted({path.partition("/")[0] for path in below} - {""})
 
 
-def walk(folder: str) -> list[File]:
+def walk(folder: str) -> Iterator[File]:
     scheme, infos = folder.split("://")[0], _listing(folder, recursive=True)
-    return sorted(File(f"{scheme}://{i.path}", i.size, i.mtime_ns) for i in infos if i.is_file)
+    return (File(f"{scheme}://{i.path}", i.size, i.mtime_ns) for i in infos if i.is_file)
 
 
 def reader(path: str) -> Any:

@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import IO
 
 from shardline.errors import InputError
@@ -27,8 +27,8 @@ def names(folder: str) -> list[str]:
     return sorted(os.listdir(folder)) if os.path.isdir(folder) else []
 
 
-def walk(folder: str, enter: Callable[[str], bool]) -> list[File]:
-    return sorted(_below(folder, (), enter)) if os.path.isdir(folder) else []
+def walk(folder: str, enter: Callable[[str], bool]) -> Iterable[File]:
+    return _below(folder, (), enter) if os.path.isdir(folder) else []
 
 
 def _below(folder: str, ancestors: tuple[str, ...], enter: Callable[[str], bool]) -> Iterator[File]:
