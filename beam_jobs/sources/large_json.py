@@ -14,6 +14,7 @@ from shardline.runtime.storage import File
 
 Gather = Callable[[Iterable[Any]], Any]
 _Events = Iterator[tuple[str, Any]]
+_BLOCK_BYTES = 4096  # The events of so few stay in the processor's cache.
 _OPENING = {"start_map", "start_array"}
 
 
@@ -39,7 +40,7 @@ def _streamed(file: File, key: str, gather: Gather) -> Any:
         stream.seek(0)
         text = stream if encoding == "utf-8" else codecs.EncodedFile(stream, "utf-8", encoding)
         # `ijson.items` takes a pass for each key, and memory with the square of the nesting.
-        events = ijson.basic_parse(text, use_float=True)
+        events = ijson.basic_parse(text, _BLOCK_BYTES, use_float=True)
         first = next(events)
         content = (
             _object(events, key, gather) if first[0] == "start_map" else _value(events, *first)
@@ -49,16 +50,24 @@ def _streamed(file: File, key: str, gather: Gather) -> Any:
 
 
 def _value(events: _Events, event: str, value: Any) -> Any:
-    if event == "start_array":
-        return list(_items(events))
-    return _object(events) if event == "start_map" else value
+    if event != "start_array":
+        return _object(events) if event == "start_map" else value
+    items: list[Any] = []  # Not `_items`, as this loop takes most of the time.
+    for event, value in events:
+        if event == "number":
+            items.append(value)
+        elif event == "end_array":
+            break
+        else:
+            items.append(_value(events, event, value))
+    return items
 
 
 def _items(events: _Events) -> Iterator[Any]:
     for event, value in events:
         if event == "end_array":
             return
-        yield _value(events, event, value) if event in _OPENING else value
+        yield _value(events, event, value)
 
 
 def _object(events: _Events, key: str | None = None, gather: Gather = list) -> dict[str, Any]:
