@@ -100,10 +100,12 @@ def detect(tree: Tree) -> Coco | None:
                 declared = content.get("categories", [])
                 by_id = {label_text(c["id"]): label_text(c["name"]) for c in declared}
                 style = coco_boxes.style_of(content)
-                points = in_coco.names_in(declared) if tree.wants_points else {}
+                # Without keypoints, the rules are the same whether or not they are wanted.
+                is_posed = (own := content.get("annotations")) and own.have_keypoints
+                points = in_coco.names_in(declared) if is_posed and tree.wants_points else {}
                 rules[origin] = _Rules(by_id, style, tree.data.task == Masks.name, points)
                 said += _entries(tree, origin, split, content, style)
-                annotations[origin] = content.get("annotations")
+                annotations[origin] = own
                 categories += (by_id[key] for key in sorted(by_id, key=natural_order))
                 del content  # Before the next file is read.
         except LabelError as error:

@@ -17,7 +17,9 @@ class Annotations(Spilled[dict[str, Any]]):
         super().__init__()
         self._images, self._categories = dict[str, int](), dict[str, int]()
         images, self._category = array.array("i"), array.array("i")
+        self.have_keypoints = False
         for one in annotations:
+            self.have_keypoints |= "keypoints" in one
             self.append(one)
             images.append(_number(self._images, one["image_id"]))
             self._category.append(_number(self._categories, one.get("category_id")))

@@ -6,8 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from listed import write
+from support import build, photo
 
 from shardline.beam_jobs import sources
+from shardline.beam_jobs.execution.executor import Executor
 from shardline.beam_jobs.sources import large_json
 from shardline.config.spec import Data, Split
 from shardline.errors import InputError
@@ -60,6 +62,16 @@ def test_a_category_that_only_rejected_images_have_is_no_class(tmp_path):
     annotations = [{"image_id": i, "category_id": c, "bbox": [1, 1, 4, h]} for i, c, h in boxes]
     listing = read(tmp_path, json.dumps(coco(annotations, "abcde")))
     assert listing.classes == ["a", "c", "d"]
+
+
+def test_an_unchanged_coco_source_starts_no_job(tmp_path, monkeypatch):
+    labels = coco([{"image_id": n, "category_id": 0, "bbox": [1, 1, 9, 9]} for n in range(20)])
+    labels["images"] = labels["images"][:20]
+    files = {f"{n}.png": photo(n, (32, 32)) for n in range(20)}
+    source = write(tmp_path / "source", files | {"labels.json": json.dumps(labels)})
+    first = build(source, tmp_path / "out")
+    monkeypatch.delattr(Executor, "__enter__")
+    assert build(source, tmp_path / "out").path == first.path
 
 
 @pytest.mark.parametrize(
