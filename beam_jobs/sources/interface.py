@@ -69,6 +69,10 @@ class Example:
         """Pickles twice as fast as the default, which matters for a million files."""
         return Example, _fields_of_example(self)
 
+    def take_classes(self, names: Sequence[str]) -> None:
+        """One class is its `label`, and several are its `tags`."""
+        self.label, self.tags = (names[0], None) if len(names) == 1 else (None, names)
+
 
 _fields_of_example = operator.attrgetter(*(one.name for one in dataclasses.fields(Example)))
 

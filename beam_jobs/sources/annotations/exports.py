@@ -92,9 +92,7 @@ def _items(
         return [rejects.ignored(name, "unlabelled", f"{origin} has no labels for it.")]
     said = ", ".join(dict.fromkeys(labels.tags))
     if tags:
-        example.tags = list(dict.fromkeys(labels.tags))
-        if not example.tags[1:]:
-            example.label, example.tags = example.tags[0], None
+        example.take_classes(list(dict.fromkeys(labels.tags)))
         return [Entry(name, example)]
     example.boxes, found = labels.boxes, []
     if said:

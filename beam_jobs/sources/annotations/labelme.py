@@ -140,7 +140,7 @@ def _read(rules: _Rules, example: Example, file: File) -> list[Finding]:
 
 def _fill(rules: _Rules, example: Example, content: Mapping[str, Any]) -> list[Finding]:
     if rules.flags:
-        example.label = _class(content)
+        example.take_classes(_classes(content))
         return []
     with expecting("LabelMe"):
         drawn = _drawn(content, with_points=bool(meaning := rules.a_point_is))
@@ -172,15 +172,13 @@ def _set_flags(content: Mapping[str, Any]) -> list[str]:
     return [label_text(n) for n in flags if is_set(flags[n])] if isinstance(flags, dict) else []
 
 
-def _class(content: Mapping[str, Any]) -> str:
+def _classes(content: Mapping[str, Any]) -> list[str]:
     said = _set_flags(content)
     if content.get("shapes"):
         raise LabelError("it has shapes, and the other files have only flags. Keep one kind.")
     if not said or EVERY_CLASS in said:
         raise UnlabelledError(f"It is flagged {EVERY_CLASS}." if said else "No flag is set.")
-    if len(said) > 1:
-        raise LabelError(f"it has several flags set ({', '.join(said)}). Keep one.")
-    return said[0]
+    return said
 
 
 def _box(shape: Mapping[str, Any]) -> Box:
