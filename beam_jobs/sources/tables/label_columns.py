@@ -113,7 +113,7 @@ def read(
         for row, cell in others.items():
             wanted = "0 or 1" if chosen.are_flags else "a number"
             faults[row] = f'"{column}" is "{cell}", not {wanted}. Fix the cell.'
-    is_empty = np.isnan(values).all(axis=1)
+    is_empty = np.asarray(np.isnan(values).all(axis=1))
     if chosen.are_flags:
         for row in np.flatnonzero(np.isnan(values).any(axis=1) & ~is_empty).tolist():
             faults.setdefault(row, "some of its class columns are empty. Write 0 or 1 in each.")

@@ -105,7 +105,7 @@ class Multilabel(whole_examples.WholeExamples):
 
     def prediction(self, served: Arrays, classes: Sequence[str]) -> dict[str, Any]:
         chances = served["probabilities"].astype(float).round(6).tolist()
-        found = sorted(np.flatnonzero(served["classes"] >= 0), key=lambda i: -chances[i])
+        found = sorted(np.flatnonzero(served["classes"] >= 0).tolist(), key=lambda i: -chances[i])
         by_name = dict(zip(classes, chances, strict=True))
         return {"classes": [classes[i] for i in found], "probabilities": by_name}
 
