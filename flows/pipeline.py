@@ -3,49 +3,69 @@
 from shardline.flows.orchestration import prefect_setup  # noqa: F401  # isort: skip
 
 import functools
+import inspect
 import json
+import re
 from collections.abc import Callable
+from inspect import Parameter
 from typing import Annotated, Any
 
-from prefect import State, flow
+from prefect import State, flow, runtime
 from prefect.blocks.core import Block
-from prefect.states import Failed
 from pydantic import Field
 
 from shardline.beam_jobs import build as build_job
 from shardline.beam_jobs import verify
-from shardline.config.settings import make_spec
 from shardline.config.spec import Spec
+from shardline.dataset import open_dataset
 from shardline.errors import CheckError, ShardlineError
-from shardline.flows import predictions
-from shardline.flows.orchestration import artifacts
-from shardline.flows.orchestration.steps import asset, run_stage, skipped, step
+from shardline.flows.orchestration import artifacts, batches, forms
+from shardline.flows.orchestration.steps import asset, failed, run_stage, skipped, step, stopped
 from shardline.model import api as models
 from shardline.model.registry import sweep as sweeps
 from shardline.model.registry.candidate import Candidate
-from shardline.model.registry.runs import Runs
+from shardline.model.registry.runs import Runs, find_model
+from shardline.model.serving import card as cards
 from shardline.progress import log
 from shardline.runtime import storage
 
 Out = Annotated[str, Field(description="The folder for the results: a path, s3:// or gs://.")]
 OutFile = Annotated[str, Field(description="The file to write: .jsonl, .csv, or .json for COCO.")]
 DatasetPath = Annotated[str, Field(description="A dataset, or one of its versions.")]
-ModelPath = Annotated[str, Field(description="A model's file or folder.")]
-Inputs = Annotated[list[str], Field(description="Images, folders of them, or tables.")]
-Vary = Annotated[dict[str, list[Any]], Field(description="Values to try, by [train] setting.")]
+_MODEL = "A model's file or folder. A run folder stands for its"
+NewestModel = Annotated[str, Field(description=f"{_MODEL} newest model, current or only trained.")]
+CurrentModel = Annotated[str, Field(description=f"{_MODEL} current model.")]
+Inputs = Annotated[list[str], Field(description="Images, videos, folders of them, or tables.")]
+Vary = Annotated[
+    str | dict[str, list[Any]],
+    Field(description="Training settings to try, one to a line, such as learning_rate=0.001,0.003"),
+]
+Changes = dict[str, Any] | None
+
+TRAINED = "trained"
+"""The folder, within a run folder, of the model that the train deployment makes."""
 
 
 def _flow(name: str) -> Callable[[Callable[..., Any]], Any]:
-    """A flow that shows a user's error as its state's message."""
+    """A flow that also takes the form's `settings`, and shows a user's error as its state."""
 
     def declare(function: Callable[..., Any]) -> Any:
         @functools.wraps(function)
-        def guarded(spec: Spec, out: str, *args: Any, **kwargs: Any) -> Any:
+        def guarded(spec: Spec, out: str, *args: Any, settings: Changes = None, **more: Any) -> Any:
             try:
-                return function(make_spec(spec, (), {}), storage.absolute(out), *args, **kwargs)
+                spec = forms.changed(spec, settings or {})
+                return function(spec, storage.absolute(out), *args, **more)
             except ShardlineError as error:
-                return Failed(message=str(error), data=error)
+                return failed(error)
+            except KeyboardInterrupt:
+                if not runtime.deployment.id:
+                    raise  # For the program that called the flow.
+                return stopped()
 
+        own = inspect.signature(function)
+        form = Parameter("settings", Parameter.KEYWORD_ONLY, default=None, annotation=Changes)
+        guarded.__signature__ = own.replace(parameters=[*own.parameters.values(), form])  # type: ignore[attr-defined]
+        guarded.__annotations__ = function.__annotations__ | {"settings": Changes}
         return flow(name=name, persist_result=False)(guarded)
 
     return declare
@@ -53,7 +73,7 @@ def _flow(name: str) -> Callable[[Callable[..., Any]], Any]:
 
 @_flow("shardline")
 def pipeline(spec: Spec, out: Out) -> dict[str, Any]:
-    """Builds the dataset, trains and scores a model, and makes it current if it passes the gate."""
+    """Everything: builds, trains and scores, and makes the model current if it passes the gate."""
     source, data = asset(spec.data.source, "source"), asset(f"{out}/dataset", "dataset")
     runs, current = Runs(out), asset(f"{out}/model", "model")
     runs.check_ours()
@@ -80,10 +100,8 @@ def build(spec: Spec, out: str) -> str | State:
     dataset, is_new = build_job.build(spec, out, run_stage)
     for note in dataset.manifest.notes:
         log.info("%s", note)
-    if not is_new:
-        return skipped("build", dataset.path)
-    artifacts.of_dataset(dataset, verify.index_problems(dataset))
-    return dataset.path
+    artifacts.of_dataset(dataset, verify.index_problems(dataset) if is_new else [], is_new=is_new)
+    return dataset.path if is_new else skipped("build", dataset.path)
 
 
 def train(candidate: Candidate) -> State | None:
@@ -97,16 +115,17 @@ def evaluate(candidate: Candidate) -> State | None:
     if candidate.is_evaluated():
         return skipped("evaluate")
     candidate.evaluate()
-    artifacts.of_evaluation(candidate.folder)
     return None
 
 
 def promote(candidate: Candidate, runs: Runs, spec: Spec) -> State | None:
-    if candidate.earlier_decision():
+    run = (earlier := candidate.earlier_decision()) or candidate.decide()
+    dataset = f"{runs.root}/dataset/{run.version}"
+    lineage = {"Model": candidate.model, "Dataset": dataset, "Source": spec.data.source}
+    artifacts.of_metrics(candidate.folder, lineage, run)
+    if earlier:
         return skipped("promote")
-    previous = runs.read(current) if (current := runs.current()) else None
-    run = candidate.decide()
-    artifacts.of_decision(run, previous, spec.data.source, candidate.folder)
+    artifacts.of_pictures(candidate.folder)
     if run.outcome != "promoted" and spec.gate and spec.gate.notify:
         message = f"Run {run.name} in {runs.root} was not promoted. {run.reason}"
         _notify(spec.gate.notify, f"Shardline: model {run.outcome}", message)
@@ -115,14 +134,14 @@ def promote(candidate: Candidate, runs: Runs, spec: Spec) -> State | None:
 
 @_flow("shardline-build")
 def build_dataset(spec: Spec, out: Out) -> str:
-    """Adds a version to the dataset at `out`, if the source has changed."""
+    """Only builds: adds a version to the dataset, if the source has changed."""
     source = asset(spec.data.source, "source")
     return step(build, spec, reads=[source], makes=asset(out, "dataset"))(spec, out).result()
 
 
 @_flow("shardline-train")
 def train_model(spec: Spec, out: Out, dataset: DatasetPath) -> str:
-    """Trains a model into `out`."""
+    """Only trains, on the newest dataset. The current model stays as it is."""
 
     def train() -> State | None:
         if models.is_trained(dataset, out, spec):
@@ -131,42 +150,56 @@ def train_model(spec: Spec, out: Out, dataset: DatasetPath) -> str:
         return None
 
     step(train, spec, reads=[asset(dataset, "dataset")], makes=asset(out, "model"))()
+    artifacts.of_training(out, open_dataset(dataset))
     return out
 
 
 @_flow("shardline-evaluate")
-def evaluate_model(spec: Spec, out: Out, model: ModelPath, dataset: DatasetPath) -> dict[str, Any]:
-    """Scores a model into `out`. A test report there is kept: val then goes to `out`-val."""
+def evaluate_model(
+    spec: Spec, out: Out, model: NewestModel, dataset: DatasetPath
+) -> dict[str, Any]:
+    """Only scores the newest model, beside the current one, and writes its report."""
     split, earlier = spec.evaluate.split, storage.stat(f"{out}/metrics.json")
     if earlier and json.loads(storage.read(earlier.path)).get("split") == "test" != split:
-        out = f"{out}-{split}"
+        out = f"{out}-{split}"  # So that the test report stays.
+    current, *_ = found = _models_of(model)
+    model = max(found, key=lambda one: storage.stat(cards.model_files(one)[0]).stamp)
     reads = [asset(model, "model"), asset(dataset, "dataset")]
-    metrics = step(models.evaluate, spec, reads=reads)(model, dataset, spec, out).result()
-    artifacts.of_metrics(
-        f"Metrics on {split}", {split: metrics}, *metrics["verdict"], *metrics["notes"]
-    )
-    artifacts.of_evaluation(out)
+    scoring = step(models.evaluate, spec, reads=reads)
+    metrics = scoring(model, dataset, spec, out, current if current != model else None).result()
+    artifacts.of_metrics(out, {"Model": model, "Dataset": metrics["dataset"]})
+    artifacts.of_pictures(out)
     return metrics
 
 
 @_flow("shardline-predict")
-def predict_batch(spec: Spec, out: OutFile, model: ModelPath, inputs: Inputs) -> str:
-    """Writes a prediction for each input."""
-
-    def predict() -> None:
-        predictions.predict_to_file(model, inputs, out)
-
-    step(predict, spec, reads=[asset(model, "model")], makes=asset(out, "predictions"))()
+def predict_batch(spec: Spec, out: OutFile, model: CurrentModel, inputs: Inputs) -> str:
+    """Predicts for the inputs that you give, with the current model. Earlier results are kept."""
+    model = _models_of(model)[0]
+    predict = step(
+        batches.predict, spec, reads=[asset(model, "model")], makes=asset(out, "predictions")
+    )
+    predict(model, inputs, out)
     return out
 
 
 @_flow("shardline-sweep")
 def sweep(spec: Spec, out: Out, dataset: DatasetPath, vary: Vary) -> list[dict[str, Any]]:
-    """Trains every combination of the varied settings, and ranks them on `val`."""
+    """Trains a model for every combination of some settings, and ranks them on val."""
     trial = step(sweeps.trial, spec)
-    results = sweeps.sweep(dataset, out, spec, vary, lambda *given: trial(*given).result())
+    values = (
+        sweeps.from_texts(re.split(r"\s+(?=\S+=)", vary.strip())) if isinstance(vary, str) else vary
+    )
+    results = sweeps.sweep(dataset, out, spec, values, lambda *given: trial(*given).result())
     artifacts.of_sweep(results)
     return results
+
+
+def _models_of(path: str) -> list[str]:
+    """A run folder's current model and the train deployment's, or else the model at `path`."""
+    runs = Runs(path)
+    own = (runs.current_model(), f"{runs.root}/{TRAINED}")
+    return [model for model in own if model and cards.files_in(model)] or [find_model(path)]
 
 
 def _notify(name: str, subject: str, message: str) -> None:

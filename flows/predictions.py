@@ -25,6 +25,7 @@ def predict(
     draw: str | None = None,
     min_confidence: float | None = None,
     fps: float = DEFAULT_FPS,
+    previews: int | None = None,
 ) -> list[models.Result]:
     """A prediction for each image, frame of a video or table row."""
     file = cards.model_file(runs.find_model(model))
@@ -35,7 +36,7 @@ def predict(
     if not 0 < fps <= MAX_FPS:
         raise InputError(f"fps is {fps}. Give a number above 0, up to {MAX_FPS:,}.")
     if not (columns := cards.read_card(file).design.columns):
-        return models.predict_images(file, inputs, draw, min_confidence, fps)
+        return models.predict_images(file, inputs, draw, min_confidence, fps, previews)
     if draw:
         raise InputError("This model takes table rows, so there is nothing to draw.")
     from shardline.beam_jobs.sources.tables import feature_rows
@@ -56,10 +57,14 @@ def predict(
 def predict_to_file(
     model: str, inputs: Sequence[str], out: str | None, kind: str | None = None, **options: Any
 ) -> None:
-    """Writes to `out` or standard output. Unreadable inputs fail it once the rest are written.
+    """Unreadable inputs fail it once the rest are written."""
+    check_all_read(write(model, inputs, out, kind, **options))
 
-    Without a single prediction, `out` stays as it was.
-    """
+
+def write(
+    model: str, inputs: Sequence[str], out: str | None, kind: str | None = None, **options: Any
+) -> list[models.Result]:
+    """Writes to `out` or standard output. Without a single prediction, `out` stays as it was."""
     design = cards.read_card(cards.model_file(runs.find_model(model))).design
     kind = kind or _BY_SUFFIX.get((out or "").rpartition(".")[2].lower(), "jsonl")
     task = tasks.named(design.task)
@@ -74,7 +79,8 @@ def predict_to_file(
     if kind == "jsonl":
         text = "".join(json.dumps(result, ensure_ascii=False) + "\n" for result in results)
     elif kind == "csv":
-        text = _as_csv(good, task)
+        header, *rows = as_rows(good, task)
+        text = pages.spreadsheet(header, rows)
     else:
         named = [r | {"input": f"{r['input']}#{r['frame']}"} if "frame" in r else r for r in good]
         text = task.prediction_converters[kind](named, design.classes)
@@ -82,6 +88,10 @@ def predict_to_file(
         print(text, end="")
     elif good:
         storage.write(storage.absolute(out), text)
+    return results
+
+
+def check_all_read(results: list[models.Result]) -> None:
     if failed := [result for result in results if "error" in result]:
         listed = "".join(f"\n  {result['input']}: {result['error']}" for result in failed[:10])
         raise CheckError(
@@ -89,7 +99,8 @@ def predict_to_file(
         )
 
 
-def _as_csv(results: list[models.Result], task: tasks.Task) -> str:
+def as_rows(results: list[models.Result], task: tasks.Task) -> list[list[Any]]:
+    """A header, and the lines of a table."""
     has_frames = any("frame" in result for result in results)
     origin = ["input", "frame", "seconds"] if has_frames else ["input"]
     lines = [
@@ -98,4 +109,4 @@ def _as_csv(results: list[models.Result], task: tasks.Task) -> str:
         for cells in task.prediction_cells(result)
     ]
     header = list(lines[0]) if lines else ["input"]
-    return pages.spreadsheet(header, ([line[name] for name in header] for line in lines))
+    return [header, *([line[name] for name in header] for line in lines)]

@@ -105,7 +105,12 @@ def can_fine_tune(model: str, dataset: str, spec: Spec) -> bool:
 
 
 def predict_images(
-    file: str, inputs: Sequence[Any], draw: str | None, min_confidence: float | None, fps: float
+    file: str,
+    inputs: Sequence[Any],
+    draw: str | None,
+    min_confidence: float | None,
+    fps: float,
+    previews: int | None,
 ) -> list[Result]:
     """A prediction for each image or frame. With `draw`, each is also drawn into that folder."""
     from shardline.model.serving import pictures
@@ -121,7 +126,7 @@ def predict_images(
     def work() -> list[Result]:
         from shardline.model.serving import prediction
 
-        return prediction.predict_images(file, listed, draw, min_confidence, fps)
+        return prediction.predict_images(file, listed, draw, min_confidence, fps, previews)
 
     return subprocess.call(work)
 

@@ -23,6 +23,7 @@ def opened(program, only="file://", **viewport):
         page.route("**/*", lambda r: r.continue_() if r.request.url.startswith(only) else r.abort())
         page.set_default_timeout(60_000)
         yield page
+        page.unroute_all(behavior="ignoreErrors")
 
 
 def follow_every_link(page, start):

@@ -8,6 +8,7 @@ from shardline import tasks
 from shardline.dataset import Dataset
 from shardline.errors import plural
 from shardline.flows.cli.terminal import say, table
+from shardline.model.registry.runs import decision
 from shardline.reports import scorecard
 from shardline.reports.pages import figure
 
@@ -18,18 +19,14 @@ _WIDE = 140  # A terminal of this many columns has room for what each figure mea
 
 def dataset(version: Dataset) -> None:
     manifest = version.manifest
-    classes = _some(manifest.present_classes, "class")
+    classes = _some(manifest.present_classes, manifest.asked.class_noun)
     say(f"{version.path}\n{manifest.task}, read as {manifest.source_format}; {classes}")
     if manifest.columns:
         say(_some(list(manifest.columns), "feature"))
-    counts = ["examples", "identities"]
-    if any(info.objects for info in manifest.splits.values()):
-        counts.append("objects")
-    rows = []
-    for name, info in manifest.splits.items():
-        megabytes = math.ceil(sum(shard.bytes for shard in info.shards) / 10**6)
-        rows.append([name, *(getattr(info, n) for n in counts), len(info.shards), megabytes])
-    table(["split", *counts, "shards", "MB"], rows)
+    header, rows = scorecard.splits(manifest)
+    for row, info in zip(rows, manifest.splits.values(), strict=True):
+        row += [len(info.shards), math.ceil(sum(shard.bytes for shard in info.shards) / 10**6)]
+    table([*header, "shards", "MB"], rows)
     for note in manifest.notes:
         say(note)
     if manifest.rejected or manifest.repaired:
@@ -49,7 +46,10 @@ def inspection(version: Dataset, described: Result) -> None:
     dataset(version)
     say()
     splits, classes = described["splits"], version.manifest.present_classes[:_MOST_ROWS]
-    table(["class", *splits], ([n, *(s["classes"][n] for s in splits.values())] for n in classes))
+    table(
+        [version.manifest.asked.class_noun, *splits],
+        ([n, *(s["classes"][n] for s in splits.values())] for n in classes),
+    )
     say()
     rows = [[n, *(f"{v:g}" for v in own.values())] for n, own in described["statistics"].items()]
     table(["", "min", "median", "max"], rows[:_MOST_ROWS])
@@ -120,8 +120,7 @@ def run(result: Result) -> None:
 
 
 def _verdict(run: Result) -> str:
-    outcome = {"promoted": "was promoted", "kept": "was not promoted", "failed": "failed the gate"}
-    return f"Run {run['name']} {outcome[run['outcome']]}: {run['reason']}"
+    return decision(run["name"], run["outcome"], run["reason"])
 
 
 def difference(result: Result) -> None:

@@ -9,7 +9,7 @@ from shardline.config.settings import make_spec
 from shardline.errors import CheckError, plural
 from shardline.flows import api, predictions
 from shardline.flows.cli import display, terminal
-from shardline.flows.cli.options import as_json, command, pairs
+from shardline.flows.cli.options import as_json, command
 from shardline.flows.cli.terminal import say, say_json
 from shardline.imaging.videos import DEFAULT_FPS
 from shardline.model import api as models
@@ -35,7 +35,7 @@ def train(dataset: str, out: str, spec: str | None, **settings: Any) -> None:
 @spec_file
 def sweep(dataset: str, out: str, vary: list[str], spec: str | None, **settings: Any) -> None:
     """Train every combination of the varied settings, and rank them on val."""
-    values = {name.replace("-", "_"): text.split(",") for name, text in pairs(vary, "vary").items()}
+    values = sweeps.from_texts(vary)
     results = sweeps.sweep(dataset, out, make_spec(spec, api.TRAIN, settings), values)
     rows = ([*result["settings"].values(), result["val"], result["model"]] for result in results)
     terminal.table([*values, f"val {results[0]['metric']}", "model"], rows)

@@ -1,7 +1,6 @@
 """Command-line options, made from the spec's settings."""
 
 import functools
-import re
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, get_args, get_origin
 
@@ -9,7 +8,6 @@ import click
 
 from shardline.config import settings
 from shardline.config.settings import Setting
-from shardline.errors import InputError
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -48,41 +46,21 @@ def command(scopes: Sequence[str] = ()) -> Callable[[Callable[..., None]], click
     return declare
 
 
-def pairs(texts: Sequence[str], flag: str) -> dict[str, str]:
-    """KEY=VALUE texts as a dict."""
-    for text in texts:
-        if "=" not in text:
-            raise InputError(f'--{flag} is "{text}". Write it as KEY=VALUE.')
-    return dict(text.split("=", 1) for text in texts)
-
-
-def _items(_: click.Context, option: click.Option, texts: Sequence[str]) -> list[str] | None:
-    return [item for text in texts for item in text.split(",")] or None
-
-
-def _mapping(_: click.Context, option: click.Option, texts: Sequence[str]) -> dict[str, str] | None:
-    """`a=b,c=d` is two pairs, except for Beam, whose values can hold commas and equals signs."""
-    if (flag := option.opts[0].removeprefix("--")) != "beam-option":
-        cut = (re.sub(r"(=[^=]*),(?=[^,=]+=)", "\\1\0", text) for text in texts)
-        texts = [pair for text in cut for pair in text.split("\0")]
-    return pairs(texts, flag) or None
-
-
 def _option(setting: Setting) -> click.Option:
-    """Values stay text and the spec checks them, so errors read the same as for a TOML file."""
-    field, flag = setting.field, setting.flag
-    optional = type(None) in get_args(field.annotation) and flag != "split"
-    kind = get_args(field.annotation)[0] if optional else field.annotation
+    def typed(context: click.Context, option: click.Option, texts: Sequence[str]) -> Any:
+        return setting.from_texts(texts) or None
+
+    field, flag, kind = setting.field, setting.flag, setting.kind
     names = [f"--{flag}", setting.keyword]
     options: dict[str, Any] = {"default": None, "help": field.description}
     if kind is bool:
         names[0] += f"/--no-{flag}"
     elif get_origin(kind) is list:
-        options |= {"multiple": True, "callback": _items, "metavar": "A,B"}
+        options |= {"multiple": True, "callback": typed, "metavar": "A,B"}
     elif get_origin(kind) is dict:
-        options |= {"multiple": True, "callback": _mapping, "metavar": "KEY=VALUE"}
+        options |= {"multiple": True, "callback": typed, "metavar": "KEY=VALUE"}
     elif get_origin(kind) is Literal:
         options["metavar"] = "|".join(get_args(kind))
     else:
-        options["metavar"] = {int: "N", float: "X"}.get(kind, "TEXT")  # type: ignore[arg-type]
+        options["metavar"] = {int: "N", float: "X"}.get(kind, "TEXT")
     return click.Option(names, **options)

@@ -2,21 +2,25 @@
 
 import csv
 import io
+import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from PIL import Image
+from prefect import get_run_logger
 from prefect.artifacts import create_markdown_artifact
 
 from shardline.dataset import Dataset, summary
 from shardline.dataset.manifest import REJECTS
+from shardline.flows.orchestration.forms import in_its_words
 from shardline.imaging import drawing
-from shardline.model.registry.runs import Run, side_by_side
-from shardline.reports import pages
+from shardline.model.registry.runs import Run, decision
+from shardline.model.serving import card as cards
+from shardline.reports import pages, scorecard, split_check
 from shardline.runtime import storage
 
-_MOST_ROWS = 100
+MOST_ROWS = 100
 
 
 def text(value: object) -> str:
@@ -25,79 +29,125 @@ def text(value: object) -> str:
     return re.sub(r"[^\w\s,]|_", lambda mark: f"&#{ord(mark[0])};", " ".join(shown.split()))
 
 
+def bold(message: str) -> str:
+    return f"**{_said(message)}**"
+
+
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     lines = [map(text, header), ["---"] * len(header), *(map(text, row) for row in rows)]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
-def _picture(image: Image.Image) -> str:
+def paths(places: Mapping[str, str]) -> str:
+    return "\n".join(f"- {what}: {text(path)}" for what, path in places.items() if path)
+
+
+def publish(key: str, description: str, *paragraphs: str) -> None:
+    """The description is all that a run's page shows before the artifact is opened."""
+    content = "\n\n".join(filter(None, paragraphs))
+    create_markdown_artifact(content, key=key, description=description)
+
+
+def _scores(metrics: scorecard.Metrics) -> str:
+    """A list and not a table, for which the UI's column is too narrow."""
+    items = []
+    for line in scorecard.lines(metrics):
+        margin = line.margin if "spread" in metrics else f"95% interval {line.margin}"
+        facts = [f"over {line.over}", *([margin] if line.margin else [])]
+        others = {"guessing": line.guessing, "previous model": line.previous}
+        facts += [f"{who} {pages.figure(v)}" for who, v in others.items() if v is not None]
+        score = bold(f"{line.name} {pages.figure(line.value)}")
+        items.append(f"- {score} ({text(line.meaning)}): {text('; '.join(facts))}")
+    return "\n".join(items)
+
+
+def _said(message: str) -> str:
+    return text(in_its_words(message))
+
+
+def picture(image: Image.Image) -> str:
     # The server limits the size of a request, and a palette shrinks photos to a third.
     return f"![]({drawing.data_uri(image.convert('RGB').quantize(256))})"
 
 
-def _publish(key: str, description: str, *paragraphs: str) -> None:
-    create_markdown_artifact("\n\n".join(paragraphs), key=key, description=description)
-
-
-def of_dataset(dataset: Dataset, problems: list[str]) -> None:
-    """The splits and pictures, the rejects, and the leak audit, which found `problems`."""
-    manifest, sheet = dataset.manifest, summary.picture_sheet(dataset)
-    splits = (
-        [name, i.examples, i.identities, i.objects, len(i.shards)]
-        for name, i in manifest.splits.items()
-    )
-    _publish(
+def of_dataset(dataset: Dataset, problems: Sequence[str] = (), *, is_new: bool) -> None:
+    """The splits, the rejects, and the leak audit, which found `problems`. Pictures if `is_new`."""
+    manifest, sheet = dataset.manifest, is_new and summary.picture_sheet(dataset)
+    classes = ", ".join(manifest.present_classes[:50])
+    publish(
         "dataset",
-        f"Version {manifest.version}: splits and pictures",
-        f"{text(dataset.path)}: {manifest.task}, with the classes "
-        f"{text(', '.join(manifest.present_classes[:50]))}.",
-        table(["Split", "Examples", "Identities", "Objects", "Shards"], splits),
-        *map(text, manifest.notes),
-        _picture(sheet) if sheet else "",
+        f"Version {manifest.version}{'' if is_new else ', unchanged'}",
+        paths(
+            {
+                "Dataset": dataset.path,
+                "Task": manifest.task,
+                f"Each {manifest.asked.class_noun}": classes,
+            }
+        ),
+        table(*scorecard.splits(manifest)),
+        *map(_said, manifest.notes),
+        picture(sheet) if sheet else "",
     )
     header, *rows = csv.reader(io.StringIO(storage.read(f"{dataset.path}/{REJECTS}").decode()))
     rows.sort(key=lambda row: row[1], reverse=True)
-    listed = table(header, rows[:_MOST_ROWS]) if rows else "Nothing was left out or repaired."
-    if len(rows) > _MOST_ROWS:
-        listed += f"\n\n{REJECTS} has {len(rows) - _MOST_ROWS:,} more."
-    _publish("rejects", f"{manifest.rejected:,} rejected, {manifest.repaired:,} repaired", listed)
+    shown = ([*row[:-1], in_its_words(row[-1])] for row in rows[:MOST_ROWS])
+    listed = table(header, shown) if rows else "Nothing was left out or repaired."
+    if len(rows) > MOST_ROWS:
+        listed += f"\n\n{REJECTS} has {len(rows) - MOST_ROWS:,} more."
+    publish("rejects", f"{manifest.rejected:,} rejected, {manifest.repaired:,} repaired", listed)
 
-    verdict, scope = "No identity is in two splits.", "identities and copies"
-    if problems:
-        verdict = "Problems found."
-    elif manifest.leaked_examples:
-        verdict = f"{manifest.leaked_examples:,} leaked examples, kept as the source has them."
-    if not manifest.identified:
-        scope = "copies only, as no identity is given"
-    _publish("leak-audit", verdict, verdict, *map(text, problems), f"Checked: {scope}.")
+    verdict = "Problems found." if problems else split_check.of(dataset).sentence
+    publish("leak-audit", re.split("[:.]", verdict)[0], _said(verdict), *map(text, problems))
 
 
-def of_evaluation(folder: str) -> None:
+def of_pictures(folder: str) -> None:
     """The pictures that an evaluation left in `folder`, or in its first fold."""
     for name, title in {"curves.png": "Training curves", "worst.png": "Worst predictions"}.items():
         for path in filter(storage.stat, (f"{folder}/{name}", f"{folder}/fold0/{name}")):
             image = Image.open(io.BytesIO(storage.read(path)))
-            _publish(title.lower().replace(" ", "-"), title, _picture(image))
+            rest = f"All mistakes and charts: {text(path.removesuffix(name))}report.html"
+            publish(title.lower().replace(" ", "-"), title, picture(image), rest)
 
 
-def of_metrics(description: str, columns: dict[str, Any], *paragraphs: str) -> None:
-    shown = table(*side_by_side("Metric", columns, also=["examples"]))
-    _publish("metrics", description, *map(text, paragraphs), shown)
+def of_metrics(folder: str, lineage: dict[str, str], run: Run | None = None) -> None:
+    """How good the model is, from the evaluation in `folder`, and what the `run` made of that."""
+    metrics = json.loads(storage.read(f"{folder}/metrics.json"))
+    first, *rest = metrics["verdict"]
+    places = {"Report": f"{folder}/report.html", **lineage}
+    places["Previous model"] = metrics.get("previous", {}).get("model", "")
+    publish(
+        "metrics",
+        first.partition(" (")[0] + (f". Run {run.name}: {run.outcome}" if run else ""),
+        bold(first),
+        _said(" ".join(rest)),
+        _said(decision(run.name, run.outcome, run.reason)) if run else "",
+        _said(metrics["split_check"]),
+        *map(_said, scorecard.notes(metrics)),
+        paths(places),
+        "### All figures",
+        _scores(metrics),
+    )
+    get_run_logger().info("%s Model: %s. Report: %s", first, places["Model"], places["Report"])
 
 
-def of_decision(run: Run, previous: Run | None, source: str, folder: str) -> None:
-    columns = {
-        "New, val": run.val,
-        "Current, same val": run.current_val,
-        f"New, {run.metrics['split']}": run.metrics,
-    }
-    if previous:
-        columns[f"Current, {previous.metrics['split']} of {previous.version}"] = previous.metrics
-    lineage = f"Lineage: {source} → dataset {run.version} → {folder}/model"
-    of_metrics(f"Run {run.name}: {run.outcome}", columns, run.reason, lineage)
+def of_training(model: str, dataset: Dataset) -> None:
+    """The figures that chose the epoch, for the model or each of its folds."""
+    figures = [cards.read_card(file).val_metrics for file in cards.model_files(model)]
+    for own in figures:
+        own["leading"] = [*own.get("leading", ()), *dataset.manifest.headlines]
+    publish(
+        "model",
+        "The trained model, and its scores on val",
+        "It is not the current model. Run the evaluate deployment to score it on test.",
+        *(f"On val:\n\n{_scores(own)}" for own in figures),
+        paths({"Model": model, "Dataset": dataset.path}),
+    )
 
 
 def of_sweep(results: list[dict[str, Any]]) -> None:
-    rows = ([rank, r["settings"], r["val"], r["model"]] for rank, r in enumerate(results, 1))
-    header = ["Rank", "Settings", results[0]["metric"], "Model"]
-    _publish("sweep", "Settings ranked on val", table(header, rows))
+    rows = (
+        [rank, ", ".join(f"{n}={v}" for n, v in r["settings"].items()), r["val"], r["model"]]
+        for rank, r in enumerate(results, 1)
+    )
+    header = ["Rank", "Settings", f"{results[0]['metric']} on val", "Model"]
+    publish("sweep", "Settings ranked on val", table(header, rows))

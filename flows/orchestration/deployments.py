@@ -9,8 +9,8 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import httpx
 import prefect
@@ -21,16 +21,29 @@ from prefect.exceptions import ObjectNotFound
 from prefect.schedules import Cron
 from prefect.settings import get_current_settings, temporary_settings
 from prefect.types.entrypoint import EntrypointType
+from prefect.utilities.callables import ParameterSchema
 
 from shardline.beam_jobs.execution import clusters
 from shardline.config.spec import Spec
 from shardline.errors import InputError
-from shardline.flows import pipeline
+from shardline.flows import api, pipeline
+from shardline.flows.orchestration import forms
 from shardline.progress import log
 from shardline.runtime import storage
 
 _START_SECONDS = 180
 _POLL_SECONDS = 2
+
+
+class _Offer(NamedTuple):
+    """What one deployment offers in the UI."""
+
+    tag: str
+    parameters: dict[str, Any]
+    scopes: Sequence[str]
+    """The settings that its flow uses."""
+    first: Sequence[str]
+    """The common ones among them."""
 
 
 def schedule_of(cron: str | None, timezone: str | None) -> Any:
@@ -57,28 +70,64 @@ def read_job_variables(path: str | None) -> dict[str, Any]:
 
 def _deployments(spec: Spec, out: str, name: str, schedule: Any, **options: Any) -> list[Any]:
     """The pipeline on its schedule, and each other flow ready to be run by hand on its results."""
-    dataset, model = f"{out}/dataset", f"{out}/model"
-    parameters: dict[Any, dict[str, Any]] = {
-        pipeline.pipeline: {"out": out},
-        pipeline.build_dataset: {"out": dataset},
-        pipeline.train_model: {"out": f"{out}/trained", "dataset": dataset},
-        pipeline.evaluate_model: {"out": f"{out}/evaluation", "model": model, "dataset": dataset},
-        pipeline.predict_batch: {"out": f"{out}/predictions.jsonl", "model": model, "inputs": []},
-        pipeline.sweep: {"out": f"{out}/sweep", "dataset": dataset, "vary": {"seed": [0, 1, 2]}},
+    dataset = f"{out}/dataset"
+    learning = ["train.epochs", "train.network", "train.learning_rate", "train.input_size"]
+    dividing = ["split.identity", "split.shares"]
+    offers = {
+        pipeline.pipeline: _Offer(
+            "all steps",
+            {"out": out},
+            [*api.RUN, "evaluate", "gate"],
+            [*learning, "data.source", *dividing],
+        ),
+        pipeline.build_dataset: _Offer(
+            "build", {"out": dataset}, api.BUILD, ["data.source", *dividing, "data.rename"]
+        ),
+        pipeline.train_model: _Offer(
+            "train", {"dataset": dataset, "out": f"{out}/{pipeline.TRAINED}"}, api.TRAIN, learning
+        ),
+        pipeline.evaluate_model: _Offer(
+            "evaluate",
+            {"model": out, "dataset": dataset, "out": f"{out}/evaluation"},
+            api.EVALUATE,
+            ["evaluate.split", "evaluate.max_distance", "train.replicas"],
+        ),
+        pipeline.predict_batch: _Offer(
+            "predict", {"inputs": [], "model": out, "out": f"{out}/predictions.jsonl"}, [], []
+        ),
+        pipeline.sweep: _Offer(
+            "sweep",
+            {"vary": "seed=0,1,2", "dataset": dataset, "out": f"{out}/sweep"},
+            [*api.TRAIN, "gate.metric"],
+            learning,
+        ),
     }
-    return [
-        flow.to_deployment(
+    deployments = []
+    for flow, offer in offers.items():
+        deployment = flow.to_deployment(
             name,
             schedule=schedule if flow is pipeline.pipeline else None,
-            parameters={"spec": spec.model_dump(mode="json"), **own},
+            parameters={"spec": spec.model_dump(mode="json"), **offer.parameters},
+            tags=[offer.tag],
             # Runs take turns by a lock on their output. Prefect's limit is a lease in its server's
             # memory: a restart would cancel the run that holds it, and never free its slot.
             concurrency_limit=None,
             entrypoint_type=EntrypointType.MODULE_PATH,
             **options,
         )
-        for flow, own in parameters.items()
-    ]
+        # Prefect has no public way to give a deployment another form than its flow's signature.
+        deployment._parameter_openapi_schema = _form(flow, spec, offer)
+        deployments.append(deployment)
+    return deployments
+
+
+def _form(flow: Any, spec: Spec, offer: _Offer) -> ParameterSchema:
+    """The flow's own parameters, and its settings. What is most often changed comes first."""
+    settings = {"settings": forms.schema(spec, [*offer.scopes, "flow"], offer.first)}
+    own = {n: flow.parameters.properties[n] | {"title": n.capitalize()} for n in offer.parameters}
+    asked = {name: own.pop(name) for name in ("inputs", "vary", "model") if name in own}
+    fields = forms.in_order(asked | settings | own if offer.first else asked | own | settings)
+    return ParameterSchema(properties=fields, required=list(offer.parameters))
 
 
 def serve(spec: Spec, out: str, name: str, schedule: Any, port: int) -> None:

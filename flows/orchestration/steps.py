@@ -11,10 +11,12 @@ from prefect import State, get_run_logger, task
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 from prefect.assets import Asset, AssetProperties, materialize
 from prefect.cache_policies import NO_CACHE
-from prefect.states import Completed
+from prefect.exceptions import CancelledRun, TerminationSignal
+from prefect.states import Cancelled, Completed, Failed
 
 from shardline.config.spec import Spec
-from shardline.errors import SourceChangedError
+from shardline.errors import ShardlineError, SourceChangedError
+from shardline.flows.orchestration.forms import in_its_words
 from shardline.progress import Throttle, log
 
 P = ParamSpec("P")
@@ -45,14 +47,11 @@ def step(
     as_task: Any = materialize(makes, **options) if makes else task(**options)
 
     def call(*args: P.args, **kwargs: P.kwargs) -> State:
-        @as_task
         def work() -> Any:
             with _logs_to_prefect():
                 return function(*args, **kwargs)
 
-        state = work(return_state=True, wait_for=[after] if after else [])
-        state.result()
-        return state
+        return _run(as_task, work, wait_for=[after] if after else [])
 
     return call
 
@@ -65,7 +64,47 @@ def skipped(name: str, result: Any = None) -> State:
 
 def run_stage(name: str, work: Callable[[], Any]) -> Any:
     """A part of a step, shown in the graph. The step that it is part of does the retrying."""
-    return task(name=name, cache_policy=NO_CACHE, persist_result=False)(lambda: work())()
+    return _run(task(name=name, cache_policy=NO_CACHE, persist_result=False), work).result()
+
+
+def failed(error: ShardlineError) -> State:
+    """A user's error as a state, which the UI shows as one message and not as a traceback."""
+    return Failed(message=in_its_words(str(error)), data=error)
+
+
+def stopped() -> State:
+    return Cancelled(message="Stopped. The next run resumes from here.")
+
+
+def _is_unexpected(record: logging.LogRecord) -> bool:
+    """Prefect logs a traceback for any run that does not complete, even if its state says why."""
+    return not (record.exc_info and isinstance(record.exc_info[1], ShardlineError | CancelledRun))
+
+
+logging.getLogger("prefect.flow_runs").addFilter(_is_unexpected)
+
+
+def _run(as_task: Any, work: Callable[[], Any], **options: Any) -> State:
+    stops: list[BaseException] = []
+
+    @as_task
+    def guarded() -> Any:
+        try:
+            return work()
+        except (TerminationSignal, KeyboardInterrupt) as stop:
+            # Prefect calls any stopped task crashed. Only the flow knows if it was cancelled.
+            stops.append(stop)
+            return stopped()
+        except SourceChangedError:
+            raise  # To be tried again.
+        except ShardlineError as error:
+            return failed(error)
+
+    state = guarded(return_state=True, **options)
+    if stops:
+        raise stops[0]
+    state.result()
+    return state
 
 
 def asset(path: str, what: str) -> Asset:
@@ -91,7 +130,7 @@ class _ToPrefect(logging.Handler):
         self.addFilter(Throttle(5))
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._logger.log(record.levelno, "%s", record.getMessage())
+        self._logger.log(record.levelno, "%s", in_its_words(record.getMessage()))
         if state := getattr(record, "progress", None):
             # A server that is slow to answer must not fail the work that it only displays.
             with contextlib.suppress(Exception):
@@ -106,11 +145,13 @@ class _ToPrefect(logging.Handler):
 
 @contextlib.contextmanager
 def _logs_to_prefect() -> Iterator[None]:
-    handler, level = _ToPrefect(), log.level
+    handler, level, propagates = _ToPrefect(), log.level, log.propagate
     log.addHandler(handler)
     log.setLevel(logging.INFO)
+    log.propagate = False  # Prefect's console would print each record again, unthrottled.
     try:
         yield
     finally:
         log.removeHandler(handler)
         log.setLevel(level)
+        log.propagate = propagates

@@ -24,7 +24,7 @@ def write(
     """Also writes curves.png and worst.png, which the Prefect UI shows."""
     storage.write(f"{out}/errors.csv", _errors(dataset, outcome))
     curves, shown = charts.curves(card.history, card.best_epoch), gallery.of(dataset, outcome)
-    classes = _classes(metrics["per_class"])
+    classes = _classes(dataset.manifest.asked.class_noun, metrics["per_class"])
     page = pages.render(
         "report.html",
         **_scores(card, dataset, metrics),
@@ -33,7 +33,7 @@ def write(
         legend=outcome.legend(),
         classes=classes,
         class_meanings={name: METRICS[name].meaning for name in classes[0] if name in METRICS},
-        splits=_splits(dataset),
+        splits=scorecard.splits(dataset.manifest),
         charts=outcome.panels() | curves,
         colours=outcome.colour_key(),
         gallery=shown,
@@ -45,7 +45,7 @@ def write(
     storage.write(f"{out}/curves.png", images.encode(charts.stacked([*curves.values()]), "png"))
     pictured = [(one.picture, one.caption) for one in shown.worst if one.picture][:_ON_SHEET]
     if tiles := [(drawing.tile(picture), caption) for picture, caption in pictured]:
-        storage.write(f"{out}/worst.png", images.encode(drawing.sheet(tiles, columns=4), "png"))
+        storage.write(f"{out}/worst.png", images.encode(drawing.sheet(tiles, columns=2), "png"))
     else:
         storage.remove(f"{out}/worst.png")
 
@@ -82,17 +82,9 @@ def _bars(line: scorecard.Line) -> list[tuple[str, float, float]]:
     return [(who, value, max(0, value / full)) for who, value in known.items()]
 
 
-def _classes(per_class: dict[str, dict[str, Any]]) -> Table:
+def _classes(noun: str, per_class: dict[str, dict[str, Any]]) -> Table:
     columns = list(next(iter(per_class.values()), ()))
-    return ["class", *columns], [[name, *own.values()] for name, own in per_class.items()]
-
-
-def _splits(dataset: Dataset) -> Table:
-    splits, counts = dataset.manifest.splits, ["examples", "identities"]
-    if any(info.objects for info in splits.values()):
-        counts.append("objects")
-    rows = [[name, *(getattr(info, count) for count in counts)] for name, info in splits.items()]
-    return ["split", *counts], rows
+    return [noun, *columns], [[name, *own.values()] for name, own in per_class.items()]
 
 
 def _errors(dataset: Dataset, outcome: Outcome) -> str:

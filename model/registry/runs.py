@@ -16,7 +16,7 @@ import filecmp
 import os
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from pydantic import ValidationError
@@ -27,7 +27,6 @@ from shardline.errors import InputError, suggest
 from shardline.model.serving import card as cards
 from shardline.progress import log
 from shardline.runtime import ownership, storage
-from shardline.tasks import METRICS
 
 _RESULTS = ("model", "metrics.json", "report.html")
 # What the report links to, which must lie beside it wherever it is opened.
@@ -126,6 +125,9 @@ class Runs:
         promoted = [run for run in reversed(runs) if run.outcome == "promoted"]
         return max(promoted, key=lambda run: run.time).name if promoted else None
 
+    def current_model(self) -> str | None:
+        return f"{self.folder(name)}/model" if (name := self.current()) else None
+
     def make_current(self, name: str) -> None:
         """Locally, one rename switches the model, its metrics and its report together."""
         folder = self.folder(name)
@@ -188,13 +190,10 @@ class Runs:
         return sorted(names, key=lambda name: (len(name), name))
 
 
-def side_by_side(
-    corner: str, columns: dict[str, Any], also: Sequence[str] = ()
-) -> tuple[list[str], list[list[Any]]]:
-    """A header, and a row for each metric (and each name in `also`) that some column gives."""
-    columns = {title: figures for title, figures in columns.items() if figures}
-    rows = ([name, *(one.get(name) for one in columns.values())] for name in (*also, *METRICS))
-    return [corner, *columns], [row for row in rows if any(cell is not None for cell in row[1:])]
+def decision(name: str, outcome: str, reason: str) -> str:
+    """What became of a run, in a sentence."""
+    said = {"promoted": "was promoted", "kept": "was not promoted", "failed": "failed the gate"}
+    return f"Run {name} {said[outcome]}: {reason}"
 
 
 def find_model(path: str) -> str:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from shardline.config.settings import make_spec
+from shardline.config.settings import make_spec, pairs
 from shardline.config.spec import Spec
 from shardline.dataset import open_dataset
 from shardline.errors import InputError
@@ -17,6 +17,11 @@ from shardline.runtime import storage
 from shardline.tasks import METRICS
 
 MAX_TRIALS = 200
+
+
+def from_texts(texts: Sequence[str]) -> dict[str, list[str]]:
+    """The values to try, from texts such as `learning_rate=0.001,0.003`."""
+    return {name.replace("-", "_"): text.split(",") for name, text in pairs(texts, "vary").items()}
 
 
 def trial(dataset: str, out: str, spec: Spec) -> dict[str, Any]:

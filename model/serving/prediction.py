@@ -85,10 +85,12 @@ def predict_images(
     draw: str | None = None,
     min_confidence: float | None = None,
     fps: float = videos.DEFAULT_FPS,
+    previews: int | None = None,
 ) -> list[Prediction]:
     """A prediction for each image or frame, in its own pixels; `error` for one that is unreadable.
 
-    With `draw`, each is also written to that folder with its prediction on it.
+    With `draw`, each is also written to that folder with its prediction on it. With `previews`,
+    only that many are, as small tiles.
     """
     card, core = _card(file, min_confidence), saving.load_core(file)
     prepare, drawn = _Preparer(card, keep=bool(draw)), set[str]()
@@ -116,9 +118,10 @@ def predict_images(
                     continue
                 height, width = one.sides
                 results.append(picture.origin | {"width": width, "height": height} | next(found))
-                if one.original:
+                if one.original and len(drawn) != previews:
                     path = f"{draw}/{_unused_name(picture.stem, drawn)}"
-                    drawings.append(threads.submit(_draw, one.original, results[-1], card, path))
+                    work = _draw, one.original, results[-1], card, path, bool(previews)
+                    drawings.append(threads.submit(*work))
             for one_drawing in drawings:
                 one_drawing.result()
     return list(with_clips(results, card))
@@ -180,7 +183,10 @@ def _unused_name(stem: str, taken: set[str]) -> str:
     return f"{name}.predicted.png"
 
 
-def _draw(original: bytes | Image.Image, prediction: Prediction, card: Card, path: str) -> None:
+def _draw(
+    original: bytes | Image.Image, prediction: Prediction, card: Card, path: str, small: bool
+) -> None:
     marks = tasks.named(card.design.task).marks(prediction, card.design.classes)
     image = images.for_model(original, card.levels)
-    storage.write(path, images.encode(drawing.marked(image, marks), "png"), durable=False)
+    drawn = (drawing.tile if small else drawing.marked)(image, marks)
+    storage.write(path, images.encode(drawn, "png"), durable=False)

@@ -1,9 +1,10 @@
 """Making a spec from a TOML file, options and keywords, with errors that name the setting."""
 
 import os
+import re
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple, get_args, get_origin
 
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
@@ -38,6 +39,45 @@ class Setting(NamedTuple):
         """The setting's name in Python calls."""
         return self.flag if self.flag in ("split", "runner") else self.place[-1]
 
+    @property
+    def name(self) -> str:
+        return ".".join(self.place)
+
+    @property
+    def title(self) -> str:
+        """Its label in the Prefect form."""
+        return self.field.title or self.place[-1].replace("_", " ").capitalize()
+
+    @property
+    def kind(self) -> Any:
+        """The type of its value, when it has one."""
+        kinds = [kind for kind in get_args(self.field.annotation) if kind is not type(None)]
+        is_optional = type(None) in get_args(self.field.annotation) and len(kinds) == 1
+        return kinds[0] if is_optional else self.field.annotation
+
+    def from_texts(self, texts: Sequence[str]) -> Any:
+        """The value that was typed, as `a,b` for a list or `a=b,c=d` for a mapping.
+
+        Other values stay text and the spec checks them, so errors read as for a TOML file.
+        """
+        if get_origin(self.kind) is list:
+            return [item.strip() for text in texts for item in text.split(",")]
+        if get_origin(self.kind) is not dict:
+            return texts[-1]
+        texts = [line for text in texts for line in text.splitlines()]
+        if self.flag != "beam-option":  # Beam's values can hold commas and equals signs.
+            cut = (re.sub(r"(=[^=]*),(?=[^,=]+=)", "\\1\0", text) for text in texts)
+            texts = [pair for text in cut for pair in text.split("\0")]
+        return pairs(texts, self.flag)
+
+
+def pairs(texts: Sequence[str], flag: str) -> dict[str, str]:
+    """KEY=VALUE texts as a dict."""
+    for text in texts:
+        if "=" not in text:
+            raise InputError(f'--{flag} is "{text}". Write it as KEY=VALUE.')
+    return {key.strip(): value.strip() for key, _, value in (t.partition("=") for t in texts)}
+
 
 def declared(model: type[Section] = Spec, above: tuple[str, ...] = ()) -> Iterator[Setting]:
     """Every setting, in the order of the spec."""
@@ -52,7 +92,7 @@ def declared(model: type[Section] = Spec, above: tuple[str, ...] = ()) -> Iterat
 def within(scopes: Sequence[str]) -> list[Setting]:
     """The settings that have, or lie in a section that has, one of these dotted names."""
     prefixes = tuple(f"{scope}." for scope in scopes)
-    return [one for one in declared() if f"{'.'.join(one.place)}.".startswith(prefixes)]
+    return [one for one in declared() if f"{one.name}.".startswith(prefixes)]
 
 
 def by_keyword(scopes: Sequence[str]) -> dict[str, Setting]:
@@ -89,7 +129,12 @@ def make_spec(
             raise InputError(f'"{keyword}" is not a setting here. {suggest(keyword, choices)}')
         for *sections, name in places:
             value = os.fspath(value) if isinstance(value, os.PathLike) else value
-            _section(values, sections)[name] = value
+            section_of(values, sections)[name] = value
+    return from_values(values)
+
+
+def from_values(values: dict[str, Any]) -> Spec:
+    """A spec from the values of its sections, with every path absolute."""
     return _validate(_anchored(values, os.getcwd()), "")
 
 
@@ -110,15 +155,16 @@ def _read_toml(path: str) -> dict[str, Any]:
     return _anchored(values, os.path.dirname(os.path.abspath(path)))
 
 
-def _section(values: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
+def section_of(values: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
     for name in names:
-        values = values.setdefault(name, {})
+        values[name] = values.get(name) or {}
+        values = values[name]
     return values
 
 
 def _anchored(values: dict[str, Any], folder: str) -> dict[str, Any]:
     for (*sections, name), words in _PATHS.items():
-        section = _section(values, sections)
+        section = section_of(values, sections)
         path = section.get(name)
         if not path or not isinstance(path, str) or path in words or "://" in path:
             continue

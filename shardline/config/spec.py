@@ -69,7 +69,9 @@ class Dots(Section):
     image_size: int = setting(112, "Side of each image, in pixels.", ge=8, le=2048)
     dot_size: int = setting(5, "Side of each square, in pixels.", ge=1, le=512)
     colors: list[str] = setting(
-        ["red", "green", "blue"], "The classes: colour names or #rrggbb.", min_length=1
+        ["red", "green", "blue"],
+        "The classes: colour names or #rrggbb, such as red,blue.",
+        min_length=1,
     )
     dots_per_image: int = setting(
         1, "Each image has from one to this many dots. They never touch.", ge=1, le=100
@@ -184,7 +186,10 @@ class Split(Section):
         flag="split",
     )
     seed: int = setting(
-        0, "Seeds generated examples, the split and the order of records.", **_SEEDS
+        0,
+        "Seeds generated examples, the split and the order of records.",
+        title="Seed of the split",
+        **_SEEDS,
     )
     stratify: bool = setting(False, "Hold the shares within each class too.")
     folds: int | None = setting(None, "Make this many folds for cross-validation.", ge=3, le=20)
@@ -231,7 +236,10 @@ class Runner(Section):
     """Where Beam jobs run. No setting here changes a dataset's bytes."""
 
     name: Literal["local", "dask", "flink", "spark", "dataflow", "portable"] = setting(
-        "local", "The Beam runner. `portable` reaches any job server.", flag="runner"
+        "local",
+        "The Beam runner. `portable` reaches any job server.",
+        flag="runner",
+        title="Runner",
     )
     workers: int | None = setting(
         None,
@@ -287,7 +295,12 @@ class Train(Section):
     replicas: int | None = setting(
         None, "Replicas, on logical devices if need be. Default: one per GPU.", ge=1, le=64
     )
-    seed: int = setting(0, "Seeds the weights, the order and the augmentation.", **_SEEDS)
+    seed: int = setting(
+        0,
+        "Seeds the weights, the order and the augmentation.",
+        title="Seed of the training",
+        **_SEEDS,
+    )
     from_model: str | None = setting(None, "An earlier model to fine-tune.", flag="from")
     cache: Literal["auto", "memory", "disk", "none"] = setting(
         "auto", "Where decoded images are kept between epochs. `none` also stores no features."
@@ -307,7 +320,9 @@ class Train(Section):
 class Evaluate(Section):
     """How a model is scored."""
 
-    split: Literal["train", "val", "test"] = setting("test", "The split to score.")
+    split: Literal["train", "val", "test"] = setting(
+        "test", "The split to score.", title="Split to score"
+    )
     max_distance: float | None = setting(
         None,
         "How near a right prediction is, as a share of the longer side. Default: 0.05 for a new "
@@ -332,7 +347,7 @@ class Gate(Section):
     )
     margin: float = setting(0, "How much better than the current model the new one must be.", ge=0)
     floors: dict[str, float] = setting(
-        {}, "The worst that each named metric may be; for errors, that is the most."
+        {}, "The worst that each metric may be, such as f1=0.8. For errors, that is the most."
     )
     max_drift: float | None = setting(
         None,

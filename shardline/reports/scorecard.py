@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from shardline.dataset.manifest import Manifest
 from shardline.errors import plural
 from shardline.reports.pages import figure
 from shardline.tasks import METRICS
@@ -21,7 +22,8 @@ class Line(NamedTuple):
     """Its 95% interval, or its spread over folds. Empty if there is neither."""
     guessing: float | None
     previous: float | None
-    examples: int
+    over: str
+    """How many examples it covers."""
     meaning: str
 
 
@@ -42,7 +44,7 @@ def lines(metrics: Metrics) -> list[Line]:
             _margin(metrics, name),
             metrics.get("guessing", {}).get(name),
             metrics.get("previous", {}).get(name),
-            metrics.get("covered", {}).get(name, metrics["examples"]),
+            _over(metrics, name),
             METRICS[name].meaning + ("; lower is better" if METRICS[name].lower_is_better else ""),
         )
         for name in names(metrics)
@@ -52,18 +54,31 @@ def lines(metrics: Metrics) -> list[Line]:
 def table(metrics: Metrics) -> tuple[list[str], list[list[Any]]]:
     """A header and a row for each of the `lines`, without the columns that would be empty."""
     margin = "spread" if "spread" in metrics else "95% interval"
-    header = [metrics["split"], "score", margin, "guessing", "previous", "examples", "meaning"]
+    header = [metrics["split"], "score", margin, "guessing", "previous", "over", "meaning"]
     rows = lines(metrics)
     kept = [i for i in range(len(header)) if any(row[i] not in (None, "") for row in rows)]
     return [header[i] for i in kept], [[row[i] for i in kept] for row in rows]
+
+
+def splits(manifest: Manifest) -> tuple[list[str], list[list[Any]]]:
+    """A header, and a row of counts for each split."""
+    counts = ["examples", "identities"]
+    if any(info.objects for info in manifest.splits.values()):
+        counts.append("objects")
+    rows = [[name, *(getattr(info, n) for n in counts)] for name, info in manifest.splits.items()]
+    return ["split", *counts], rows
 
 
 def notes(metrics: Metrics) -> list[str]:
     """The evaluation's own notes, and which figures are not shown."""
     if not (hidden := _too_thin(metrics)):
         return metrics["notes"]
-    most = plural(max(metrics["covered"][name] for name in hidden), "example")
-    return [*metrics["notes"], f"Not shown, as they rest on only {most}: {', '.join(hidden)}."]
+    most = _over(metrics, max(hidden, key=metrics["covered"].get))
+    return [*metrics["notes"], f"Not shown, for resting on only {most}: {', '.join(hidden)}."]
+
+
+def _over(metrics: Metrics, name: str) -> str:
+    return plural(metrics.get("covered", {}).get(name, metrics["examples"]), METRICS[name].unit)
 
 
 def _too_thin(metrics: Metrics) -> list[str]:

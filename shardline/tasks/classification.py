@@ -29,7 +29,8 @@ class Classification(Task):
             "how often a pair from the two classes is put in the right order", is_main=True
         ),
         "clip_accuracy": Metric(
-            "the share of videos that get the right class, by the mean over their frames"
+            "the share of videos that get the right class, by the mean over their frames",
+            unit="video",
         ),
     }
     headlines = ("auc", "accuracy")

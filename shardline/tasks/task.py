@@ -33,6 +33,8 @@ class Metric(NamedTuple):
     lower_is_better: bool = False
     is_main: bool = False
     """Whether it is among the few that a table of runs or of exports has room for."""
+    unit: str = "example"
+    """What it counts, if an outcome has it cover only one example of each such thing."""
 
 
 class Labels(NamedTuple):

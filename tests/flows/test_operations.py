@@ -1,6 +1,8 @@
 """Against a real Prefect server (the one that `serve` starts), a process worker and a browser."""
 
+import concurrent.futures
 import contextlib
+import html
 import http.server
 import json
 import signal
@@ -11,12 +13,15 @@ import time
 from pathlib import Path
 from types import SimpleNamespace
 
+import browser
 import httpx
 import numpy as np
 import psutil
 import pytest
 from PIL import Image
 from support import all_gone, cli, environment, family, free_port, listens, put, start, wait_for
+
+from shardline.dataset import open_dataset
 
 SPEC = """
 [data]
@@ -26,17 +31,8 @@ epochs = 4
 [gate]
 notify = "custom-webhook/team"
 """
+PICTURE = "img[src^='data:image/png']"
 ENDED = ("COMPLETED", "FAILED", "CANCELLED", "CRASHED")
-
-
-class Patient(httpx.HTTPTransport):
-    """The server answers 503 while its SQLite file is busy, and expects clients to ask again."""
-
-    def handle_request(self, request):
-        while (response := super().handle_request(request)).status_code == 503:
-            response.close()
-            time.sleep(0.2)
-        return response
 
 
 def add_photos(folder, numbers):
@@ -126,9 +122,7 @@ get_client(sync_client=True).create_work_pool(WorkPoolCreate(name="pool", type="
             command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.STDOUT
         )
         stack.callback(worker.kill)
-        client = stack.enter_context(
-            httpx.Client(base_url=f"{address}/api", timeout=60, transport=Patient())
-        )
+        client = stack.enter_context(httpx.Client(base_url=f"{address}/api", timeout=60))
         yield SimpleNamespace(
             folder=folder,
             port=port,
@@ -191,6 +185,36 @@ def logs(site, run):
     )
 
 
+def artifacts(site, run):
+    return {artifact["key"]: artifact for artifact in related(site, "artifacts", run)}
+
+
+def open_form(site, page, flow):
+    page.goto(
+        f"{site.address}/v2/deployments/deployment/{deployment(site, f'{flow}/served')['id']}/run"
+    )
+    page.get_by_text("Retries and timeout").wait_for()
+
+
+def unfold(page, section):
+    tabs = page.get_by_text(section).locator("xpath=ancestor::*[.//*[@role='tablist']][1]")
+    tabs.get_by_role("tab", name="Change").click()
+
+
+def submit(site, page):
+    """The run, once it has completed."""
+    with page.expect_response("**/create_flow_run") as answer:
+        page.get_by_role("button", name="Submit").click()
+    run = answer.value.json()["id"]
+    assert ended(site, run)["type"] == "COMPLETED", logs(site, run)
+    return run
+
+
+def open_artifact(site, page, artifact, shows):
+    page.goto(f"{site.address}/v2/artifacts/artifact/{artifact['id']}")
+    page.locator(shows).first.wait_for()
+
+
 def history(site):
     return json.loads(cli("runs", site.folder / "shardline-runs/nightly", "--json").stdout)
 
@@ -235,6 +259,12 @@ def test_a_schedule_trains_then_skips_then_appends_and_decides(site):
     assert fire() == every
     wait_for(lambda: "Training convnet" in logs(site, fired[0]), pause=1)
     assert fire() == dict.fromkeys(("build", "train", "evaluate", "promote"), "Skipped")
+    report = f"{site.folder}/shardline-runs/nightly/runs/{history(site)[0]['name']}/report.html"
+    for run in fired:
+        said = html.unescape(artifacts(site, run)["metrics"]["data"])
+        assert f"Report: {report}" in said
+        assert "nothing says which examples are of one person" in said
+        assert "--" not in said
     add_photos(site.folder, range(200, 240))
     assert fire() == every
     first, second = history(site)
@@ -251,58 +281,72 @@ def test_a_schedule_trains_then_skips_then_appends_and_decides(site):
     )
 
 
-def test_the_form_starts_a_worse_model_which_is_shown_and_held_back(site, program, tmp_path):
-    from playwright.sync_api import expect, sync_playwright
-
+def test_the_form_starts_a_worse_model_which_is_shown_and_held_back(site, program):
     (current,) = (run["name"] for run in history(site) if run["is_current"])
     site.hooks.clear()
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program("chromium"))
-        page = browser.new_page(viewport={"width": 1400, "height": 1000})
-        page.route(
-            "**/*",
-            lambda route: (
-                route.continue_() if route.request.url.startswith(site.address) else route.abort()
-            ),
-        )
-        page.set_default_timeout(60_000)
-        page.goto(
-            f"{site.address}/v2/deployments/deployment/{deployment(site, 'shardline/served')['id']}/run"
-        )
-        expect(
-            page.get_by_text("Zoom in or out by up to this share. From 0 up to 0.9. Default: 0.2.")
-        ).to_be_visible(timeout=60_000)
-        field = page.get_by_text("The peak rate.").locator(
-            "xpath=ancestor::*[.//*[@role='tablist']][1]"
-        )
-        field.get_by_role("tab", name="float").click()
-        field.locator("input").fill("0.000000001")
-        page.screenshot(path=tmp_path / "form.png")
-        with page.expect_response("**/create_flow_run") as answer:
-            page.get_by_role("button", name="Submit").click()
-        run = answer.value.json()["id"]
-        assert ended(site, run)["type"] == "COMPLETED"
-        shown = {artifact["key"]: artifact["id"] for artifact in related(site, "artifacts", run)}
-        shown |= {
-            a["key"]: a["id"]
-            for a in site.api.post("/artifacts/filter").json()
-            if a["key"] == "dataset"
-        }
-        page.goto(f"{site.address}/v2/artifacts/artifact/{shown['metrics']}")
-        expect(page.get_by_role("columnheader", name="Current, same val")).to_be_visible(
-            timeout=60_000
-        )
-        page.screenshot(path=tmp_path / "metrics.png")
-        for key in ("dataset", "training-curves", "worst-predictions"):
-            page.goto(f"{site.address}/v2/artifacts/artifact/{shown[key]}")
-            page.wait_for_function(
-                "document.querySelector('img[src^=\"data:image/png\"]')?.naturalWidth > 500"
-            )
-            page.screenshot(path=tmp_path / f"{key}.png")
+    with browser.opened(program, site.address, width=1400) as page:
+        open_form(site, page, "shardline")
+        assert page.get_by_label("Epochs").bounding_box()["y"] < 500
+        assert page.get_by_role("button", name="Submit").bounding_box()["y"] < 3000
+        page.get_by_label("Learning rate").fill("0.000000001")
+        shown = artifacts(site, submit(site, page))
+        open_artifact(site, page, shown["metrics"], "strong:has-text('and the previous model')")
+        for key in ("training-curves", "worst-predictions"):
+            open_artifact(site, page, shown[key], PICTURE)
     newest = history(site)[-1]
     assert (newest["outcome"], newest["settings"]["learning_rate"]) == ("kept", 1e-9)
     assert [run["name"] for run in history(site) if run["is_current"]] == [current]
     assert ["was not promoted" in hook["text"] for hook in site.hooks] == [True]
+
+
+def test_the_form_takes_the_syntax_that_its_help_shows(site, program):
+    with browser.opened(program, site.address) as page:
+        open_form(site, page, "shardline-build")
+        assert not page.get_by_label("Epochs").count()
+        unfold(page, "More on the data")
+        unfold(page, "Generated dots")
+        typed = {
+            "Source": "dots",
+            "Shares": "train=0.6,val=0.2,test=0.2",
+            "Rename": "red=warm",
+            "Colors": "red,blue",
+            "Examples": "100",
+            "Image size": "16",
+        }
+        for label, text in typed.items():
+            page.get_by_label(f"{label} (Optional)", exact=True).fill(text)
+        page.get_by_label("Out", exact=True).fill(str(site.folder / "typed"))
+        open_artifact(site, page, artifacts(site, submit(site, page))["dataset"], PICTURE)
+    manifest = open_dataset(site.folder / "typed").manifest
+    assert manifest.classes == ["warm", "blue"]
+    assert [split.examples for split in manifest.splits.values()] == [60, 20, 20]
+
+
+def test_a_predict_run_shows_its_results_and_keeps_earlier_ones(site, program):
+    out = put(site.folder / "shardline-runs/nightly/predictions.jsonl", "earlier")
+    with browser.opened(program, site.address) as page:
+        open_form(site, page, "shardline-predict")
+        assert not page.get_by_text("training").count()
+        page.get_by_role("button", name="Add item").click()
+        page.locator("textarea").first.fill(str(site.folder / "photos/lying"))
+        open_artifact(site, page, artifacts(site, submit(site, page))["predictions"], PICTURE)
+        assert page.locator("strong").inner_text() == "Predicted for 120 inputs."
+        assert page.locator("tbody tr").count() == 100
+        assert page.locator("tbody tr").first.inner_text().split()[:2] == ["0.png", "lying"]
+        path = page.locator("li", has_text="Predictions: /").first.inner_text().partition(": ")[2]
+    kept = {str(file): file.read_text() for file in out.parent.glob("predictions-runs/*/*.jsonl")}
+    assert kept.pop(path) == out.read_text()
+    assert list(kept.values()) == ["earlier"]
+
+
+def test_a_submit_waits_while_others_write_to_the_database(site):
+    url = f"/deployments/{deployment(site, 'shardline-sweep/served')['id']}/create_flow_run"
+    later = {
+        "state": {"type": "SCHEDULED", "state_details": {"scheduled_time": "2999-01-01T00:00Z"}}
+    }
+    with concurrent.futures.ThreadPoolExecutor(4) as threads:
+        answers = threads.map(lambda _: site.api.post(url, json=later).status_code, range(16))
+        assert set(answers) == {201}
 
 
 def test_a_floor_fails_the_run_and_rollback_is_one_command(site):
@@ -331,6 +375,7 @@ def test_bad_input_fails_at_once_with_its_message(site):
     run = trigger(site, "shardline/nightly", lambda p: p["spec"]["data"].update(source="/no/where"))
     assert ended(site, run)["message"].startswith("/no/where: no such file or folder")
     assert [task["run_count"] for task in related(site, "task_runs", run)] in ([], [1])
+    assert "Traceback" not in logs(site, run)
     failed = cli(
         "serve",
         "nightly.toml",
@@ -377,6 +422,7 @@ def test_cancelling_while_building_and_training_leaves_no_process_and_the_next_r
             json={"state": {"type": "CANCELLING", "name": "Cancelling"}},
         )
         assert ended(site, run)["type"] == "CANCELLED"
+        assert "Crash" not in logs(site, run)
         all_gone(children)
     assert len(list(out.glob("dataset/v*"))) == 1
     run = trigger(site, "shardline/nightly", larger)
@@ -388,7 +434,7 @@ def test_cancelling_while_building_and_training_leaves_no_process_and_the_next_r
 
 def test_the_single_flows_a_timeout_and_a_retry(site):
     script = """
-import os, psutil, pytest, shardline
+import os, psutil, pytest, shardline, shutil
 from shardline.flows import pipeline, predictions
 from shardline.config.settings import make_spec
 
@@ -396,12 +442,16 @@ spec, run = make_spec("nightly.toml", (), {}), "shardline-runs/nightly"
 ranked = pipeline.sweep(spec, "sweep", f"{run}/dataset", {"learning_rate": [1e-9, 2e-3]})
 assert [trial["settings"]["learning_rate"] for trial in ranked] == [2e-3, 1e-9], ranked
 
+shutil.copytree(ranked[1]["model"], f"{run}/trained")
+scored = pipeline.evaluate_model(spec, "scored", run, f"{run}/dataset")
+assert "/trained/" in scored["model"] and "/runs/0001-" in scored["previous"]["model"], scored
+
 real, calls = predictions.predict, []
-def flaky(*arguments):
+def flaky(*arguments, **options):
     calls.append(1)
     if len(calls) == 1:
         raise ConnectionError("the store hiccuped")
-    return real(*arguments)
+    return real(*arguments, **options)
 predictions.predict = flaky
 pipeline.predict_batch(make_spec(spec, ["flow"], {"retry_seconds": 0}), "predicted.csv", f"{run}/model", ["photos/lying"])
 assert (len(calls), len(open("predicted.csv").readlines())) == (2, 121)
@@ -438,6 +488,9 @@ def test_a_restart_of_the_server_keeps_its_history_and_the_training_in_progress(
     assert not state(site, run)["state_details"]["deployment_concurrency_lease_id"]
     before = {one["id"] for one in site.api.post("/flow_runs/filter").json() if one["start_time"]}
     site.server.close()
+    printed = (site.folder / "serve.log").read_text()
+    assert "Traceback" not in printed and "Crash" not in printed
+    assert " shardline - " not in printed  # Progress comes only through its throttle.
     assert not listens(site.port)
     trainer.resume()
     site.server.enter_context(serving(site.folder, site.port))

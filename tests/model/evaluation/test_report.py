@@ -88,7 +88,7 @@ def test_position_and_colour_lead_only_for_small_lone_objects(lone, side, leads,
     metrics |= {"split": "test", "notes": [], "headline": [*metrics["leading"], "ap"][0]}
     assert scorecard.names(metrics)[0] == ("position_color_accuracy" if leads else "ap")
     display.metrics(metrics)
-    assert ("rest on only 1 example" in capsys.readouterr().out) == (lone == 1)
+    assert ("resting on only 1 example" in capsys.readouterr().out) == (lone == 1)
     assert ("position_accuracy" in scorecard.names(metrics)) == (lone > 1)
 
 
