@@ -3,23 +3,17 @@
 from shardline.flows.orchestration import prefect_setup  # noqa: F401  # isort: skip
 
 import contextlib
-import os
 import signal
-import socket
-import subprocess
-import sys
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import httpx
 import prefect
 import tzlocal
 import yaml
 from prefect.client.schemas.schedules import CronSchedule
 from prefect.exceptions import ObjectNotFound
 from prefect.schedules import Cron
-from prefect.settings import get_current_settings, temporary_settings
+from prefect.settings import get_current_settings
 from prefect.types.entrypoint import EntrypointType
 from prefect.utilities.callables import ParameterSchema
 
@@ -27,11 +21,10 @@ from shardline.beam_jobs.execution import clusters
 from shardline.config.spec import Spec
 from shardline.errors import InputError
 from shardline.flows import api, pipeline
-from shardline.flows.orchestration import forms
+from shardline.flows.orchestration import forms, own_server
 from shardline.progress import log
 from shardline.runtime import storage
 
-_START_SECONDS = 180
 _POLL_SECONDS = 2
 
 
@@ -135,7 +128,7 @@ def serve(spec: Spec, out: str, name: str, schedule: Any, port: int) -> None:
     if callable(signal.getsignal(signal.SIGINT)):
         # asyncio stops cleanly at Ctrl-C only if Python's default handler is in place.
         signal.signal(signal.SIGINT, signal.default_int_handler)
-    with contextlib.suppress(KeyboardInterrupt), _server(port):
+    with contextlib.suppress(KeyboardInterrupt), own_server.running(port):
         log.info("Serving %s. The Prefect UI is at %s", name, get_current_settings().ui_url)
         deployments = _deployments(spec, out, name, schedule)
         prefect.serve(*deployments, print_starting_message=False, query_seconds=_POLL_SECONDS)
@@ -146,7 +139,7 @@ def deploy(
 ) -> list[str]:
     """Registers the deployments on a work pool, and returns their names."""
     clusters.check_no_secret(spec.runner)
-    if not _has_server():
+    if not own_server.is_configured():
         raise InputError(
             "No Prefect server is configured. Set PREFECT_API_URL, or use `shardline serve`."
         )
@@ -170,59 +163,3 @@ def deploy(
         except Exception as error:  # Prefect wraps the server's answer in several kinds.
             raise InputError(f"The server refused {deployment.flow_name}/{name}: {error}") from None
     return [f"{deployment.flow_name}/{name}" for deployment in deployments]
-
-
-def _has_server() -> bool:
-    """Whether a Prefect server is configured. One that does not answer is an error."""
-    if not get_current_settings().api.url:
-        return False
-    with prefect.get_client(sync_client=True) as client:
-        if client.api_healthcheck():
-            raise InputError("PREFECT_API_URL does not answer. Start its server, or unset it.")
-    return True
-
-
-@contextlib.contextmanager
-def _server(port: int) -> Iterator[None]:
-    """Prefect's own server on loopback, with its history in Prefect's home folder."""
-    if _has_server():
-        yield
-        return
-    with socket.socket() as probe:
-        if not probe.connect_ex(("127.0.0.1", port)):
-            raise InputError(f"Port {port} is in use. Give another --port, or set PREFECT_API_URL.")
-    address = f"http://127.0.0.1:{port}/api"
-    home = get_current_settings().home
-    home.mkdir(parents=True, exist_ok=True)
-    module = "shardline.flows.orchestration.server"
-    with open(output := home / "shardline-server.log", "w") as stream:
-        server = subprocess.Popen(
-            [sys.executable, "-P", "-m", module, str(port), str(os.getpid())],
-            env=os.environ | {"PREFECT_API_URL": address},
-            stdin=subprocess.DEVNULL,
-            stdout=stream,
-            stderr=stream,
-            # Out of the reach of Ctrl-C, because the interrupted runs still report to it.
-            start_new_session=True,
-        )
-    try:
-        deadline = time.monotonic() + _START_SECONDS
-        while not _is_up(address):
-            if server.poll() is not None or time.monotonic() > deadline:
-                raise ChildProcessError(f"The Prefect server did not start. See {output}.")
-            time.sleep(0.2)
-        with temporary_settings({"api.url": address, "ui_url": address.removesuffix("/api")}):
-            yield
-    finally:
-        server.terminate()
-        try:
-            server.wait(20)
-        except subprocess.TimeoutExpired:
-            server.kill()
-
-
-def _is_up(address: str) -> bool:
-    try:
-        return httpx.get(f"{address}/health", trust_env=False).is_success
-    except httpx.TransportError:
-        return False

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from shardline.dataset import Dataset
 from shardline.imaging import drawing
@@ -13,7 +13,7 @@ from shardline.model.evaluation.outcome import Mistake, Outcome
 
 # These keep the page under about 15 MB.
 MOST_NAMED, MOST_PICTURED = 5_000, 300
-_BEST, _SIDE = 6, 320
+_BEST, _ON_SHEET, _SIDE, _KEY_LINE = 6, 8, 320, 18
 
 
 class Shown(NamedTuple):
@@ -55,6 +55,19 @@ def of(dataset: Dataset, outcome: Outcome) -> Gallery:
     shown = _shown(dataset, outcome, named | set(best), pictured | set(best))
     worst = [shown[i]._replace(groups=[numbers[m] for m in wrong[i]]) for i in wrong if i in named]
     return Gallery(len(wrong), groups, worst, [shown[i] for i in best])
+
+
+def sheet(shown: Gallery, colours: dict[str, str]) -> Image.Image | None:
+    """The worst few as one image, below the key to their colours."""
+    worst = [(one.picture, one.caption) for one in shown.worst if one.picture][:_ON_SHEET]
+    if not worst:
+        return None
+    tiles = drawing.sheet([(drawing.tile(image), caption) for image, caption in worst], columns=2)
+    page = ImageOps.expand(tiles, (0, _KEY_LINE * len(colours), 0, 0), tiles.getpixel((0, 0)))
+    pen, font = ImageDraw.Draw(page), ImageFont.load_default(14)
+    for line, (meaning, colour) in enumerate(colours.items()):
+        pen.text((4, line * _KEY_LINE), " ".join(meaning.split()), colour, font)
+    return page
 
 
 def _with_classes(found: list[Mistake]) -> list[Mistake]:

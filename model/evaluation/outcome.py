@@ -74,9 +74,9 @@ class Outcome(ABC):
     def picture(self, i: int) -> tuple[list[Mark], str]:
         """The marks and the caption that show example `i`'s prediction in the report."""
 
+    @abstractmethod
     def mistakes(self, i: int) -> list[Mistake]:
         """What is wrong with example `i`'s prediction: nothing, if it is good enough."""
-        return [Mistake("", "wrong")] if self.badness[i] > 0 else []
 
     def colour_key(self) -> dict[str, str]:
         """What the marks in the pictures mean, each with its colour. Labels are `drawing.TRUTH`."""

@@ -14,7 +14,6 @@ from shardline.reports import pages, scorecard, split_check
 from shardline.runtime import storage, usercode
 from shardline.tasks import METRICS
 
-_ON_SHEET = 8
 Table = tuple[list[str], list[list[Any]]]
 
 
@@ -43,9 +42,8 @@ def write(
     )
     storage.write(f"{out}/report.html", page)
     storage.write(f"{out}/curves.png", images.encode(charts.stacked([*curves.values()]), "png"))
-    pictured = [(one.picture, one.caption) for one in shown.worst if one.picture][:_ON_SHEET]
-    if tiles := [(drawing.tile(picture), caption) for picture, caption in pictured]:
-        storage.write(f"{out}/worst.png", images.encode(drawing.sheet(tiles, columns=2), "png"))
+    if sheet := gallery.sheet(shown, outcome.colour_key()):
+        storage.write(f"{out}/worst.png", images.encode(sheet, "png"))
     else:
         storage.remove(f"{out}/worst.png")
 

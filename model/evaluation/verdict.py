@@ -62,7 +62,7 @@ def sentences(
         f"({name} is {tasks.METRICS[name].meaning})."
     )
     problems = list(_problems(results, cards, dataset, gain))
-    advice = next((a for _, a in problems if a), None) or _usual_advice(cards[0], gain)
+    advice = next((a for _, a in problems if a), None) or _usual_advice(gain)
     return [first, *(problem for problem, _ in problems if problem), advice]
 
 
@@ -80,6 +80,8 @@ def _problems(
             "The network learnt from scratch, which takes many thousands of photos.",
             cure("start from pretrained weights, with --network auto and a way to download them"),
         )
+    if gain < _NEARLY_ALL and _was_still_improving(cards[0]):
+        yield "", cure("raise --epochs, as it was still improving")
     if gain < _BARELY:
         yield (
             "The model is little or no better than guessing.",
@@ -118,10 +120,12 @@ def _never_found(results: Sequence[dict[str, Any]]) -> list[str]:
     return [name for name, found in is_found.items() if not found]
 
 
-def _usual_advice(card: Card, gain: float) -> str:
+def _was_still_improving(card: Card) -> bool:
+    losses = [epoch["val_loss"] or 0 for epoch in card.history]
+    return card.best_epoch == len(losses) and (len(losses) == 1 or losses[-1] < 0.95 * losses[-2])
+
+
+def _usual_advice(gain: float) -> str:
     if gain >= _NEARLY_ALL:
         return "There is little left to gain here. Try it on examples from where it will be used."
-    losses = [epoch["val_loss"] or 0 for epoch in card.history]
-    if card.best_epoch == len(losses) and (len(losses) == 1 or losses[-1] < 0.95 * losses[-2]):
-        return "The change most likely to help: raise --epochs, as it was still improving."
     return "The change most likely to help: correct wrong labels, then add more examples."

@@ -40,7 +40,9 @@ class Multilabel(Task):
     """In rising order, each once."""
     labels_survive_edits = True
     metrics: ClassVar = {
-        "map": Metric("the mean over classes of the average precision", is_main=True),
+        "map": Metric(
+            "how well each class's examples are ranked above the rest, averaged", is_main=True
+        ),
         "f1": Objects.metrics["f1"],
     }
     headlines = ("map", "f1")

@@ -52,9 +52,15 @@ class Regression(Task):
     indexed = pa.schema({"targets": pa.list_(pa.float32())})
     labels_are_amounts = True
     metrics: ClassVar = {
-        "mae": Metric("the mean size of an error", lower_is_better=True, is_main=True),
-        "rmse": Metric("the root of the mean squared error", lower_is_better=True),
-        "r2": Metric("the share of the variance that is explained", is_main=True),
+        "mae": Metric(
+            "how far off a prediction is, on average", lower_is_better=True, is_main=True
+        ),
+        "rmse": Metric(
+            "how far off a prediction is, with large errors counting for more", lower_is_better=True
+        ),
+        "r2": Metric(
+            "the share of the labels' variation that is explained: 1 is all, 0 none", is_main=True
+        ),
     }
     headlines = ("mae", "rmse", "r2")
 

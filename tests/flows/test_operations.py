@@ -487,6 +487,10 @@ def test_a_restart_of_the_server_keeps_its_history_and_the_training_in_progress(
     # A lost lease would cancel the run only at its renewal, minutes from now.
     assert not state(site, run)["state_details"]["deployment_concurrency_lease_id"]
     before = {one["id"] for one in site.api.post("/flow_runs/filter").json() if one["start_time"]}
+    served = trigger(
+        site, "shardline-train/served", lambda p: p.update(settings={"train.epochs": 999})
+    )
+    wait_for(lambda: state(site, served)["type"] == "RUNNING", pause=0.5)
     site.server.close()
     printed = (site.folder / "serve.log").read_text()
     assert "Traceback" not in printed and "Crash" not in printed
@@ -494,6 +498,7 @@ def test_a_restart_of_the_server_keeps_its_history_and_the_training_in_progress(
     assert not listens(site.port)
     trainer.resume()
     site.server.enter_context(serving(site.folder, site.port))
+    assert state(site, served)["type"] == "CANCELLED"
     assert ended(site, run)["type"] == "COMPLETED"
     assert {one["id"] for one in site.api.post("/flow_runs/filter").json()} >= before >= {run}
     assert (Path(site.env["PREFECT_HOME"]) / "ui/v2/index.html").exists()

@@ -7,9 +7,9 @@ from model_support import evaluate
 from shardline.model.evaluation import verdict
 
 
-def said(dataset, *folds, losses=(0.3, 0.4)):
-    history = [{"loss": losses[0], "val_loss": losses[1]}] * 3
-    card = SimpleNamespace(network="convnet", history=history, best_epoch=2)
+def said(dataset, *folds, losses=(0.3, 0.4), epochs=3):
+    history = [{"loss": losses[0], "val_loss": losses[1]}] * epochs
+    card = SimpleNamespace(network="convnet", history=history, best_epoch=min(2, epochs))
     card.design = SimpleNamespace(tile=None)
     usual = {"accuracy": 0.8, "guessing": {"accuracy": 0.5}, "examples": 200, "identities": 200}
     results = [usual | {"per_class": {}} | fold for fold in folds]
@@ -50,3 +50,8 @@ def test_the_report_and_the_metrics_say_it(model, tmp_path):
     assert metrics["guessing"]["f1"] < 0.2 < metrics["f1"]
     assert json.loads((tmp_path / "metrics.json").read_text())["verdict"] == metrics["verdict"]
     assert metrics["verdict"][-1] in (tmp_path / "report.html").read_text()
+
+
+def test_a_model_that_was_stopped_early_is_told_to_train_on_before_labels_are_blamed(pictures):
+    _, named, advice = said(pictures, {"accuracy": 0.51}, epochs=1)
+    assert ("no better than guessing" in named, "raise --epochs" in advice) == (True, True)
