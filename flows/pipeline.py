@@ -163,7 +163,7 @@ def evaluate_model(
     if earlier and json.loads(storage.read(earlier.path)).get("split") == "test" != split:
         out = f"{out}-{split}"  # So that the test report stays.
     current, *_ = found = _models_of(model)
-    model = max(found, key=lambda one: storage.stat(cards.model_files(one)[0]).stamp)
+    model = max(found, key=_saved_at)
     reads = [asset(model, "model"), asset(dataset, "dataset")]
     scoring = step(models.evaluate, spec, reads=reads)
     metrics = scoring(model, dataset, spec, out, current if current != model else None).result()
@@ -200,6 +200,10 @@ def _models_of(path: str) -> list[str]:
     runs = Runs(path)
     own = (runs.current_model(), f"{runs.root}/{TRAINED}")
     return [model for model in own if model and cards.files_in(model)] or [find_model(path)]
+
+
+def _saved_at(model: str) -> int:
+    return max(file.stamp for file in map(storage.stat, cards.model_files(model)) if file)
 
 
 def _notify(name: str, subject: str, message: str) -> None:

@@ -63,7 +63,7 @@ def sheet(shown: Gallery, colours: dict[str, str]) -> Image.Image | None:
     if not worst:
         return None
     tiles = drawing.sheet([(drawing.tile(image), caption) for image, caption in worst], columns=2)
-    page = ImageOps.expand(tiles, (0, _KEY_LINE * len(colours), 0, 0), tiles.getpixel((0, 0)))
+    page = ImageOps.expand(tiles, (0, _KEY_LINE * len(colours), 0, 0), drawing.BACKDROP)
     pen, font = ImageDraw.Draw(page), ImageFont.load_default(14)
     for line, (meaning, colour) in enumerate(colours.items()):
         pen.text((4, line * _KEY_LINE), " ".join(meaning.split()), colour, font)

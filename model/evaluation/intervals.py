@@ -56,4 +56,5 @@ def of_scores(
 
 
 def _identities(name: str, identity: np.ndarray, covered: Mapping[str, np.ndarray]) -> int:
-    return np.count_nonzero(np.bincount(identity[covered[name]] if name in covered else identity))
+    own = identity[covered[name]] if name in covered else identity
+    return int(np.count_nonzero(np.bincount(own)))

@@ -120,8 +120,8 @@ def predict_images(
                 results.append(picture.origin | {"width": width, "height": height} | next(found))
                 if one.original and len(drawn) != previews:
                     path = f"{draw}/{_unused_name(picture.stem, drawn)}"
-                    work = _draw, one.original, results[-1], card, path, bool(previews)
-                    drawings.append(threads.submit(*work))
+                    work = one.original, results[-1], card, path, bool(previews)
+                    drawings.append(threads.submit(_draw, *work))
             for one_drawing in drawings:
                 one_drawing.result()
     return list(with_clips(results, card))

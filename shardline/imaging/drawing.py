@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from PIL import Image, ImageChops, ImageDraw, ImageFilter, ImageFont
 
-TRUTH = "#ffffff"
+TRUTH, BACKDROP = "#ffffff", "#20242b"
 _COLOURS = ("#ffd60a", "#ff5cf4", "#2de2e6", "#ff8c42", "#8cff66", "#b39dff", "#ff6b6b", "#6ba8ff")
 _TILE, _CAPTION = 240, 18
 
@@ -92,7 +92,7 @@ def sheet(tiles: Sequence[tuple[Image.Image, str]], columns: int = 6) -> Image.I
     """Tiles in a grid, each above its caption."""
     columns = min(columns, len(tiles))
     across, down = _TILE + 4, _TILE + _CAPTION + 4
-    page = Image.new("RGB", (columns * across, math.ceil(len(tiles) / columns) * down), "#20242b")
+    page = Image.new("RGB", (columns * across, math.ceil(len(tiles) / columns) * down), BACKDROP)
     pen, font = ImageDraw.Draw(page), ImageFont.load_default(12)
     for number, (image, caption) in enumerate(tiles):
         left, top = number % columns * across + 2, number // columns * down + 2

@@ -29,7 +29,7 @@ class Line(NamedTuple):
 
 def names(metrics: Metrics) -> list[str]:
     """The metrics worth showing: the headline first, and last those that cover few examples."""
-    first = [metrics.get("headline"), *metrics.get("leading", ())]
+    first = [metrics.get("headline") or "", *metrics.get("leading", ())]
     covered, hidden = metrics.get("covered", {}), _too_thin(metrics)
     rest = sorted(METRICS, key=lambda name: (name in covered, not METRICS[name].is_main))
     given = (name for name in dict.fromkeys([*first, *rest]) if metrics.get(name) is not None)

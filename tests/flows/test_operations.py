@@ -487,9 +487,8 @@ def test_a_restart_of_the_server_keeps_its_history_and_the_training_in_progress(
     # A lost lease would cancel the run only at its renewal, minutes from now.
     assert not state(site, run)["state_details"]["deployment_concurrency_lease_id"]
     before = {one["id"] for one in site.api.post("/flow_runs/filter").json() if one["start_time"]}
-    served = trigger(
-        site, "shardline-train/served", lambda p: p.update(settings={"train.epochs": 999})
-    )
+    endless = {"dataset": str(out), "settings": {"train.epochs": 999}}
+    served = trigger(site, "shardline-train/served", lambda parameters: parameters.update(endless))
     wait_for(lambda: state(site, served)["type"] == "RUNNING", pause=0.5)
     site.server.close()
     printed = (site.folder / "serve.log").read_text()
