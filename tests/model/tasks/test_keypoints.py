@@ -83,9 +83,9 @@ def test_a_hidden_point_teaches_nothing(head, channels):
 
 @pytest.mark.parametrize("most", [1, 2])
 def test_a_model_learns_points_and_gives_them_in_each_images_pixels(tmp_path, most):
-    source = with_points(tmp_path / "source", range(40), ((64, 48), (64, 48), (64, 40)), most)
+    source = with_points(tmp_path / "source", range(60), ((64, 48), (64, 48), (64, 40)), most)
     dataset = build(source, tmp_path / "data", copies="exact")
-    file = train(dataset, tmp_path / "model", epochs=30, learning_rate=0.01, augment=False)
+    file = train(dataset, tmp_path / "model", epochs=25, learning_rate=0.01, augment=False)
     scores = evaluate(file, out=tmp_path / "report" if most > 1 else None)
     assert scores["pck"] > 0.95 > 0.5 > scores["guessing"]["pck"] and scores["mean_error_px"] < 0.7
 
