@@ -50,7 +50,7 @@ class Dataset:
 
     def __repr__(self) -> str:
         splits = ", ".join(f"{n} {info.examples:,}" for n, info in self.manifest.splits.items())
-        classes = plural(len(self.manifest.present_classes), "class")
+        classes = plural(len(self.manifest.present_classes), self.manifest.asked.class_noun)
         return f"<Dataset {self.manifest.version}: {self.manifest.task}, {classes}; {splits}>"
 
     def _repr_png_(self) -> bytes | None:

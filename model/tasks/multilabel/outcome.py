@@ -78,7 +78,8 @@ class TagOutcome(Outcome):
         actual, found = total(own), total(own * self._found[self._example, self._label])
         return {
             "examples": actual,
-            "ap": total(own * hits / np.maximum(taken, 1e-30)) / np.maximum(actual, 1e-30),
+            "average_precision": total(own * hits / np.maximum(taken, 1e-30))
+            / np.maximum(actual, 1e-30),
             **rates(found, weights @ self._found, actual),
         }
 
@@ -86,7 +87,10 @@ class TagOutcome(Outcome):
         """Both are means over the classes that have an example."""
         each = self._of_each_class(weights)
         counts = each["examples"] > 0
-        return {"map": each["ap"] @ counts / counts.sum(), "f1": each["f1"] @ counts / counts.sum()}
+        return {
+            "map": each["average_precision"] @ counts / counts.sum(),
+            "f1": each["f1"] @ counts / counts.sum(),
+        }
 
     def validation(self, loss: float, design: Design) -> Validation:
         """As in classification: by loss for rows, and for images by `map`, with loss for ties."""
@@ -112,7 +116,9 @@ class TagOutcome(Outcome):
     def panels(self) -> dict[str, Image.Image]:
         """Of many classes, those with the lowest average precision."""
         known, curves = np.flatnonzero(self.per_class["examples"]), {}
-        for label in np.sort(known[np.argsort(self.per_class["ap"][known])[:_MOST_CURVES]]):
+        for label in np.sort(
+            known[np.argsort(self.per_class["average_precision"][known])[:_MOST_CURVES]]
+        ):
             last = self._last[self._label == label]
             hits = last.searchsorted(last, "right")
             curves[self.classes[label]] = hits / len(last), hits / (last + 1)
