@@ -72,7 +72,7 @@ def _keys(pairs: np.ndarray) -> np.ndarray:
 
 def _cell(records: np.ndarray) -> pa.Array:
     """One cell with the bytes of the records, which are not copied."""
-    buffers = [None, pa.py_buffer(np.int64([0, records.nbytes])), pa.py_buffer(records)]
+    buffers = [None, pa.py_buffer(np.array([0, records.nbytes], np.int64)), pa.py_buffer(records)]
     return pa.Array.from_buffers(pa.large_binary(), 1, buffers)
 
 

@@ -19,6 +19,7 @@ from shardline.runtime import hashing, storage
 _SPOOL_BYTES = 16 << 20
 _REMOTE_BLOCK = 4 << 20
 _REMOTE_READS = 16
+_LEAST_READ_AHEAD = 3500  # Smaller parts of a file, such as digits, come with their neighbours.
 # The columns of an indexed row that `read_checked` and `source_image` need.
 COLUMNS = (
     "path",
@@ -101,7 +102,14 @@ def fetch(spans: Iterable[tuple[str, int, int]]) -> Iterator[bytes | OSError]:
 
     with concurrent.futures.ThreadPoolExecutor(_REMOTE_READS) as threads:
         while batch := list(itertools.islice(spans, 4 * _REMOTE_READS)):
-            yield from (threads.map if storage.is_remote(batch[0][0]) else map)(read, batch)
+            if storage.is_remote(batch[0][0]):
+                yield from threads.map(read, batch)
+                continue
+            # A disk serves many requests at once far sooner than one after the other.
+            for path, start, length in batch:
+                if length >= (_LEAST_READ_AHEAD if start else 1):
+                    storage.start_read(path, start, length)
+            yield from map(read, batch)
 
 
 def read_checked(rows: Sequence[Mapping[str, Any]]) -> Iterator[bytes]:

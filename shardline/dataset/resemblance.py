@@ -123,7 +123,8 @@ def _describe(read: Read) -> Described:
         if images.is_blank(image):
             looks.append((False, NOWHERE, 0, 0))
             continue
-        thumb = np.ravel(image.convert("L").resize((_THUMB_SIDE,) * 2, Image.Resampling.BOX))
+        reduced = image.convert("L").resize((_THUMB_SIDE,) * 2, Image.Resampling.BOX)
+        thumb = np.asarray(reduced).ravel()
         if described := features.of_image(image):
             looks.append((True, len(large), 0, thumb))
             large.append(described)

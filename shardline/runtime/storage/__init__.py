@@ -18,6 +18,7 @@ from shardline.runtime.storage import buckets, disk
 from shardline.runtime.storage.disk import MAX_DEPTH as MAX_DEPTH
 from shardline.runtime.storage.disk import is_unfinished as is_unfinished
 from shardline.runtime.storage.disk import start_flush as start_flush
+from shardline.runtime.storage.disk import start_read as start_read
 from shardline.runtime.storage.paths import File as File
 from shardline.runtime.storage.paths import absolute as absolute
 from shardline.runtime.storage.paths import is_remote as is_remote

@@ -46,6 +46,17 @@ def _below(folder: str, ancestors: tuple[str, ...], enter: Callable[[str], bool]
             yield from _below(entry.path, (*ancestors, real), enter)
 
 
+def start_read(path: str, start: int, length: int) -> None:
+    """Has the system begin to fetch these bytes from the disk, without waiting for them."""
+    if hasattr(os, "posix_fadvise"):
+        with contextlib.suppress(OSError):  # Reading them will say what is wrong.
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                os.posix_fadvise(descriptor, start, length, os.POSIX_FADV_WILLNEED)
+            finally:
+                os.close(descriptor)
+
+
 def read(path: str, start: int, length: int | None) -> bytes:
     with open(path, "rb") as stream:
         if start:
