@@ -105,22 +105,24 @@ class Cluster:
         address = self._options.get("job_endpoint", "embed")
         if address != "embed" and not job_server.answers(address):
             raise ConnectionError(f"No job server answers at {address}. Start one.")
-        permit, running = f"{self._work}/permits/{uuid.uuid4().hex}", None
+        storage.write(permit := f"{self._work}/permits/{uuid.uuid4().hex}", b"", durable=False)
         try:
-            storage.write(permit, b"", durable=False)
-            running = self.submit(job, permit)
-            running.wait_until_finish()
+            _wait_or_cancel(self.submit(job, permit))
         except Exception as error:
             return _cause(job, error)
-        except BaseException:
-            # It may have ended already, and each runner objects to that in its own way.
-            with contextlib.suppress(Exception):
-                if running:
-                    running.cancel()
-            raise
         finally:
             storage.remove(permit)
         return None
+
+
+def _wait_or_cancel(running: Any) -> None:
+    try:
+        running.wait_until_finish()
+    except BaseException:
+        # It may have ended already, and each runner objects to that in its own way.
+        with contextlib.suppress(Exception):
+            running.cancel()
+        raise
 
 
 def _cause(job: Job, error: Exception) -> str:
