@@ -104,7 +104,7 @@ def submit(job: Job, order: Order, runner: str, options: dict[str, str]) -> Pipe
 
 def submit_probe(job: Job, order: Order, runner: str, options: dict[str, str]) -> PipelineResult:
     """Submits a job of one unit to a job server, whose workers may be unable to load our code."""
-    call = pickle.dumps(functools.partial(order.perform, *job.tickets))
+    call = pickle.dumps(functools.partial(order.perform, job.tickets[0]))
     check = probe.Probe(inspect.getsource(probe), probe.versions(), call)
     pipeline = _pipeline(runner, options)
     pipeline | beam.Impulse() | job.step.title >> beam.ParDo(check).with_output_types(bytes)

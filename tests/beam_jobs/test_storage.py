@@ -4,10 +4,13 @@ import os
 import signal
 import sys
 import time
+import zipfile
 from types import SimpleNamespace
 
+import pyarrow as pa
 import pytest
 import servers
+from pyarrow import parquet
 from support import running, wait_for
 
 from shardline.errors import CheckError, InputError
@@ -29,6 +32,7 @@ def test_every_kind_of_storage_keeps_one_contract(place):
     ]
     assert (storage.stat(f"{place}/a"), storage.read(f"{place}/a/empty")) == (None, b"")
     assert storage.read(f"{place}/ab", 3, 4) == b"3456"
+    assert [storage.read(f"{place}/ab", start, 4) for start in (8, 10, 12)] == [b"89", b"", b""]
 
     with pytest.raises(KeyboardInterrupt), storage.create(f"{place}/ab") as stream:
         stream.write(b"half")
@@ -37,6 +41,19 @@ def test_every_kind_of_storage_keeps_one_contract(place):
     storage.remove(f"{place}/a")
     assert storage.names(place) == ["ab", "c"]
     assert storage.read(f"{place}/c/shared") == b"0123456789"
+
+
+def test_formats_that_are_read_from_their_end_open_everywhere(place):
+    with storage.create(f"{place}/a.zip") as stream, zipfile.ZipFile(stream, "w") as archive:
+        archive.writestr("card", "whole")
+    with storage.reader(f"{place}/a.zip") as stream, zipfile.ZipFile(stream) as archive:
+        assert archive.read("card") == b"whole"
+    storage.write(f"{place}/short.zip", b"PK")
+    with storage.reader(f"{place}/short.zip") as stream, pytest.raises(zipfile.BadZipFile):
+        zipfile.ZipFile(stream)
+    with storage.create(f"{place}/a.parquet") as stream:
+        parquet.write_table(table := pa.table({"n": [1, 2]}), stream)
+    assert parquet.read_table(storage.arrow_reader(f"{place}/a.parquet")) == table
 
 
 @pytest.mark.parametrize("place", ["s3", "gs"], indirect=True)

@@ -66,7 +66,7 @@ def arrow_reader(path: str) -> pa.NativeFile:
 
     Their threads need the GIL to let go of a Python file, which aborts a process that is exiting.
     """
-    return buckets.reader(path) if is_remote(path) else pa.OSFile(os.fsencode(path))
+    return buckets.arrow_reader(path) if is_remote(path) else pa.OSFile(os.fsencode(path))
 
 
 @contextlib.contextmanager

@@ -3,13 +3,14 @@
 import contextlib
 import errno
 import functools
+import io
 import os
 import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import IO, Any, ParamSpec, TypeVar
+from typing import IO, Any, ParamSpec, TypeVar, cast
 
 from shardline.errors import InputError
 from shardline.runtime.storage.clients import RETRY_SECONDS, locate
@@ -70,17 +71,59 @@ def walk(folder: str) -> Iterator[File]:
     return (File(f"{scheme}://{i.path}", i.size, i.mtime_ns) for i in infos if i.is_file)
 
 
-def reader(path: str) -> Any:
+def arrow_reader(path: str) -> Any:
     client, key = locate(path)
     return client.open_input_file(key)
+
+
+class _Reader(io.RawIOBase):
+    """Seeks only in order to read. In Google's store, a seek to the end of a file is an error."""
+
+    def __init__(self, file: Any) -> None:
+        self._file, self._size, self._position = file, file.size(), 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        if (position := offset + (0, self._position, self._size)[whence]) < 0:
+            raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
+        self._position = position
+        return position
+
+    def read(self, size: int | None = -1) -> bytes:
+        left = self._size - self._position
+        if (wanted := left if size is None or size < 0 else min(size, left)) <= 0:
+            return b""
+        if self._file.tell() != self._position:
+            self._file.seek(self._position)
+        data = self._file.read(wanted)
+        self._position += len(data)
+        return data
+
+    def readinto(self, buffer: Any) -> int:
+        view = memoryview(buffer).cast("B")
+        data = self.read(len(view))
+        view[: len(data)] = data
+        return len(data)
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()
+
+
+def reader(path: str) -> IO[bytes]:
+    return cast(IO[bytes], _Reader(arrow_reader(path)))
 
 
 @_explained
 def read(path: str, start: int, length: int | None) -> bytes:
     with reader(path) as stream:
-        if start:
-            stream.seek(start)
-        return stream.read(length)
+        stream.seek(start)
+        return stream.read(-1 if length is None else length)
 
 
 def _check_guards() -> None:
