@@ -67,4 +67,5 @@ def test_one_example_and_tfds_have_the_stored_points(dataset):
     (one,) = (one for one in examples if one["image/filename"] == b"4.png")
     assert one["image/object/keypoint/x"] == pytest.approx(wanted[0, :, 1])
     assert one["image/object/keypoint/visibility"].tolist() == [0, 1, 2]
+    assert one["image/object/keypoint/num"].tolist() == [2]
     assert one["image/object/keypoint/text"].tolist() == [b"nose", b"left_ear", b"right_ear"]

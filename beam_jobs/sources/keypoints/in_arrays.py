@@ -45,7 +45,9 @@ def add_from_record(boxes: Sequence[Box], found: Mapping[str, list[Any]]) -> Non
     ys, xs = (found.get(key.name, []) for key in (keys.Y_KEY, keys.X_KEY))
     if not (ys and boxes):
         return
-    counts = found.get(keys.COUNT_KEY.name) or [len(ys) // len(boxes)] * len(boxes)
+    # The counts are of labelled points. Writers that keep the hidden ones give each object all.
+    if sum(counts := found.get(keys.COUNT_KEY.name, [])) != len(ys):
+        counts = [len(ys) // len(boxes)] * len(boxes)
     seen = found.get(keys.VISIBILITY_KEY.name) or [2] * len(ys)
     texts = [text.decode(errors="replace") for text in found.get(keys.TEXT_KEY.name, [])]
     if len(counts) != len(boxes) or {len(xs), len(seen), len(texts or ys), sum(counts)} != {

@@ -37,6 +37,6 @@ X_KEY = _key("x", "float", lambda rows: points_of(rows)[0][..., 1].ravel())
 VISIBILITY_KEY = _key("visibility", "int", lambda rows: points_of(rows)[1].ravel())
 TEXT_KEY = _key("text", "text", _texts)
 COUNT_KEY = objects.key_of_boxes(
-    "keypoint/num", "int", lambda rows, _: np.full(*points_of(rows)[1].shape)
+    "keypoint/num", "int", lambda rows, _: np.count_nonzero(points_of(rows)[1], axis=1)
 )
 ALL = Y_KEY, X_KEY, VISIBILITY_KEY, TEXT_KEY, COUNT_KEY
