@@ -127,11 +127,7 @@ def unparsed(dataset: Any, is_raw: bool, cached: bool) -> Any:
 
 
 def shardline_load(dataset: Any, is_raw: bool, cached: bool) -> Any:
-    return (
-        shardline.load(dataset, cache="none")
-        if is_raw
-        else shardline.load(dataset, image_size=SIDE)
-    )
+    return shardline.load(dataset, image_size=None if is_raw else SIDE)
 
 
 def hold_the_gil(image: np.ndarray, label: Any) -> tuple[np.ndarray, Any]:
@@ -174,7 +170,7 @@ def py_dataset(dataset: Any, is_raw: bool, cached: bool) -> Any:
 
 
 def shardline_transform(dataset: Any, is_raw: bool, cached: bool) -> Any:
-    return shardline.load(dataset, cache="none", transform=hold_the_gil)
+    return shardline.load(dataset, transform=hold_the_gil)
 
 
 if __name__ == "__main__":

@@ -26,10 +26,29 @@ def entries(columns: Mapping[str, pa.Array]) -> pa.Array:
 def heads(row_entries: pa.Array, tail_key: str | None, tail_lengths: np.ndarray) -> list[bytes]:
     """Each record up to its tail: followed by the bytes of `tail_key`, it is a whole Example."""
     if tail_key:
-        nothing = pa.repeat(_EMPTY, len(row_entries))
-        last = _entry(tail_key, _BYTES_LIST, _field(1, nothing, tail_lengths), tail_lengths)
-        row_entries = _join(row_entries, last)
+        row_entries = _join(row_entries, _last_entries(tail_key, tail_lengths))
     return _field(1, row_entries, tail_lengths).to_pylist()
+
+
+def without_tail(head: bytes, tail_key: str, tail_length: int) -> bytes:
+    """One of `heads` as a whole Example that lacks `tail_key`."""
+    start, first, last = _rewrapping(len(head), tail_key, tail_length)
+    return start + head[first:last]
+
+
+@functools.lru_cache(maxsize=4096)
+def _rewrapping(length: int, tail_key: str, tail_length: int) -> tuple[bytes, int, int]:
+    """For a head of this length: a new start, and the span of the entries that stay."""
+    whole = length + tail_length
+    # The old start is a tag, and the length of all that follows it at seven bits a byte.
+    first = next(width for width in range(2, 7) if whole - width < 128 ** (width - 1))
+    last = length - len(_last_entries(tail_key, np.array([tail_length]))[0].as_py())
+    return _field(1, pa.array([b""], _BYTES), last - first)[0].as_py(), first, last
+
+
+def _last_entries(key: str, lengths: np.ndarray) -> pa.Array:
+    nothing = pa.repeat(_EMPTY, len(lengths))
+    return _entry(key, _BYTES_LIST, _field(1, nothing, lengths), lengths)
 
 
 def parse(record: bytes) -> dict[str, list[Any]]:

@@ -1,6 +1,7 @@
 """TFRecord framing, without TensorFlow: length, its checksum, the record, its checksum."""
 
 import functools
+import os
 import struct
 from collections.abc import Iterator, Sequence
 from typing import IO, Any
@@ -54,3 +55,16 @@ def read(stream: IO[bytes], name: str) -> Iterator[tuple[int, bytes]]:
             raise CheckError(f"{name}: the record at byte {offset:,} is {fault}.")
         yield offset, record
         offset += length + OVERHEAD
+
+
+def read_apart(descriptor: int, offset: int, length: int, tail: Any) -> bytes | None:
+    """Undoes `frame` for one record: fills `tail`, and returns its head, or None if it is damaged.
+
+    `offset` and `length` are those of the whole frame in the open file.
+    """
+    start, end = bytearray(length - len(tail) - 4), bytearray(4)
+    if os.preadv(descriptor, (start, tail, end), offset) < length:
+        return None
+    head = bytes(start[HEADER:])
+    checksum = _masked(google_crc32c.extend(google_crc32c.value(head), tail))
+    return head if end == checksum and start.startswith(_header(length - OVERHEAD)) else None

@@ -1,5 +1,6 @@
 """From shards to batches, with tf.data."""
 
+import functools
 import itertools
 import math
 import os
@@ -7,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, Unpack
 
 import numpy as np
+import pyarrow as pa
 import tensorflow as tf
 
 from shardline import __version__
@@ -14,7 +16,7 @@ from shardline.config import keywords
 from shardline.config.spec import Augment
 from shardline.dataset import Dataset, open_dataset
 from shardline.errors import InputError
-from shardline.loader import order, parsing
+from shardline.loader import order, parsing, raw_pixels
 from shardline.loader.augment import augment
 from shardline.loader.cache import decoded as cache
 from shardline.loader.cache.downloads import ShardCache
@@ -100,14 +102,17 @@ class Loader:
             self.parse.task.check(options.augment)
         contract = self.parse.task.transform_example
         self._transform = Transform(options.transform, contract) if options.transform else None
-        # Traced once, for the cache's layout, the transform's sample and every pass.
-        self._parsed = tf.function(self.parse.__call__, autograph=False).get_concrete_function(
-            tf.TensorSpec([None], tf.string)
-        )
-        self.cache_place = "none"
-        self._cache = self._make_cache()
+        self.cache_place, self._raw = "none", self._make_raw_reader()
+        self._cache = None if self._raw else self._make_cache()
         if self._transform:
             self._transform.try_on(self._sample())
+
+    @functools.cached_property
+    def _parsed(self) -> Any:
+        """Traced once, for the cache's layout, the transform's sample and every pass."""
+        parse = tf.function(self.parse.__call__, autograph=False)
+        with tf.init_scope():
+            return parse.get_concrete_function(tf.TensorSpec([None], tf.string))
 
     # Nothing here branches on a tensor, and AutoGraph would take a second to find that out.
     @tf.autograph.experimental.do_not_convert
@@ -118,6 +123,8 @@ class Loader:
         positions = itertools.chain([(options.epoch, options.step)], later)
 
         def begin() -> np.ndarray:
+            if self._raw:
+                self._raw.rewind()
             is_cached = bool(self._cache and self._cache.is_full())
             return np.array([*next(positions), is_cached], np.int64)
 
@@ -148,7 +155,9 @@ class Loader:
                 grouped = grouped.concatenate(tf.data.Dataset.from_tensors(nothing))
             return grouped.skip(step).map(convert, at_once, deterministic=True)
 
-        if store := self._cache:
+        if raw := self._raw:
+            decoded = batches(self._positions, lambda places: self.parse(*raw.fetch(places)))
+        elif store := self._cache:
             reading = batches(self._records, lambda b: store.store(self._parsed(b)), at_once)
             replaying = batches(self._positions, store.fetch)
             # A count of -1 takes everything and 0 nothing, so exactly one of the two runs.
@@ -192,13 +201,27 @@ class Loader:
         edges = tf.constant([0, *itertools.accumulate(p.take for p in self._pieces)], tf.int64)
         return tf.data.Dataset.range(edges[number], edges[number + 1])
 
-    def _ids(self) -> np.ndarray:
-        """The id at each position that `_positions` gives."""
-        rows = self._dataset.read_index(["id", "shard"], self._stored)
+    def _rows(self, *columns: str) -> pa.Table:
+        """Columns of the index, with a row for each position that `_positions` gives."""
+        rows = self._dataset.read_index([*columns, "shard"], self._stored)
         numbers = {shard.name: i for i, shard in enumerate(self._dataset.shards())}
         starts = np.searchsorted(rows["shard"], [numbers[p.shard.name] for p in self._pieces])
         spans = zip(starts, self._pieces, strict=True)
-        return np.concatenate([rows["id"].slice(start + p.skip, p.take) for start, p in spans])
+        return pa.concat_tables([rows.slice(start + p.skip, p.take) for start, p in spans])
+
+    def _make_raw_reader(self) -> raw_pixels.RawPixels | None:
+        """Where local shards hold the very pixels that are wanted, a cache would gain little."""
+        info, wants_cache = self._dataset.manifest.images, self._options.cache in ("memory", "disk")
+        if not (info and self.parse.is_stored_ready and isinstance(self._shards, LocalShards)):
+            return None
+        if (
+            wants_cache
+            or math.prod(shape := (*self.parse.size, info.channels)) < raw_pixels.LEAST_BYTES
+        ):
+            return None
+        return raw_pixels.RawPixels(
+            self._shards, self._pieces, self._rows("offset", "length"), shape
+        )
 
     def _make_cache(self) -> cache.Cache | None:
         if self._options.cache == "none" or not self._dataset.manifest.images:
@@ -212,7 +235,9 @@ class Loader:
         content = [(piece.shard.checksum, *piece[1:]) for piece in self._pieces]
         form = cache.layout(spec, self._count), __version__, tf.__version__
         key = f"{hashing.of_text(content, form):016x}"
-        return cache.Cache(spec, self._ids(), key if place == "disk" else None)
+        return cache.Cache(
+            spec, self._rows("id")["id"].to_numpy(), key if place == "disk" else None
+        )
 
     def _sample(self) -> dict[str, np.ndarray]:
         batch = self._parsed(next(iter(self._records(tf.constant(0, tf.int64))))[None])

@@ -48,19 +48,20 @@ class Parser:
         info = self.manifest.images
         return info is not None and not (info.uniform and (info.height, info.width) == self.size)
 
-    def __call__(self, serialized: tf.Tensor) -> Batch:
+    def __call__(self, serialized: tf.Tensor, raw: tf.Tensor | None = None) -> Batch:
+        """With the `raw` pixels [B,H,W,C] of the records, they need not hold any."""
         info, columns = self.manifest.images, record_keys.of_features(self.manifest.columns)
         identifier = record_keys.IMAGE_ID if info else record_keys.ROW_ID
         labels = self.task.keys(for_tables=not info)
         sides = [HEIGHT, WIDTH] if self._needs_letterbox else []
         features = {k.name: _feature(k) for k in (identifier, *columns, *sides, *labels.values())}
-        if info:
+        if info and raw is None:
             stored = RAW if info.encoding == "raw" else ENCODED
             features[stored] = tf.io.FixedLenFeature([], tf.string)
         parsed = tf.io.parse_example(serialized, features)
 
         batch = {"id": tf.strings.to_number(parsed[identifier.name], tf.int64)}
-        batch |= {"image": self._images(parsed)} if info else {}
+        batch |= {"image": self._images(parsed, raw)} if info else {}
         batch |= {key.name: parsed[key.name] for key in columns}
         letterbox = None
         if sides:
@@ -75,11 +76,11 @@ class Parser:
         """A batch as users get it."""
         return inputs_of(batch), self.task.for_users(batch)
 
-    def _images(self, parsed: Batch) -> tf.Tensor:
+    def _images(self, parsed: Batch, raw: tf.Tensor | None) -> tf.Tensor:
         info, spec = self.manifest.images, tf.TensorSpec([*self.size, self.channels], tf.uint8)
         assert info
         if self.is_stored_ready:
-            flat = tf.io.decode_raw(parsed[RAW], tf.uint8)
+            flat = tf.io.decode_raw(parsed[RAW], tf.uint8) if raw is None else raw
             stored = tf.reshape(flat, [-1, *self.size, info.channels])
             return pixels.with_channels(stored, self.channels)
 

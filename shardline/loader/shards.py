@@ -35,6 +35,17 @@ class LocalShards:
         os.lseek(descriptor, 0, os.SEEK_SET)
         return f"/dev/fd/{descriptor}"
 
+    def open(self, shard: Shard) -> int:
+        """A descriptor to read from at given offsets, and then to `close`."""
+        return self._held.get(shard.name) or os.open(self.path(shard), os.O_RDONLY)
+
+    def close(self, shard: Shard, descriptor: int) -> None:
+        if shard.name not in self._held:
+            os.close(descriptor)
+
+    def damaged(self, shard: Shard) -> CheckError:
+        return CheckError(f"{self._dataset.file(shard)} is missing or damaged. {REPAIR_HINT}")
+
     def _missing(self, shard: Shard) -> CheckError:
         self._dataset.check_not_pruned()
         return CheckError(f"{self._dataset.file(shard)} is missing or cut short. {REPAIR_HINT}")
