@@ -18,7 +18,7 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.dev
+bench: .venv/.dev .venv-peers/.ready
 	$(BIN)/python -m bench $(ARGS)
 
 pins: $(UV)
@@ -41,4 +41,10 @@ $(UV):
 .venv-cloud/.ready: pyproject.toml pins.txt | $(UV)
 	$(UV) venv -q --allow-existing -p $(BIN)/python .venv-cloud
 	$(UV) pip install -q -p .venv-cloud -c pins.txt -e '.[gcp,workers]'
+	touch $@
+
+# Apart, because these peers need PyTorch, and older releases of some libraries.
+.venv-peers/.ready: bench/peers.txt | $(UV)
+	$(UV) venv -q --allow-existing -p $(BIN)/python .venv-peers
+	$(UV) pip install -q -p .venv-peers -r bench/peers.txt
 	touch $@

@@ -8,8 +8,8 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from bench import commands
-from bench.jobs import JOBS, Results
-from bench.measure import ROOT
+from bench.jobs import JOBS
+from bench.measure import ROOT, Results
 
 _COLOURS = {"ours": "#1769e0", "peer": "#9aa3b2", "other": "#cfd5df", "limit": "#58b368"}
 

@@ -12,12 +12,12 @@ import numpy as np
 
 import shardline
 from bench import inputs, writers
-from bench.measure import Contender, ours, race, run, script
+from bench.loading import jpeg, raw, transform
+from bench.measure import Contender, Results, ours, race, run, script
 from shardline.dataset import summary
 from shardline.fileformats import record_keys, records, tfrecord
 from shardline.model.subprocess import ENVIRONMENT
 
-Results = dict[str, list[dict[str, Any]]]
 NAMES = {
     "loop": "TFRecordWriter loop",
     "pool": "the loop in a process pool",
@@ -26,12 +26,6 @@ NAMES = {
     "beam": "Beam WriteToTFRecord",
     "tfds-generator": "TFDS generator builder",
     "tfds-shards": "TFDS shard-based builder",
-    "per_example": "parse_single_example",
-    "with_tfds": "TFDS as_dataset",
-    "with_grain": "Grain",
-    "from_directory": "image_dataset_from_directory",
-    "py_function": "tf.py_function",
-    "py_dataset": "keras.utils.PyDataset",
 }
 
 
@@ -103,7 +97,6 @@ def _writing(work: Path, source: int | Path, count: int, peers: list[str]) -> li
     )
 
 
-_WHOLE = {"train": 1}
 _DOT_PEERS = ["loop", "pool", "beam", "tfds-generator", "tfds-shards"]
 _PHOTO_PEERS = ["loop", "pool", "tfds-generator", "unchecked-loop", "unchecked-pool"]
 
@@ -128,62 +121,6 @@ def small(work: Path) -> Results:
 def _built(work: Path, name: str, source: object, **settings: Any) -> Path:
     shardline.build(source, work / name, **settings)
     return work / name
-
-
-def _reading(
-    dataset: Path, epochs: int, own: str, peers: list[str], limit: bool = True
-) -> list[dict[str, Any]]:
-    def contender(name: str, title: str, role: str) -> Contender:
-        return Contender(title, script("readers", name, dataset, epochs), role)
-
-    named = [
-        contender(
-            p,
-            NAMES[p.removesuffix("+cache")] + " with cache()" * ("+" in p),
-            "other" if "+" in p else "peer",
-        )
-        for p in peers
-    ]
-    floor = [contender("unparsed", "the records, unparsed", "limit")] * limit
-    return race([contender(own, "Shardline", "ours"), *named, *floor], read=json.loads)
-
-
-def raw(work: Path) -> Results:
-    dataset = _built(work, "dots-50000", "dots", examples=50_000)
-    return {
-        "Load 40,000 raw records, uncached, twice": _reading(
-            dataset, 2, "shardline_load", ["per_example", "with_tfds", "with_grain"]
-        )
-    }
-
-
-def jpeg(work: Path) -> Results:
-    few, many = (
-        _built(work, f"large-{n}", inputs.photos(work, n, inputs.LARGE) / "images", split=_WHOLE)
-        for n in (300, 1500)
-    )
-    peers = ["per_example", "with_tfds", "with_grain", "from_directory"]
-    rows = _reading(
-        few, 10, "shardline_load", [*peers, "per_example+cache", "from_directory+cache"]
-    )
-    return {
-        "Load 300 large JPEGs at 128×128, first epoch": [
-            row | {"seconds": row["first"]} for row in rows if row["role"] != "other"
-        ],
-        "Load 300 large JPEGs at 128×128, ten epochs": rows,
-        "Load 1,500 large JPEGs at 128×128, first epoch": _reading(
-            many, 1, "shardline_load", peers
-        ),
-    }
-
-
-def transform(work: Path) -> Results:
-    dataset = _built(work, "dots-3000", "dots")
-    return {
-        "A transform that holds the GIL, three epochs": _reading(
-            dataset, 3, "shardline_transform", ["py_function", "py_dataset"], limit=False
-        )
-    }
 
 
 def training(work: Path) -> Results:

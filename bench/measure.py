@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+Results = dict[str, list[dict[str, Any]]]
 ROOT = Path(__file__).parent.parent
 RUNS, PATIENCE_SECONDS = 3, 30
 _ENVIRONMENT = {

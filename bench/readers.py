@@ -1,13 +1,11 @@
 """One contender at loading: `python -m bench.readers NAME DATASET EPOCHS`.
 
-Prints the seconds from making the pipeline to the end of its first and last epoch, and the classes
-that it saw. Each shuffles, and gives batches of 32 images with their labels.
+Each shuffles, and gives batches of 32 images with their labels.
 """
 
-import json
-import os
 import sys
-import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -15,9 +13,10 @@ import numpy as np
 import tensorflow as tf
 
 import shardline
+from bench import passes
+from bench.passes import BATCH, CORES, SIDE
 
-BATCH, SIDE, BUFFER = 32, 128, 2048
-CORES = len(os.sched_getaffinity(0))
+BUFFER = 2048
 AUTO = tf.data.AUTOTUNE
 _BOXES = [f"image/object/bbox/{corner}" for corner in ("ymin", "xmin", "ymax", "xmax")]
 _LABEL = "image/object/class/label"
@@ -126,6 +125,19 @@ def unparsed(dataset: Any, is_raw: bool, cached: bool) -> Any:
     return batches.map(lambda records: (tf.size(records), None)).with_options(options)
 
 
+def files(dataset: Any, is_raw: bool, cached: bool) -> Any:
+    """Reading alone, in long pieces, with a thread for each core."""
+
+    def read(shard: Any) -> tuple[None, None]:
+        with open(dataset.file(shard), "rb", buffering=0) as stream:
+            piece = bytearray(4 << 20)
+            while stream.readinto(piece):
+                pass
+        return None, None
+
+    return ThreadPoolExecutor(CORES).map(read, dataset.shards(["train"]))
+
+
 def shardline_load(dataset: Any, is_raw: bool, cached: bool) -> Any:
     return shardline.load(dataset, image_size=None if is_raw else SIDE)
 
@@ -174,7 +186,8 @@ def shardline_transform(dataset: Any, is_raw: bool, cached: bool) -> Any:
 
 
 if __name__ == "__main__":
-    name, path, epochs = sys.argv[1:]
+    contender, path, epochs = sys.argv[1:]
+    name, *flags = contender.split("+")
     # Imports are not part of the time.
     if "tfds" in name:
         import tensorflow_datasets as tfds
@@ -183,14 +196,11 @@ if __name__ == "__main__":
     if "grain" in name:
         import grain
     opened, _ = shardline.open(path), shardline.load
-    start, ends = time.perf_counter(), []
-    pipeline = globals()[name.removesuffix("+cache")](
-        opened, opened.manifest.generated, name.endswith("+cache")
+    passes.time_them(
+        lambda: globals()[name](opened, opened.manifest.generated, "cache" in flags),
+        lambda batch: batch[1]["classes"] if isinstance(batch[1], dict) else batch[1],
+        int(epochs),
+        None if name in ("unparsed", "files") else opened.manifest.splits["train"].classes,
+        [Path(opened.file(shard)) for shard in opened.shards(["train"])],
+        is_cold="cold" in flags,
     )
-    for _ in range(int(epochs)):
-        labels = [label["classes"] if isinstance(label, dict) else label for _, label in pipeline]
-        ends.append(time.perf_counter() - start)
-    if name != "unparsed":
-        seen = np.bincount(np.concatenate([np.ravel(batch) for batch in labels]))
-        assert seen.tolist() == opened.manifest.splits["train"].classes, seen
-    print(json.dumps({"first": ends[0], "seconds": ends[-1]}), flush=True)
