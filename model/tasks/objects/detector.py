@@ -35,7 +35,7 @@ def plan(design: Design) -> Plan:
     pixels = math.prod(design.size)
     stride = 16 if pixels <= _MOST_PIXELS_FOR_FINE_PATCHES else 32
     affordable = _PIXELS_OF_VIEWS // pixels * (_GPU_FACTOR if pretrained.has_gpu() else 1)
-    shown = Views(6, affordable, make=views.alone_or_in_mosaic, vary=views.zoomed_features)
+    shown = Views(6, affordable, make=views.scene, vary=views.zoomed_features)
     defaults = TrainingDefaults(8, 4e-3, 1500, views=shown)
     body = partial(_body, size=design.size, stride=stride)
     return Plan(pretrained.FROZEN, design, defaults, body, partial(_neck, stride=stride))

@@ -10,6 +10,7 @@ from shardline.loader.pixels import to_uint8
 from shardline.loader.tasks.objects import TASK
 from shardline.loader.tensors import Batch
 from shardline.model.networks import frozen
+from shardline.model.tasks.objects import pasting
 from shardline.model.tasks.objects.edges import STRIDE
 
 _MOSAIC_SHARE, _ZOOMED_SHARE = 0.25, 0.5
@@ -18,6 +19,13 @@ _ZOOM, _STRETCH, _SHIFT = (-0.18, 0.3), 0.15, 0.1
 # In cells of the finest map. Training takes windows of at most this side from larger maps.
 _WINDOW = 512 // STRIDE
 _SHARE_ON_OBJECTS = 0.5
+
+
+def scene(example: Batch, settings: Augment | None, seed: tf.Tensor) -> Batch:
+    """A view for the pretrained detector."""
+    if settings:
+        example = pasting.with_neighbours(example, tf.random.fold_in(seed, 2))
+    return alone_or_in_mosaic(example, settings, seed)
 
 
 def alone_or_in_mosaic(example: Batch, settings: Augment | None, seed: tf.Tensor) -> Batch:

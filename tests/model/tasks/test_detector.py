@@ -15,7 +15,7 @@ from shardline.model.networks import frozen, weights
 from shardline.model.serving import card as cards
 from shardline.model.serving import export
 from shardline.model.serving.card import Design
-from shardline.model.tasks.objects import detector, edges, views
+from shardline.model.tasks.objects import detector, edges, pasting, views
 
 COLOURS = ("white", "black")
 DESIGN = Design(
@@ -102,6 +102,22 @@ def test_boxes_stay_on_their_pixels_in_every_kind_of_view():
     assert counts == {1, 4}
 
 
+def test_a_pasted_copy_has_a_box_and_touches_an_object_without_hiding_it():
+    y, x = np.indices((160, 224)) + 0.5
+    disc = np.uint8(255 * (np.hypot(y - 70, x - 100) < 15))[None, ..., None]
+    plain = labelled([[0] * 4, [50 / 160, 80 / 224, 90 / 160, 120 / 224]], [-1, 1])
+    example, counts = tf.nest.map_structure(tf.constant, plain | {"image": disc}), set()
+    for number in range(20):
+        view = pasting.with_neighbours(example, tf.constant([7, number], tf.int64))
+        real, pixels = np.array(view["classes"][0]) == 1, np.array(view["image"][0, ..., 0])
+        centres = np.array(view["boxes"][0])[real].reshape(-1, 2, 2).mean(1) * [160, 224]
+        assert (pixels[tuple(centres.astype(int).T)] == 255).all()
+        near = np.min([np.hypot(y - cy, x - cx) for cy, cx in centres], axis=0) < 16
+        assert not pixels[~near].any() and np.ptp(centres, axis=0).max() < 80
+        counts.add(len(centres))
+    assert counts >= {1, 3}
+
+
 def test_auto_chooses_by_the_objects(dots, tmp_path, monkeypatch):
     monkeypatch.setattr(weights, "can_have", lambda *_: True)
 
@@ -114,6 +130,12 @@ def test_auto_chooses_by_the_objects(dots, tmp_path, monkeypatch):
     assert chosen(large) == ("dinov2", (192, 256), 0)
     small = scenes(tmp_path / "small", 10, (1600, 1200), (20, 20), 4)
     assert chosen(small) == ("dinov2", (736, 960), 0)
+    for i in range(20):
+        split, side = ("train", 0.4) if i < 10 else ("val", 0.0625)
+        put(tmp_path / f"far/images/{split}/{i}.jpg", photo(i, (640, 640)))
+        put(tmp_path / f"far/labels/{split}/{i}.txt", f"0 0.5 0.5 {side} {side}")
+    far = build(tmp_path / "far", tmp_path / "far-out", split="source")
+    assert chosen(far) == ("dinov2", (512, 512), 0)
     monkeypatch.setattr(weights, "can_have", lambda *_: False)
     assert chosen(large) == ("heatmap", (144, 192), 0)
     assert chosen(small) == ("heatmap", (768, 960), 128)
