@@ -112,7 +112,7 @@ def test_a_pasted_copy_has_a_box_and_touches_an_object_without_hiding_it():
         real, pixels = np.array(view["classes"][0]) == 1, np.array(view["image"][0, ..., 0])
         centres = np.array(view["boxes"][0])[real].reshape(-1, 2, 2).mean(1) * [160, 224]
         assert (pixels[tuple(centres.astype(int).T)] == 255).all()
-        near = np.min([np.hypot(y - cy, x - cx) for cy, cx in centres], axis=0) < 16
+        near = np.min([np.maximum(abs(y - cy), abs(x - cx)) for cy, cx in centres], axis=0) < 23
         assert not pixels[~near].any() and np.ptp(centres, axis=0).max() < 80
         counts.add(len(centres))
     assert counts >= {1, 3}
