@@ -25,6 +25,8 @@ EXTENSIONS = {
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 _JPEG_QUALITY = 95
 _BLANK_RANGE = 2
+# This many zeros decode as one or two 16×16 blocks of a JPEG.
+_LAST_BLOCK_BYTES = 256
 _LOST_PIXELS = ("premature end of data segment", "bad Huffman code", "instead of RST")
 
 
@@ -92,9 +94,24 @@ def sound_jpeg(
         pixels = simplejpeg.decode_jpeg(content, "RGB" if colour else "GRAY", strict=True, **sides)
         return pixels if colour else pixels[..., 0]
     except ValueError as error:
-        if any(sign in str(error) for sign in _LOST_PIXELS):
+        if _tells_of_loss(error) and not _lacks_only_its_last_block(content):
             raise ImageError(f"part of the picture is lost ({error}). Replace it.") from None
         return None
+
+
+def _tells_of_loss(error: ValueError) -> bool:
+    return any(sign in str(error) for sign in _LOST_PIXELS)
+
+
+def _lacks_only_its_last_block(content: bytes) -> bool:
+    """Some encoders end a JPEG a few bits early, which touches only its bottom right corner."""
+    start, end, rest = content.rpartition(b"\xff\xd9")
+    try:
+        filled = start + bytes(_LAST_BLOCK_BYTES) + end + rest
+        simplejpeg.decode_jpeg(filled, "GRAY", strict=True, min_height=1, min_width=1)
+    except ValueError as error:
+        return bool(end) and not _tells_of_loss(error)
+    return True
 
 
 def plain_jpeg_sides(content: bytes) -> tuple[int, int] | None:

@@ -122,3 +122,12 @@ def test_real_fixtures_load_rightly_or_are_rejected_by_name(real, tmp_path, fold
         else:
             expected = np.atleast_3d(images.decode(path.read_bytes()))
         assert np.abs(ours - expected).mean() < 2, row["name"]
+
+
+def test_a_jpeg_that_ends_a_few_bits_early_is_kept_but_one_that_lost_more_is_not():
+    content = images.encode(photo(0, (200, 150)), "jpeg")
+    assert images.sound_jpeg(content, 48) is not None
+    assert images.sound_jpeg(content[:-5] + content[-2:], 48) is None
+    for cut in (content[:-1000] + content[-2:], content[:2000] + content[2512:]):
+        with pytest.raises(images.ImageError, match="part of the picture is lost"):
+            images.sound_jpeg(cut, 48)
