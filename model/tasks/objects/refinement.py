@@ -13,7 +13,7 @@ from keras import ops
 
 CHANNELS = 8
 # The cells that vote on an edge: in steps across it, and at shares of its length.
-_ACROSS, _ALONG = np.float32(np.meshgrid([-1, 0, 1, 2], [0.35, 0.5, 0.65])).reshape(2, -1)
+_ACROSS, _ALONG = np.array(np.meshgrid([-1, 0, 1, 2], [0.35, 0.5, 0.65]), np.float32).reshape(2, -1)
 # Before any learning, all the votes together weigh about as much as the box's own edge.
 _FIRST_WEIGHT = 1 / 8
 _LARGEST_LOG = 6.0
