@@ -7,7 +7,7 @@ import numpy as np
 
 from shardline.dataset import Dataset
 from shardline.imaging import drawing, images
-from shardline.model.evaluation import charts, gallery
+from shardline.model.evaluation import charts, gallery, verdict
 from shardline.model.evaluation.outcome import Outcome
 from shardline.model.serving.card import Card
 from shardline.reports import pages, scorecard, split_check
@@ -66,6 +66,11 @@ def _scores(card: Card, dataset: Dataset, metrics: dict[str, Any]) -> dict[str, 
         "metrics": metrics,
         "lines": lines,
         "bars": _bars(lines[0]) if lines else [],
+        "is_poor": any(
+            line.guessing is not None
+            and verdict.is_like_guessing(line.name, line.value, line.guessing)
+            for line in lines[:1]
+        ),
         "figures": scorecard.table(metrics),
         "notes": scorecard.notes(metrics),
         "split_check": split_check.of(dataset),

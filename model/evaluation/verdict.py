@@ -53,23 +53,42 @@ def sentences(
         return [f"{split} has too few labels to score the model. Add examples."]
     score = float(np.mean([result[name] for result in results]))
     guess = float(np.mean([result["guessing"][name] for result in results]))
-    perfect = 0 if tasks.METRICS[name].lower_is_better else 1
-    gain = (score - guess) / (perfect - guess) if guess != perfect else 0
+    gain = _gain(name, score, guess)
     earlier = [result.get("previous", {}).get(name) for result in results]
     previous = "" if None in earlier else f" and the previous model {np.mean(earlier):.3g}"
     first = (
         f"On {split}, {name} is {score:.3g}, where guessing gets {guess:.3g}{previous} "
         f"({name} is {tasks.METRICS[name].meaning})."
     )
-    problems = list(_problems(results, cards, dataset, gain))
+    low, high = results[0].get("intervals", {}).get(name, (score, score))
+    is_luck = len(results) == 1 and low < guess < high
+    problems = list(_problems(results, cards, dataset, gain, is_luck=is_luck))
     advice = next((a for _, a in problems if a), None) or _usual_advice(gain)
     return [first, *(problem for problem, _ in problems if problem), advice]
 
 
+def is_like_guessing(name: str, score: float, guess: float) -> bool:
+    return _gain(name, score, guess) < _BARELY
+
+
+def _gain(name: str, score: float, guess: float) -> float:
+    """The share of the way from guessing to a perfect score."""
+    perfect = 0 if tasks.METRICS[name].lower_is_better else 1
+    return (score - guess) / (perfect - guess) if guess != perfect else 0
+
+
 def _problems(
-    results: Sequence[dict[str, Any]], cards: Sequence[Card], dataset: Dataset, gain: float
+    results: Sequence[dict[str, Any]],
+    cards: Sequence[Card],
+    dataset: Dataset,
+    gain: float,
+    *,
+    is_luck: bool,
 ) -> Iterator[tuple[str, str]]:
-    """What is wrong and its cure, where there is one, the most pressing first."""
+    """What is wrong and its cure, where there is one, the most pressing first.
+
+    `is_luck` says that the score of guessing lies within the model's interval.
+    """
 
     def cure(change: str) -> str:
         return f"The change most likely to help: {change}."
@@ -87,6 +106,8 @@ def _problems(
             "The model is little or no better than guessing.",
             cure("check that the labels are right, and that they can be told from the examples"),
         )
+    elif is_luck:
+        yield "Its lead over guessing could be luck.", ""
     if missed := _never_found(results):
         more = len(missed) - _MOST_CLASSES_NAMED
         names = ", ".join(missed[:_MOST_CLASSES_NAMED]) + (f" and {more} more" if more > 0 else "")

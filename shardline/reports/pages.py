@@ -23,8 +23,16 @@ def render(template: str, **values: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"figure": figure, "plural": plural}
+    environment.filters |= {"figure": figure, "plural": plural, "with_options": _with_options}
     return environment.get_template(template).render(values)
+
+
+def _with_options(message: str) -> Any:
+    """A message as HTML in which no line breaks within an option such as --epochs."""
+    from markupsafe import Markup, escape
+
+    marked = re.sub(r"(?<= )--[a-z-]+", r'<code class="option">\g<0></code>', str(escape(message)))
+    return Markup(marked)
 
 
 def figure(value: float | None) -> str:

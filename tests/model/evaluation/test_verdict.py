@@ -1,4 +1,5 @@
 import json
+import re
 from types import SimpleNamespace
 
 import pytest
@@ -49,9 +50,14 @@ def test_the_report_and_the_metrics_say_it(model, tmp_path):
     metrics = evaluate(model, out=tmp_path)
     assert metrics["guessing"]["f1"] < 0.2 < metrics["f1"]
     assert json.loads((tmp_path / "metrics.json").read_text())["verdict"] == metrics["verdict"]
-    assert metrics["verdict"][-1] in (tmp_path / "report.html").read_text()
+    assert metrics["verdict"][-1] in re.sub("<.*?>", "", (tmp_path / "report.html").read_text())
 
 
 def test_a_model_that_was_stopped_early_is_told_to_train_on_before_labels_are_blamed(pictures):
     _, named, advice = said(pictures, {"accuracy": 0.51}, epochs=1)
     assert ("no better than guessing" in named, "raise --epochs" in advice) == (True, True)
+
+
+def test_a_lead_within_the_interval_is_called_luck(pictures):
+    assert "could be luck" in said(pictures, {"intervals": {"accuracy": [0.45, 0.9]}})[1]
+    assert "luck" not in " ".join(said(pictures, {"intervals": {"accuracy": [0.55, 0.9]}}))
