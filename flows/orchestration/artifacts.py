@@ -13,6 +13,7 @@ from prefect.artifacts import create_markdown_artifact
 
 from shardline.dataset import Dataset, summary
 from shardline.dataset.manifest import REJECTS
+from shardline.errors import plural
 from shardline.flows.orchestration.forms import in_its_words
 from shardline.imaging import drawing
 from shardline.model.registry.runs import Run, decision
@@ -74,6 +75,7 @@ def of_dataset(dataset: Dataset, problems: Sequence[str] = (), *, is_new: bool) 
     """The splits, the rejects, and the leak audit, which found `problems`. Pictures if `is_new`."""
     manifest, sheet = dataset.manifest, is_new and summary.picture_sheet(dataset)
     classes = ", ".join(manifest.present_classes[:50])
+    counted = plural(len(manifest.present_classes), manifest.asked.class_noun)
     publish(
         "dataset",
         f"Version {manifest.version}{'' if is_new else ', unchanged'}",
@@ -81,7 +83,7 @@ def of_dataset(dataset: Dataset, problems: Sequence[str] = (), *, is_new: bool) 
             {
                 "Dataset": dataset.path,
                 "Task": manifest.task,
-                f"Each {manifest.asked.class_noun}": classes,
+                counted: classes,
             }
         ),
         table(*scorecard.splits(manifest)),

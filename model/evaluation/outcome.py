@@ -90,6 +90,10 @@ class Outcome(ABC):
         """What the report's reader needs to know about how the figures are counted."""
         return ""
 
+    def column_meanings(self) -> dict[str, str]:
+        """Of the columns of `per_class` that are not metrics, or that mean something else there."""
+        return {}
+
     def panels(self) -> dict[str, Image.Image]:
         """The report's charts, by their titles."""
         if (matrix := self.confusion()) is None:

@@ -24,6 +24,7 @@ def write(
     storage.write(f"{out}/errors.csv", _errors(dataset, outcome))
     curves, shown = charts.curves(card.history, card.best_epoch), gallery.of(dataset, outcome)
     classes = _classes(dataset.manifest.asked.class_noun, metrics["per_class"])
+    meanings = {name: one.meaning for name, one in METRICS.items()} | outcome.column_meanings()
     page = pages.render(
         "report.html",
         **_scores(card, dataset, metrics),
@@ -31,7 +32,7 @@ def write(
         is_fold=posixpath.basename(out) == f"fold{card.fold}" and dataset.manifest.folds,
         legend=outcome.legend(),
         classes=classes,
-        class_meanings={name: METRICS[name].meaning for name in classes[0] if name in METRICS},
+        class_meanings={name: meanings[name] for name in classes[0] if name in meanings},
         splits=scorecard.splits(dataset.manifest),
         charts=outcome.panels() | curves,
         colours=outcome.colour_key(),

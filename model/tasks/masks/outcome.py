@@ -78,10 +78,10 @@ class MaskOutcome(Outcome):
         return self._matrix
 
     def legend(self) -> str:
-        return (
-            "Figures count pixels. A class's iou is the overlap of its predicted and labelled "
-            f"pixels over their union; under {_GOOD_OVERLAP} in an image, that is a mistake."
-        )
+        return f"Figures count pixels. A mistake is an iou under {_GOOD_OVERLAP} in an image."
+
+    def column_meanings(self) -> dict[str, str]:
+        return {"iou": "the overlap of the predicted and labelled pixels, over their union"}
 
     def colour_key(self) -> dict[str, str]:
         predicted = (n for n in np.flatnonzero(self._matrix.any(axis=0)).tolist() if n)

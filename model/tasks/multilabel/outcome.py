@@ -113,6 +113,12 @@ class TagOutcome(Outcome):
             "means over the classes that have an example here."
         )
 
+    def column_meanings(self) -> dict[str, str]:
+        return {
+            "ap": "how well the class's examples are ranked above the rest",
+            "threshold": "the probability from which the class is found",
+        }
+
     def panels(self) -> dict[str, Image.Image]:
         """Of many classes, those with the lowest average precision."""
         known, curves = np.flatnonzero(self.per_class["examples"]), {}
