@@ -8,8 +8,8 @@ from shardline import tasks
 from shardline.dataset import Dataset
 from shardline.errors import plural
 from shardline.flows.cli.terminal import say, table
+from shardline.model.evaluation import scorecard
 from shardline.model.registry.runs import decision
-from shardline.reports import scorecard
 from shardline.reports.pages import figure
 
 Result = dict[str, Any]

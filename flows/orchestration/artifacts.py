@@ -11,14 +11,15 @@ from PIL import Image
 from prefect import get_run_logger
 from prefect.artifacts import create_markdown_artifact
 
-from shardline.dataset import Dataset, summary
+from shardline.dataset import Dataset, split_check, summary
 from shardline.dataset.manifest import REJECTS
 from shardline.errors import plural
 from shardline.flows.orchestration.forms import in_its_words
 from shardline.imaging import drawing
+from shardline.model.evaluation import scorecard
 from shardline.model.registry.runs import Run, decision
 from shardline.model.serving import card as cards
-from shardline.reports import pages, scorecard, split_check
+from shardline.reports import pages
 from shardline.runtime import storage
 
 MOST_ROWS = 100

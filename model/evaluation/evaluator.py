@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from shardline.config.spec import Spec
-from shardline.dataset import open_dataset
+from shardline.dataset import open_dataset, split_check
 from shardline.errors import plural
 from shardline.model.evaluation import comparison, edited_copies, intervals, report, verdict
 from shardline.model.evaluation.scorer import Scorer
@@ -17,7 +17,6 @@ from shardline.model.serving import locations
 from shardline.model.serving.card import Card
 from shardline.model.training import devices as device_setup
 from shardline.model.training.devices import Devices
-from shardline.reports import split_check
 from shardline.runtime import storage
 from shardline.tasks import METRICS
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from shardline.dataset import Dataset
+from shardline.dataset import Dataset, split_check
 from shardline.imaging import drawing, images
-from shardline.model.evaluation import charts, gallery, verdict
+from shardline.model.evaluation import charts, gallery, scorecard, verdict
 from shardline.model.evaluation.outcome import Outcome
 from shardline.model.serving.card import Card
-from shardline.reports import pages, scorecard, split_check
+from shardline.reports import pages
 from shardline.runtime import storage, usercode
 from shardline.tasks import METRICS
 

@@ -8,11 +8,11 @@ from model_support import evaluate, of_classes, people, train
 from support import build, put
 
 from shardline.config.spec import Spec
+from shardline.dataset import split_check
 from shardline.flows.cli import display
-from shardline.model.evaluation import evaluator, gallery
+from shardline.model.evaluation import evaluator, gallery, scorecard
 from shardline.model.registry.runs import Runs
 from shardline.model.tasks.objects.outcome import ObjectOutcome
-from shardline.reports import scorecard, split_check
 
 NAMES = ("Platelets", "<b>a rather long name with $signs$ and_no_spaces_for_quite_a_while", "RBC")
 

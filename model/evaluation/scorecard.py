@@ -1,4 +1,4 @@
-"""A model's figures as the report, the terminal and the Prefect UI all show them."""
+"""A model's figures as the report, the terminal and the Prefect UI all show them. No TensorFlow."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
