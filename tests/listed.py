@@ -47,7 +47,7 @@ def listed(source, splits=False, **settings):
 
 def _labels(example):
     if example.boxes is None:
-        return example.label
+        return example.label if example.tags is None else example.tags
     across, down = (40, 32) if example.relative else (1, 1)
     return [
         (

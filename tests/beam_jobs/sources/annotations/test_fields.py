@@ -170,10 +170,9 @@ def test_labelme_flags_are_classes(tmp_path):
     flags = {"a": {"cat": True, "dog": False}, "b": {"cat": False}, "c": {"cat": True, "dog": True}}
     files = {f"{name}.json": labelme(flags=one) for name, one in flags.items()}
     write(tmp_path, files | {f"{name}.png": "" for name in "abcd"})
-    assert listed(tmp_path) == {"a.png": "cat"}
+    assert listed(tmp_path) == {"a.png": "cat", "c.png": ["cat", "dog"]}
     assert {f.file[0]: f.action for f in found_in(tmp_path)} == {
         "b": "ignored",
-        "c": "rejected",
         "d": "ignored",
     }
 
