@@ -27,7 +27,7 @@ from shardline.tasks.regression import Regression
 
 Change = Callable[[pa.Table], tuple[pa.Table, list[Finding]]]
 
-# Where up to this share of the examples have no class or several, those are slips.
+# Where one example, or up to this share, has no class or several, that is a slip.
 _SLIPS = 0.02
 # More whole numbers than this are worth a hint that they may be amounts.
 _USUAL_CLASSES = 12
@@ -79,7 +79,8 @@ def _choose(listed: Sequence[str], contents: Contents, data: Data) -> _Choice:
         return _Choice()
     if wanted == "auto":
         counts = np.concatenate([relabelling.class_counts(storage.read_table(p)) for p in listed])
-        wanted = Classification.name if (counts != 1).mean() <= _SLIPS else Multilabel.name
+        are_slips = (counts != 1).sum() <= max(1, _SLIPS * len(counts))
+        wanted = Classification.name if are_slips else Multilabel.name
     return _Choice(
         relabelling.as_one_class if wanted == Classification.name else relabelling.as_tags
     )
