@@ -98,12 +98,12 @@ def test_wrong_credentials_fail_at_once_and_show_no_secret(s3):
     assert "hunter2" not in failed.stderr
 
 
-def test_the_whole_pipeline_in_a_bucket(s3):
-    cli("run", "--examples", 200, "--image-size", 16, "--epochs", 1, "--out", "s3://bucket/run")
-    (run,) = json.loads(cli("runs", "s3://bucket/run", "--json").stdout)
+def test_the_whole_pipeline_in_a_bucket(gcs):
+    cli("run", "--examples", 200, "--image-size", 16, "--epochs", 1, "--out", "gs://bucket/run")
+    (run,) = json.loads(cli("runs", "gs://bucket/run", "--json").stdout)
     assert run["is_current"]
-    assert json.loads(storage.read("s3://bucket/run/metrics.json"))["examples"] == 20
-    assert storage.stat("s3://bucket/run/model/model.keras")
+    assert json.loads(storage.read("gs://bucket/run/metrics.json"))["examples"] == 20
+    assert storage.stat("gs://bucket/run/model/model.keras")
 
 
 @pytest.mark.parametrize("place", ["s3", "gs"], indirect=True)

@@ -5,6 +5,7 @@ import signal
 import sys
 import time
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pyarrow as pa
@@ -41,6 +42,21 @@ def test_every_kind_of_storage_keeps_one_contract(place):
     storage.remove(f"{place}/a")
     assert storage.names(place) == ["ab", "c"]
     assert storage.read(f"{place}/c/shared") == b"0123456789"
+
+
+def test_a_file_that_is_being_replaced_reads_as_one_version_or_the_other(place):
+    storage.write(path := f"{place}/current", b"old")
+
+    def replace():
+        for content in (b"new", b"old") * 25:
+            storage.write(path, content)
+            time.sleep(0.01)
+
+    with ThreadPoolExecutor(1) as thread:
+        replacing = thread.submit(replace)
+        while not replacing.done():
+            assert storage.read(path) in (b"old", b"new")
+        replacing.result()
 
 
 def test_formats_that_are_read_from_their_end_open_everywhere(place):

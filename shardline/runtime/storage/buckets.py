@@ -18,6 +18,7 @@ from shardline.runtime.storage.paths import File
 
 P = ParamSpec("P")
 T = TypeVar("T")
+_OPEN_ATTEMPTS = 20
 
 # Called before each change to a bucket. A lease puts one here, which raises once it is lost.
 guards: list[Callable[[], None]] = []
@@ -73,7 +74,11 @@ def walk(folder: str) -> Iterator[File]:
 
 def arrow_reader(path: str) -> Any:
     client, key = locate(path)
-    return client.open_input_file(key)
+    for _ in range(_OPEN_ATTEMPTS):
+        # In Google's store, a file that is replaced while it is being opened comes back closed.
+        if not (file := client.open_input_file(key)).closed:
+            return file
+    raise ConnectionError(f"{path} keeps being replaced while it is read. Try again.")
 
 
 class _Reader(io.RawIOBase):
