@@ -25,6 +25,7 @@ from PIL import Image
 from bench.copies import edits
 from shardline.dataset import open_dataset
 from shardline.imaging import images
+from shardline.matching import confirm, features
 from shardline.matching.features import SMALLEST_SIDE
 from shardline.runtime import hashing
 
@@ -104,17 +105,23 @@ def write(photos: str, out: str, count: str, classes: str | None = None) -> None
 
 
 def check(dataset: str) -> None:
-    rows = open_dataset(dataset).read_index(["name", "identity"]).to_pydict()
+    version = open_dataset(dataset)
+    rows = version.read_index(["name", "identity"]).to_pydict()
     identity = {name.split("/")[1]: own for name, own in zip(*rows.values(), strict=True)}
-    planted, found = Counter[str](), Counter[str]()
+    planted, found, matching = Counter[str](), Counter[str](), 0
+    source = Path(version.manifest.spec["data"]["source"])
     for number in range(len(identity)):
         if edit := _edit_of(number):
             planted[edit] += 1
             found[edit] += identity[_name(number)] == identity[_name(number - 1)]
+            files = (source / f"kind{_class_of(n)}" / _name(n) for n in (number - 1, number))
+            one, other = (features.of_file(file.read_bytes()) for file in files)
+            matching += bool(one and other and confirm.compare(one, other))
     print("| Edit | Planted | Found |\n|---|--:|--:|")
     for edit in planted:
         print(f"| {edit.title()} | {planted[edit]:,} | {found[edit] / planted[edit]:.2f} |")
     print(f"| All | {planted.total():,} | {found.total() / planted.total():.3f} |")
+    print(f"Compared directly with their originals, {matching / planted.total():.3f} match.")
     others = len(identity) - len(set(identity.values())) - found.total()
     print(f"{others:,} other joins among {len(identity):,} images.")
 
