@@ -23,8 +23,9 @@ PAGES = (
     "scaling",
     "format",
     "python",
+    "walkthrough",
 )
-EVERY_PAGE = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EVERY_PAGE = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def blocks(path):
