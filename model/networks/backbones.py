@@ -80,6 +80,14 @@ def users_network(
         wanted = "" if needs_map else ", a vector of features or one score per class"
         raise InputError(f"The model of {reference} must give one feature map [B,h,w,c]{wanted}.")
     is_whole = rank == 2 and features.shape[1] == len(design.classes)
-    if is_whole and layers.is_softmax(theirs.layers[-1]):
-        features = ops.log(ops.maximum(features, 1e-9))
+    # The losses take logits, so a last step to chances is undone.
+    last = layers.activation_of(theirs.layers[-1]) if is_whole else ""
+    if last == "softmax":
+        features = _log(features)
+    elif last == "sigmoid":
+        features = _log(features) - _log(1 - features)
     return features, is_whole
+
+
+def _log(chances: Any) -> Any:
+    return ops.log(ops.maximum(chances, 1e-9))

@@ -48,6 +48,8 @@ def with_weights(layer: keras.Layer, inputs: Any, *weights: Any) -> Any:
     return outputs
 
 
-def is_softmax(layer: keras.Layer) -> bool:
-    has_softmax = getattr(layer, "activation", None) is keras.activations.softmax
-    return has_softmax or isinstance(layer, keras.layers.Softmax)
+def activation_of(layer: keras.Layer) -> str:
+    """Such as "softmax", or "" for a layer without one."""
+    if isinstance(layer, keras.layers.Softmax):
+        return "softmax"
+    return getattr(getattr(layer, "activation", None), "__name__", "")

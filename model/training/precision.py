@@ -5,7 +5,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from shardline.model.networks.layers import is_softmax
+from shardline.model.networks.layers import activation_of
 from shardline.model.training.kernels import layers_of
 
 
@@ -21,11 +21,12 @@ def policy_for(wanted: str) -> str:
 def set_precision(core: keras.Model, policy: str) -> None:
     """Sets the dtype that an image body computes in. Weights and the head stay float32.
 
-    So does a softmax, whose small chances would be 0 in float16, and their logs infinite.
+    So does a softmax or sigmoid: in float16 its small chances would be 0, and their logs infinite.
     """
     for layer in layers_of(core.get_layer("body")) if not isinstance(core.input, dict) else ():
         if not isinstance(layer, keras.layers.InputLayer):
-            layer.dtype_policy = "float32" if is_softmax(layer) else policy
+            gives_chances = activation_of(layer) in ("softmax", "sigmoid")
+            layer.dtype_policy = "float32" if gives_chances else policy
 
 
 class LossScaling(keras.optimizers.LossScaleOptimizer):
