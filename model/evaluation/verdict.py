@@ -19,6 +19,7 @@ _BARELY, _NEARLY_ALL = 0.1, 0.95
 # A model overfits when its loss on val is this many times that on train.
 _OVERFIT = 2
 _MOST_CLASSES_NAMED = 5
+_USUAL_SIDE, _USUAL_EPOCHS = 224, 8
 
 
 def of_guessing(
@@ -101,6 +102,8 @@ def _problems(
         )
     if gain < _NEARLY_ALL and _was_still_improving(cards[0]):
         yield "", cure("raise --epochs, as it was still improving")
+    if gain < _NEARLY_ALL and (options := _shortcuts(cards[0], dataset)):
+        yield "", cure(f"train again without {' and '.join(options)}")
     if gain < _BARELY:
         yield (
             "The model is little or no better than guessing.",
@@ -144,6 +147,17 @@ def _never_found(results: Sequence[dict[str, Any]]) -> list[str]:
 def _was_still_improving(card: Card) -> bool:
     losses = [epoch["val_loss"] or 0 for epoch in card.history]
     return card.best_epoch == len(losses) and (len(losses) == 1 or losses[-1] < 0.95 * losses[-2])
+
+
+def _shortcuts(card: Card, dataset: Dataset) -> list[str]:
+    """The options that made its training smaller than usual."""
+    settings, info = card.spec["train"], dataset.manifest.images
+    side = min(_USUAL_SIDE, max(info.height, info.width)) if info else 0
+    usual = {
+        "--input-size": (settings["input_size"], side),
+        "--epochs": (settings["epochs"], _USUAL_EPOCHS),
+    }
+    return [option for option, (given, least) in usual.items() if given and given < least]
 
 
 def _usual_advice(gain: float) -> str:

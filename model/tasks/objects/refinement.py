@@ -30,7 +30,7 @@ def refined(boxes: Any, votes: Any) -> Any:
     cells = across * _by_edge(columns, 1) + along * _by_edge(1, columns)
 
     places = keras.layers.Flatten(dtype="int32")(
-        cells * CHANNELS + np.arange(0, CHANNELS, 2, np.int32)[:, None]
+        cells * CHANNELS + np.arange(0, CHANNELS, 2, dtype=np.int32)[:, None]
     )
     flat, unflatten = keras.layers.Flatten()(votes), keras.layers.Reshape((-1, 4, len(_ACROSS)))
     offsets, logs = (unflatten(ops.take_along_axis(flat, places + i, 1)) for i in (0, 1))

@@ -8,9 +8,10 @@ from model_support import evaluate
 from shardline.model.evaluation import verdict
 
 
-def said(dataset, *folds, losses=(0.3, 0.4), epochs=3):
+def said(dataset, *folds, losses=(0.3, 0.4), epochs=3, given=()):
     history = [{"loss": losses[0], "val_loss": losses[1]}] * epochs
     card = SimpleNamespace(network="convnet", history=history, best_epoch=min(2, epochs))
+    card.spec = {"train": {"input_size": None, "epochs": None} | dict(given)}
     card.design = SimpleNamespace(tile=None)
     usual = {"accuracy": 0.8, "guessing": {"accuracy": 0.5}, "examples": 200, "identities": 200}
     results = [usual | {"per_class": {}} | fold for fold in folds]
@@ -61,3 +62,9 @@ def test_a_model_that_was_stopped_early_is_told_to_train_on_before_labels_are_bl
 def test_a_lead_within_the_interval_is_called_luck(pictures):
     assert "could be luck" in said(pictures, {"intervals": {"accuracy": [0.45, 0.9]}})[1]
     assert "luck" not in " ".join(said(pictures, {"intervals": {"accuracy": [0.55, 0.9]}}))
+
+
+def test_shortcuts_are_blamed_before_labels(pictures):
+    *_, advice = said(pictures, {}, given={"input_size": 16, "epochs": 3})
+    assert advice.endswith("train again without --input-size and --epochs.")
+    assert "labels" in said(pictures, {}, given={"input_size": 224, "epochs": 50})[-1]
