@@ -61,7 +61,7 @@ def test_every_command_parses_and_every_link_leads_somewhere(page):
         for line in code.splitlines() if language == "sh" else ():
             if line.startswith("shardline "):
                 _, name, *arguments = shlex.split(line, comments=True)
-                assert cli.commands[name].make_context(name, arguments).params
+                cli.commands[name].make_context(name, arguments)  # Raises if it does not parse.
     for target in re.findall(r"\]\((?!https://)([^)#]+)", page.read_text()):
         assert (page.parent / target).exists()
 
