@@ -14,7 +14,7 @@ from shardline.errors import InputError
 from shardline.progress import log
 
 # Another version of these may decode, resize or encode an image a little differently.
-_IMAGING = ("numpy", "opencv-python-headless", "pillow", "simplejpeg")
+_IMAGING = ("av", "numpy", "opencv-python-headless", "pillow", "simplejpeg")
 _REMEDY = "Install there what this machine has, or use the Dockerfile's `beam-worker` image."
 
 

@@ -14,7 +14,7 @@ from shardline import __version__
 
 # What workers need besides Beam.
 WORKER_REQUIREMENTS = (
-    "cloudpickle>=3", "google-crc32c>=1.7", "ijson>=3.3", "numpy>=2",
+    "av>=18", "cloudpickle>=3", "google-crc32c>=1.7", "ijson>=3.3", "numpy>=2",
     "opencv-python-headless>=4.10", "pillow>=12", "protobuf>=6", "pyarrow>=21", "pydantic>=2.12",
     "pyyaml>=6", "simplejpeg>=1.8", "xxhash>=3.5",
 )  # fmt: skip
