@@ -65,6 +65,6 @@ def test_a_lead_within_the_interval_is_called_luck(pictures):
 
 
 def test_shortcuts_are_blamed_before_labels(pictures):
-    *_, advice = said(pictures, {}, given={"input_size": 16, "epochs": 3})
+    *_, advice = said(pictures, {}, given={"input_size": 8, "epochs": 3})
     assert advice.endswith("train again without --input-size and --epochs.")
     assert "labels" in said(pictures, {}, given={"input_size": 224, "epochs": 50})[-1]
