@@ -58,6 +58,11 @@ def shards_in(out):
     return [file for file in storage.walk(out) if file.path.endswith(".tfrecord")]
 
 
+def is_at_the_store(worker):
+    port = int(os.environ["AWS_ENDPOINT_URL"].rpartition(":")[2])
+    return any(one.raddr and one.raddr.port == port for one in worker.net_connections())
+
+
 def writing(out, *arguments, **options):
     """A build that has written its first shard."""
     process = start("build", "dots", out, *arguments, stderr=subprocess.PIPE, text=True, **options)
@@ -73,7 +78,9 @@ def test_the_same_bytes_though_a_worker_is_killed_and_no_secret_in_a_log(s3, clu
         process = writing(out, *DOTS, *runner)
         busy = [worker for worker in family(pool) if worker.status() != psutil.STATUS_ZOMBIE]
         assert len(busy) == 2
-        busy[0].kill()
+        # The runner may have given one of them nothing to do.
+        wait_for(lambda: any(map(is_at_the_store, busy)))
+        next(filter(is_at_the_store, busy)).kill()
         log = process.communicate(timeout=180)[1]
     assert process.returncode == 0, log
     assert "Submitting the rest again" in log
