@@ -146,17 +146,23 @@ class Loader:
     ) -> tf.data.Dataset:
         options, task, at_once = self._options, self.parse.task, workers.cores()
 
-        def batches(read: Any, convert: Any, readers: int | None = None) -> tf.data.Dataset:
+        def batches(
+            read: Any, convert: Any, readers: int | None = None, together: int = 1
+        ) -> tf.data.Dataset:
             # Records are shuffled and skipped while still cheap, and parsed only by the batch.
             grouped = order.arrange(self._pieces, read, self._seed, epoch, readers=readers)
             grouped = grouped.batch(options.batch_size)
             if math.ceil(self._count / options.batch_size) < self.steps:
                 nothing = tf.zeros([0], grouped.element_spec.dtype)
                 grouped = grouped.concatenate(tf.data.Dataset.from_tensors(nothing))
+            elif together > 1:
+                several = grouped.skip(step).rebatch(together * options.batch_size)
+                return several.map(convert, at_once, deterministic=True).rebatch(options.batch_size)
             return grouped.skip(step).map(convert, at_once, deterministic=True)
 
         if raw := self._raw:
-            decoded = batches(self._positions, lambda places: self.parse(*raw.fetch(places)))
+            together = raw.records_at_once // options.batch_size
+            decoded = batches(self._positions, lambda p: self.parse(*raw.fetch(p)), None, together)
         elif store := self._cache:
             reading = batches(self._records, lambda b: store.store(self._parsed(b)), at_once)
             replaying = batches(self._positions, store.fetch)

@@ -1,6 +1,6 @@
 """Reading raw pixels from their shards straight into a batch.
 
-TensorFlow's own reader and parser copy each image four times. The index says where each record
+TensorFlow's own reader and parser copy each image several times. The index says where each record
 lies, and its pixels come last, so one system call can put them in their place.
 """
 
@@ -19,6 +19,8 @@ from shardline.loader.shards import LocalShards
 
 # Smaller images are read faster by TensorFlow, as they do not repay a call from Python each.
 LEAST_BYTES = 8 << 10
+# Enough to repay the call and the parsing, and few enough to stay in the processor's cache.
+_BYTES_AT_ONCE = 5 << 20
 # A disk is fastest on long reads in order, so the system is told to read ahead in each shard. It
 # shortens any one request to a size of its own.
 _AHEAD_BYTES, _REQUEST_BYTES = 8 << 20, 256 << 10
@@ -33,6 +35,7 @@ class RawPixels:
         self._shards, self._pieces, self._shape = shards, pieces, shape
         self._offsets, self._lengths = (places[name].to_numpy() for name in ("offset", "length"))
         self._starts = np.cumsum([0, *(piece.take for piece in pieces)])[:-1]
+        self.records_at_once = _BYTES_AT_ONCE // math.prod(shape)
         self.rewind()
 
     def rewind(self) -> None:
