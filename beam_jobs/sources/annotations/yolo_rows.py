@@ -54,16 +54,24 @@ def ending_of(rows: Sequence[Sequence[float]]) -> Ending:
 
 
 def _are_poses(rows: Sequence[Sequence[float]]) -> bool:
-    """Keypoints lie in their box. Taken as one more point, the box's size often does not."""
+    """Keypoints lie in their box, and either span it or lie apart from its size taken as a point.
+
+    A polygon's first two corners seldom make such a box for the others.
+    """
 
     def holds(row: Sequence[float], x: float, y: float) -> bool:
         return x == y == 0 or (abs(x - row[0]) <= 0.6 * row[2] and abs(y - row[1]) <= 0.6 * row[3])
+
+    def is_spanned(row: Sequence[float]) -> bool:
+        xs, ys = row[4::2], row[5::2]
+        return (max(xs) - min(xs)) * (max(ys) - min(ys)) >= 0.6 * row[2] * row[3]
 
     if len(set(map(len, rows))) > 1:
         return False
     inside = sum(all(holds(r, *r[i : i + 2]) for i in range(4, len(r) - 1, 2)) for r in rows)
     apart = sum(not holds(row, row[2], row[3]) for row in rows)
-    return inside >= 0.9 * len(rows) and apart >= len(rows) / 3
+    spanned = sum(map(is_spanned, rows))
+    return inside >= 0.9 * len(rows) and (apart >= len(rows) / 3 or spanned >= 2 * len(rows) / 3)
 
 
 def _rows(text: str) -> Iterator[tuple[str, list[float]]]:
