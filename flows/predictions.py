@@ -39,7 +39,7 @@ def predict(
         return models.predict_images(file, inputs, draw, min_confidence, fps, previews)
     if draw:
         raise InputError("This model takes table rows, so there is nothing to draw.")
-    from shardline.beam_jobs.sources.tables import feature_rows
+    from shardline.beam_jobs.sources.tables.features import feature_rows
 
     names, joined = list[str | int](), {column: list[Any]() for column in columns}
     for given in inputs:

@@ -6,7 +6,7 @@ from typing import get_args
 from shardline.beam_jobs.sources import parsing
 from shardline.beam_jobs.sources.discovery.names import plain
 from shardline.beam_jobs.sources.interface import LabelError
-from shardline.beam_jobs.sources.tables import dialect
+from shardline.beam_jobs.sources.tables.files import dialect
 from shardline.errors import InputError, suggest
 from shardline.fileformats.corrections import SIDES, Action, Change, Correction
 from shardline.runtime import storage

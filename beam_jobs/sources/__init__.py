@@ -4,17 +4,10 @@ import dataclasses
 from collections import Counter
 
 from shardline.beam_jobs.sources import class_folders
-from shardline.beam_jobs.sources.annotations import (
-    coco,
-    cvat,
-    kitti,
-    labelme,
-    labelstudio,
-    mot,
-    via,
-    voc,
-    yolo,
-)
+from shardline.beam_jobs.sources.annotations import kitti, labelme, labelstudio, mot, via, voc
+from shardline.beam_jobs.sources.annotations.coco import source as coco
+from shardline.beam_jobs.sources.annotations.cvat import source as cvat
+from shardline.beam_jobs.sources.annotations.yolo import source as yolo
 from shardline.beam_jobs.sources.discovery import archives
 from shardline.beam_jobs.sources.discovery.names import suffix
 from shardline.beam_jobs.sources.discovery.tree import Tree

@@ -4,7 +4,7 @@ import posixpath
 import re
 from dataclasses import dataclass
 
-from shardline.beam_jobs.sources.annotations import image_sets, label_files
+from shardline.beam_jobs.sources.annotations.gathering import image_sets, label_files
 from shardline.beam_jobs.sources.discovery.names import stem
 from shardline.beam_jobs.sources.discovery.pairing import Mention
 from shardline.beam_jobs.sources.discovery.splits import split_named, split_of_folder

@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardline.beam_jobs.indexing.references import Spool
-from shardline.beam_jobs.sources.annotations import label_files, shapes
-from shardline.beam_jobs.sources.annotations.label_files import UnlabelledError
+from shardline.beam_jobs.sources.annotations import shapes
+from shardline.beam_jobs.sources.annotations.gathering import label_files
+from shardline.beam_jobs.sources.annotations.gathering.label_files import UnlabelledError
 from shardline.beam_jobs.sources.discovery.pairing import Unpaired
 from shardline.beam_jobs.sources.discovery.splits import split_of_folder
 from shardline.beam_jobs.sources.discovery.tree import Tree

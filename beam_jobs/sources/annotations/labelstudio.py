@@ -12,8 +12,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from shardline.beam_jobs.sources.annotations import exports, run_lengths, shapes
-from shardline.beam_jobs.sources.annotations.exports import Described, Labels
+from shardline.beam_jobs.sources.annotations import run_lengths, shapes
+from shardline.beam_jobs.sources.annotations.gathering import exports
+from shardline.beam_jobs.sources.annotations.gathering.exports import Described, Labels
 from shardline.beam_jobs.sources.discovery.names import suffix
 from shardline.beam_jobs.sources.discovery.splits import split_of_file
 from shardline.beam_jobs.sources.discovery.tree import Tree

@@ -6,8 +6,8 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
-from shardline.beam_jobs.sources.annotations import exports
-from shardline.beam_jobs.sources.annotations.exports import Described, Labels
+from shardline.beam_jobs.sources.annotations.gathering import exports
+from shardline.beam_jobs.sources.annotations.gathering.exports import Described, Labels
 from shardline.beam_jobs.sources.discovery import clutter
 from shardline.beam_jobs.sources.discovery.names import stem
 from shardline.beam_jobs.sources.discovery.splits import split_of_folder

@@ -5,8 +5,9 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from shardline.beam_jobs.sources.annotations import exports, shapes
-from shardline.beam_jobs.sources.annotations.exports import Described, Labels
+from shardline.beam_jobs.sources.annotations import shapes
+from shardline.beam_jobs.sources.annotations.gathering import exports
+from shardline.beam_jobs.sources.annotations.gathering.exports import Described, Labels
 from shardline.beam_jobs.sources.discovery.names import plain
 from shardline.beam_jobs.sources.discovery.splits import split_of_file
 from shardline.beam_jobs.sources.discovery.tree import Tree

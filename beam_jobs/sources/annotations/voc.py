@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from string import digits
 from xml.etree.ElementTree import Element
 
-from shardline.beam_jobs.sources.annotations import image_sets, label_files, shapes, xml_files
+from shardline.beam_jobs.sources.annotations import shapes, xml_files
+from shardline.beam_jobs.sources.annotations.gathering import image_sets, label_files
 from shardline.beam_jobs.sources.annotations.xml_files import text_of
 from shardline.beam_jobs.sources.discovery.names import stem
 from shardline.beam_jobs.sources.discovery.tree import Tree

@@ -4,13 +4,13 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from shardline.beam_jobs.sources.annotations import entries
-from shardline.beam_jobs.sources.annotations.entries import Entry
+from shardline.beam_jobs.sources.annotations.gathering import entries
+from shardline.beam_jobs.sources.annotations.gathering.entries import Entry
 from shardline.beam_jobs.sources.discovery.splits import split_of_file
 from shardline.beam_jobs.sources.discovery.tree import Tree
 from shardline.beam_jobs.sources.interface import Example, LabelError, Layout, Listing, already_read
 from shardline.beam_jobs.sources.keypoints import values
-from shardline.beam_jobs.sources.tables import dialect
+from shardline.beam_jobs.sources.tables.files import dialect
 from shardline.errors import InputError
 from shardline.fileformats import rejects
 from shardline.fileformats.rejects import Finding

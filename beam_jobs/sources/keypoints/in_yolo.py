@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from shardline.beam_jobs.sources.annotations.yolo_config import Config
+from shardline.beam_jobs.sources.annotations.yolo.yolo_config import Config
 from shardline.beam_jobs.sources.interface import LabelError
 from shardline.beam_jobs.sources.keypoints import values
 from shardline.errors import InputError

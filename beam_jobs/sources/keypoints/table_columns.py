@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from shardline.beam_jobs.sources.discovery.names import plain
 from shardline.beam_jobs.sources.discovery.tree import Tree
 from shardline.beam_jobs.sources.tables import columns, label_columns, numbers
-from shardline.beam_jobs.sources.tables.table_file import TableFile
+from shardline.beam_jobs.sources.tables.files.table_file import TableFile
 from shardline.tasks.keypoints import Keypoints
 
 _AXIS = r"(?P<axis>[xy]|v|vis|visible|visibility)"

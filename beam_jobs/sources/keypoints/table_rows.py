@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from shardline.beam_jobs.sources.annotations import entries
-from shardline.beam_jobs.sources.annotations.entries import Entry
+from shardline.beam_jobs.sources.annotations.gathering import entries
+from shardline.beam_jobs.sources.annotations.gathering.entries import Entry
 from shardline.beam_jobs.sources.discovery.names import suffix
 from shardline.beam_jobs.sources.discovery.splits import split_in_cell, split_of_file
 from shardline.beam_jobs.sources.discovery.tree import Tree
@@ -15,8 +15,9 @@ from shardline.beam_jobs.sources.keypoints import grouping, table_columns, value
 from shardline.beam_jobs.sources.keypoints.grouping import Drawn, Loose
 from shardline.beam_jobs.sources.keypoints.table_columns import PointColumns
 from shardline.beam_jobs.sources.parsing import declared_size, label_text, number
-from shardline.beam_jobs.sources.tables import cells, columns, image_columns, numbers, video_parts
-from shardline.beam_jobs.sources.tables.table_file import TableFile, Tables
+from shardline.beam_jobs.sources.tables import cells, columns, numbers
+from shardline.beam_jobs.sources.tables.files.table_file import TableFile, Tables
+from shardline.beam_jobs.sources.tables.images import image_columns, video_parts
 from shardline.fileformats.rejects import Finding
 from shardline.imaging import images
 from shardline.tasks.objects.box import Box

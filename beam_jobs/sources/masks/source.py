@@ -15,7 +15,7 @@ from pydantic import TypeAdapter
 from shardline.beam_jobs.indexing import references
 from shardline.beam_jobs.indexing.references import Spool
 from shardline.beam_jobs.sources import class_folders
-from shardline.beam_jobs.sources.annotations import image_sets, label_files
+from shardline.beam_jobs.sources.annotations.gathering import image_sets, label_files
 from shardline.beam_jobs.sources.discovery.mask_pairs import Pairs
 from shardline.beam_jobs.sources.discovery.masks import key_of
 from shardline.beam_jobs.sources.discovery.splits import split_of_folder

@@ -5,7 +5,7 @@ import re
 from shardline.beam_jobs.sources.discovery.names import plain
 from shardline.beam_jobs.sources.discovery.tree import Tree
 from shardline.beam_jobs.sources.tables import numbers
-from shardline.beam_jobs.sources.tables.table_file import TableFile
+from shardline.beam_jobs.sources.tables.files.table_file import TableFile
 from shardline.errors import InputError, suggest
 
 # The usual names of each role, as `plain` spells them, the likeliest first.

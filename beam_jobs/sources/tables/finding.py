@@ -11,13 +11,9 @@ from shardline.beam_jobs.sources.discovery.names import plain, stem, suffix
 from shardline.beam_jobs.sources.discovery.splits import split_of_file
 from shardline.beam_jobs.sources.discovery.tree import Tree
 from shardline.beam_jobs.sources.keypoints import deeplabcut
-from shardline.beam_jobs.sources.tables import (
-    box_lists,
-    class_names,
-    image_columns,
-    table_file,
-)
-from shardline.beam_jobs.sources.tables.table_file import TableFile
+from shardline.beam_jobs.sources.tables.files import box_lists, class_names, table_file
+from shardline.beam_jobs.sources.tables.files.table_file import TableFile
+from shardline.beam_jobs.sources.tables.images import image_columns
 from shardline.errors import InputError
 
 _TABLES = (

@@ -14,7 +14,7 @@ from shardline.beam_jobs.sources.discovery.names import plain
 from shardline.beam_jobs.sources.discovery.tree import Tree
 from shardline.beam_jobs.sources.parsing import label_text
 from shardline.beam_jobs.sources.tables import cells, columns, numbers
-from shardline.beam_jobs.sources.tables.table_file import TableFile
+from shardline.beam_jobs.sources.tables.files.table_file import TableFile
 from shardline.tasks import lists, multilabel, regression
 from shardline.tasks.multilabel import Multilabel
 from shardline.tasks.regression import Regression

@@ -8,15 +8,11 @@ from shardline.beam_jobs.sources.discovery.splits import split_of_file
 from shardline.beam_jobs.sources.discovery.tree import Tree
 from shardline.beam_jobs.sources.interface import Layout, Listing
 from shardline.beam_jobs.sources.keypoints import table_rows
-from shardline.beam_jobs.sources.tables import (
-    columns,
-    feature_rows,
-    finding,
-    image_columns,
-    image_rows,
-    table_file,
-)
-from shardline.beam_jobs.sources.tables.table_file import TableFile, Tables
+from shardline.beam_jobs.sources.tables import columns, finding
+from shardline.beam_jobs.sources.tables.features import feature_rows
+from shardline.beam_jobs.sources.tables.files import table_file
+from shardline.beam_jobs.sources.tables.files.table_file import TableFile, Tables
+from shardline.beam_jobs.sources.tables.images import image_columns, image_rows
 from shardline.errors import InputError
 from shardline.fileformats import rejects
 from shardline.runtime import storage

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from shardline.beam_jobs.indexing.references import Spool
-from shardline.beam_jobs.sources.annotations.merging import merged
+from shardline.beam_jobs.sources.annotations.gathering.merging import merged
 from shardline.beam_jobs.sources.interface import Example, Item, Listing, Reader, Replay, cut_after
 from shardline.config.spec import Data
 from shardline.fileformats import rejects

@@ -12,7 +12,7 @@ from support import build, cli, encoded, photo, put, video
 
 import shardline
 from shardline import tasks
-from shardline.beam_jobs.sources.tables import feature_rows
+from shardline.beam_jobs.sources.tables.features import feature_rows
 from shardline.config.spec import Spec
 from shardline.errors import InputError
 from shardline.loader import pixels

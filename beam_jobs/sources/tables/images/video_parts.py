@@ -9,7 +9,7 @@ from shardline.beam_jobs.sources.discovery.names import plain
 from shardline.beam_jobs.sources.discovery.tree import Tree
 from shardline.beam_jobs.sources.interface import LabelError
 from shardline.beam_jobs.sources.parsing import label_text, number
-from shardline.beam_jobs.sources.tables.table_file import TableFile
+from shardline.beam_jobs.sources.tables.files.table_file import TableFile
 from shardline.imaging.videos import Span
 
 _SECONDS = "(time|timestamp|s|secs?|seconds)?"

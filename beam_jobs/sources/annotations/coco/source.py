@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 
 from shardline.beam_jobs.indexing import references
 from shardline.beam_jobs.indexing.references import Reference, Spool
-from shardline.beam_jobs.sources import large_json
-from shardline.beam_jobs.sources.annotations import coco_boxes, entries
-from shardline.beam_jobs.sources.annotations.coco_annotations import Annotations
-from shardline.beam_jobs.sources.annotations.entries import Entry
+from shardline.beam_jobs.sources.annotations.coco import coco_boxes, large_json
+from shardline.beam_jobs.sources.annotations.coco.coco_annotations import Annotations
+from shardline.beam_jobs.sources.annotations.gathering import entries
+from shardline.beam_jobs.sources.annotations.gathering.entries import Entry
 from shardline.beam_jobs.sources.discovery.names import natural_order, stem
 from shardline.beam_jobs.sources.discovery.splits import split_of_file
 from shardline.beam_jobs.sources.discovery.tree import Tree

@@ -8,14 +8,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from xml.etree.ElementTree import Element
 
-from shardline.beam_jobs.sources.annotations import (
-    cvat_tracks,
-    exports,
-    run_lengths,
-    shapes,
-    xml_files,
-)
-from shardline.beam_jobs.sources.annotations.exports import Described, Labels
+from shardline.beam_jobs.sources.annotations import run_lengths, shapes, xml_files
+from shardline.beam_jobs.sources.annotations.cvat import cvat_tracks
+from shardline.beam_jobs.sources.annotations.gathering import exports
+from shardline.beam_jobs.sources.annotations.gathering.exports import Described, Labels
 from shardline.beam_jobs.sources.annotations.xml_files import text_of
 from shardline.beam_jobs.sources.discovery.names import stem
 from shardline.beam_jobs.sources.discovery.splits import split_named, split_of_file

@@ -2,7 +2,7 @@
 
 from shardline.beam_jobs.sources.discovery.splits import split_named
 from shardline.beam_jobs.sources.tables import numbers
-from shardline.beam_jobs.sources.tables.table_file import TableFile
+from shardline.beam_jobs.sources.tables.files.table_file import TableFile
 
 
 def by_position(table: TableFile, image: str) -> dict[str, str]:

@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections import defaultdict
 
-from shardline.beam_jobs.sources.annotations import label_files
+from shardline.beam_jobs.sources.annotations.gathering import label_files
 from shardline.beam_jobs.sources.discovery.names import stem, suffix
 from shardline.beam_jobs.sources.discovery.splits import TRAINVAL, split_named
 from shardline.beam_jobs.sources.discovery.tree import Tree

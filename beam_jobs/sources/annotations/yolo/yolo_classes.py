@@ -6,8 +6,9 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from shardline.beam_jobs.sources.annotations import label_files, yolo_config
-from shardline.beam_jobs.sources.annotations.yolo_config import Config
+from shardline.beam_jobs.sources.annotations.gathering import label_files
+from shardline.beam_jobs.sources.annotations.yolo import yolo_config
+from shardline.beam_jobs.sources.annotations.yolo.yolo_config import Config
 from shardline.beam_jobs.sources.discovery.tree import Tree
 from shardline.errors import InputError
 from shardline.text import class_key

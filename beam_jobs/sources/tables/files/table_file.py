@@ -13,16 +13,16 @@ import pyarrow.parquet as pq
 
 from shardline.beam_jobs.sources.discovery.names import plain, suffix
 from shardline.beam_jobs.sources.discovery.tree import Tree
-from shardline.beam_jobs.sources.tables import (
+from shardline.beam_jobs.sources.tables import cells
+from shardline.beam_jobs.sources.tables.cells import Column
+from shardline.beam_jobs.sources.tables.files import (
     box_lists,
-    cells,
     class_names,
     delimited,
     dialect,
     spreadsheet,
 )
-from shardline.beam_jobs.sources.tables.cells import Column
-from shardline.beam_jobs.sources.tables.dialect import Dialect
+from shardline.beam_jobs.sources.tables.files.dialect import Dialect
 from shardline.errors import InputError
 from shardline.fileformats import rejects
 from shardline.fileformats.rejects import Finding

@@ -6,29 +6,26 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from shardline.beam_jobs.sources.annotations import entries
-from shardline.beam_jobs.sources.annotations.entries import Entry
+from shardline.beam_jobs.sources.annotations.gathering import entries
+from shardline.beam_jobs.sources.annotations.gathering.entries import Entry
 from shardline.beam_jobs.sources.discovery.names import plain, suffix
 from shardline.beam_jobs.sources.discovery.splits import split_in_cell, split_of_file
 from shardline.beam_jobs.sources.discovery.tree import Tree
 from shardline.beam_jobs.sources.interface import Example, LabelError, Layout, Listing, already_read
 from shardline.beam_jobs.sources.label_values import take_several
 from shardline.beam_jobs.sources.parsing import declared_size, is_set, label_text, number
-from shardline.beam_jobs.sources.tables import (
+from shardline.beam_jobs.sources.tables import cells, columns, numbers
+from shardline.beam_jobs.sources.tables.files import class_names, table_file
+from shardline.beam_jobs.sources.tables.files.dialect import Dialect
+from shardline.beam_jobs.sources.tables.files.table_file import TableFile, Tables
+from shardline.beam_jobs.sources.tables.images import (
     box_cells,
-    cells,
-    class_names,
-    columns,
     embedded,
     image_columns,
     image_labels,
-    numbers,
-    table_file,
     video_parts,
 )
-from shardline.beam_jobs.sources.tables.dialect import Dialect
-from shardline.beam_jobs.sources.tables.image_columns import ImageColumns
-from shardline.beam_jobs.sources.tables.table_file import TableFile, Tables
+from shardline.beam_jobs.sources.tables.images.image_columns import ImageColumns
 from shardline.imaging import images
 from shardline.tasks.objects.box import Box
 from shardline.tasks.regression import Regression

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from shardline.beam_jobs.sources.discovery.tree import Tree
-from shardline.beam_jobs.sources.tables import class_names
+from shardline.beam_jobs.sources.tables.files import class_names
 from shardline.fileformats import rejects
 from shardline.fileformats.rejects import Finding
 

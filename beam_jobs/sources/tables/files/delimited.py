@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from shardline.beam_jobs.sources.tables import dialect
 from shardline.beam_jobs.sources.tables.cells import mapped
-from shardline.beam_jobs.sources.tables.dialect import Dialect
+from shardline.beam_jobs.sources.tables.files import dialect
+from shardline.beam_jobs.sources.tables.files.dialect import Dialect
 from shardline.errors import InputError
 from shardline.fileformats import rejects
 from shardline.fileformats.rejects import Finding

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from shardline.beam_jobs.indexing import references
 from shardline.beam_jobs.indexing.references import Reference
-from shardline.beam_jobs.sources.annotations.merging import merged
+from shardline.beam_jobs.sources.annotations.gathering.merging import merged
 from shardline.beam_jobs.sources.discovery import pairing
 from shardline.beam_jobs.sources.discovery.pairing import Mention, Unpaired
 from shardline.beam_jobs.sources.discovery.splits import split_of_folder

@@ -11,15 +11,11 @@ from shardline.beam_jobs.sources.discovery.names import plain, suffix
 from shardline.beam_jobs.sources.discovery.tree import Tree
 from shardline.beam_jobs.sources.keypoints import table_columns
 from shardline.beam_jobs.sources.parsing import label_text
-from shardline.beam_jobs.sources.tables import (
-    box_cells,
-    columns,
-    label_columns,
-    video_parts,
-)
-from shardline.beam_jobs.sources.tables.headless import by_position
+from shardline.beam_jobs.sources.tables import columns, label_columns
+from shardline.beam_jobs.sources.tables.files.table_file import TableFile
+from shardline.beam_jobs.sources.tables.images import box_cells, video_parts
+from shardline.beam_jobs.sources.tables.images.headless import by_position
 from shardline.beam_jobs.sources.tables.label_columns import LabelColumns
-from shardline.beam_jobs.sources.tables.table_file import TableFile
 from shardline.errors import InputError
 from shardline.imaging import images, videos
 from shardline.runtime import storage

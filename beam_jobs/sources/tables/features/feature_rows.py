@@ -13,10 +13,11 @@ from shardline.beam_jobs.sources.discovery.splits import split_in_cell, split_of
 from shardline.beam_jobs.sources.discovery.tree import Tree
 from shardline.beam_jobs.sources.interface import LabelError, Layout, Listing, already_read, chunks
 from shardline.beam_jobs.sources.parsing import label_text
-from shardline.beam_jobs.sources.tables import cells, columns, label_columns, numbers, table_file
-from shardline.beam_jobs.sources.tables.dialect import Dialect
-from shardline.beam_jobs.sources.tables.feature_columns import FeatureColumns, guess
-from shardline.beam_jobs.sources.tables.table_file import TableFile, Tables
+from shardline.beam_jobs.sources.tables import cells, columns, label_columns, numbers
+from shardline.beam_jobs.sources.tables.features.feature_columns import FeatureColumns, guess
+from shardline.beam_jobs.sources.tables.files import table_file
+from shardline.beam_jobs.sources.tables.files.dialect import Dialect
+from shardline.beam_jobs.sources.tables.files.table_file import TableFile, Tables
 from shardline.config.spec import Data, Split
 from shardline.errors import InputError
 from shardline.fileformats import record_keys, rejects

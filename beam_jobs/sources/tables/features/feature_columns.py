@@ -10,8 +10,8 @@ from shardline.beam_jobs.sources.discovery.splits import split_named
 from shardline.beam_jobs.sources.discovery.tree import Tree
 from shardline.beam_jobs.sources.parsing import label_text
 from shardline.beam_jobs.sources.tables import cells, columns, label_columns, numbers
+from shardline.beam_jobs.sources.tables.files.table_file import TableFile
 from shardline.beam_jobs.sources.tables.label_columns import LabelColumns
-from shardline.beam_jobs.sources.tables.table_file import TableFile
 from shardline.errors import InputError
 from shardline.tasks.multilabel import Multilabel
 from shardline.tasks.regression import Regression

@@ -1,6 +1,6 @@
 import numpy as np
 
-from shardline.beam_jobs.sources.annotations import yolo_rows
+from shardline.beam_jobs.sources.annotations.yolo import yolo_rows
 
 
 def test_large_centred_poses_are_told_from_polygons():

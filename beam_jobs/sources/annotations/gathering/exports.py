@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from shardline.beam_jobs.sources.annotations import entries, label_files
-from shardline.beam_jobs.sources.annotations.entries import Entry
+from shardline.beam_jobs.sources.annotations.gathering import entries, label_files
+from shardline.beam_jobs.sources.annotations.gathering.entries import Entry
 from shardline.beam_jobs.sources.discovery.tree import Tree
 from shardline.beam_jobs.sources.interface import Example, LabelError, Layout, Listing, already_read
 from shardline.beam_jobs.sources.parsing import expecting

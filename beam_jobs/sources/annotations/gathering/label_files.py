@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from shardline.beam_jobs.indexing import references
 from shardline.beam_jobs.indexing.references import Spool
-from shardline.beam_jobs.sources.annotations.merging import merged
+from shardline.beam_jobs.sources.annotations.gathering.merging import merged
 from shardline.beam_jobs.sources.discovery import pairing
 from shardline.beam_jobs.sources.discovery.names import stem
 from shardline.beam_jobs.sources.discovery.pairing import Mention, Unpaired

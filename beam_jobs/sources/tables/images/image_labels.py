@@ -3,13 +3,13 @@
 import re
 from collections.abc import Sequence
 
-from shardline.beam_jobs.sources.annotations.entries import Entry
+from shardline.beam_jobs.sources.annotations.gathering.entries import Entry
 from shardline.beam_jobs.sources.discovery.names import plain
 from shardline.beam_jobs.sources.discovery.tree import Tree
 from shardline.beam_jobs.sources.interface import Example, LabelError
 from shardline.beam_jobs.sources.tables import label_columns
+from shardline.beam_jobs.sources.tables.files.table_file import TableFile
 from shardline.beam_jobs.sources.tables.label_columns import LabelColumns
-from shardline.beam_jobs.sources.tables.table_file import TableFile
 from shardline.tasks.multilabel import Multilabel
 from shardline.text import class_key
 

@@ -7,13 +7,9 @@ import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from shardline.beam_jobs.sources.annotations import (
-    label_files,
-    yolo_classes,
-    yolo_config,
-    yolo_rows,
-)
-from shardline.beam_jobs.sources.annotations.yolo_config import Config
+from shardline.beam_jobs.sources.annotations.gathering import label_files
+from shardline.beam_jobs.sources.annotations.yolo import yolo_classes, yolo_config, yolo_rows
+from shardline.beam_jobs.sources.annotations.yolo.yolo_config import Config
 from shardline.beam_jobs.sources.discovery.names import stem, suffix
 from shardline.beam_jobs.sources.discovery.pairing import Mention
 from shardline.beam_jobs.sources.discovery.splits import split_named, split_of_folder

@@ -10,7 +10,7 @@ from support import build, photo
 
 from shardline.beam_jobs import sources
 from shardline.beam_jobs.execution.executor import Executor
-from shardline.beam_jobs.sources import large_json
+from shardline.beam_jobs.sources.annotations.coco import large_json
 from shardline.config.spec import Data, Split
 from shardline.errors import InputError
 from shardline.runtime import storage

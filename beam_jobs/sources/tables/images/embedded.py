@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shardline.beam_jobs.indexing.references import Reference, Spool
-from shardline.beam_jobs.sources.annotations import entries
-from shardline.beam_jobs.sources.annotations.entries import Entry
+from shardline.beam_jobs.sources.annotations.gathering import entries
+from shardline.beam_jobs.sources.annotations.gathering.entries import Entry
 from shardline.beam_jobs.sources.interface import Item, Reader
 from shardline.runtime import hashing, storage
 from shardline.runtime.storage import File

@@ -1,0 +1,1 @@
+"""COCO JSON, whose files can be too large to hold in memory."""

@@ -1,0 +1,1 @@
+"""YOLO's text files, and the settings and lists of classes beside them."""

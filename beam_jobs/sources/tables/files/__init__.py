@@ -1,0 +1,1 @@
+"""Reading a table file into columns, whatever those are for."""
