@@ -14,7 +14,8 @@ import numpy as np
 import shardline
 from shardline.config.settings import make_spec
 from shardline.model.evaluation.split_reader import SplitReader
-from shardline.model.training import devices, loop
+from shardline.model.training import loop
+from shardline.model.training.hardware import devices
 from shardline.model.training.trainer import Trainer
 
 TARGET = 7.9e-4

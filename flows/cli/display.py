@@ -8,7 +8,7 @@ from shardline import tasks
 from shardline.dataset import Dataset
 from shardline.errors import plural
 from shardline.flows.cli.terminal import say, table
-from shardline.model.evaluation import scorecard
+from shardline.model.evaluation.reporting import scorecard
 from shardline.model.registry.runs import decision
 from shardline.reports.pages import figure
 

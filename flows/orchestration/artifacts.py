@@ -16,7 +16,7 @@ from shardline.dataset.manifest import REJECTS
 from shardline.errors import plural
 from shardline.flows.orchestration.forms import in_its_words
 from shardline.imaging import drawing
-from shardline.model.evaluation import scorecard
+from shardline.model.evaluation.reporting import scorecard
 from shardline.model.registry.runs import Run, decision
 from shardline.model.serving import card as cards
 from shardline.reports import pages

@@ -11,8 +11,8 @@ from shardline.model.evaluation.intervals import intervals
 from shardline.model.evaluation.outcome import Outcome
 from shardline.model.evaluation.scorer import Scorer
 from shardline.model.serving import card as cards
-from shardline.model.training import devices as device_setup
-from shardline.model.training.devices import Devices
+from shardline.model.training.hardware import devices as device_setup
+from shardline.model.training.hardware.devices import Devices
 
 
 def compare(model: str, current: str | None, dataset: str, spec: Spec) -> dict[str, Any]:

@@ -9,14 +9,15 @@ import numpy as np
 from shardline.config.spec import Spec
 from shardline.dataset import open_dataset, split_check
 from shardline.errors import plural
-from shardline.model.evaluation import comparison, edited_copies, intervals, report, verdict
+from shardline.model.evaluation import comparison, edited_copies, intervals
+from shardline.model.evaluation.reporting import report, verdict
 from shardline.model.evaluation.scorer import Scorer
 from shardline.model.evaluation.split_reader import SplitReader
 from shardline.model.serving import card as cards
 from shardline.model.serving import locations
 from shardline.model.serving.card import Card
-from shardline.model.training import devices as device_setup
-from shardline.model.training.devices import Devices
+from shardline.model.training.hardware import devices as device_setup
+from shardline.model.training.hardware.devices import Devices
 from shardline.runtime import storage
 from shardline.tasks import METRICS
 

@@ -10,7 +10,8 @@ import pyarrow as pa
 from PIL import Image
 
 from shardline.imaging.drawing import Mark
-from shardline.model.evaluation import charts, intervals
+from shardline.model.evaluation import intervals
+from shardline.model.evaluation.reporting import charts
 from shardline.model.serving.card import Design
 from shardline.runtime import hashing
 from shardline.splitting import groups

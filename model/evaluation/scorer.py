@@ -12,7 +12,7 @@ from shardline.model.evaluation.outcome import Arrays, Outcome
 from shardline.model.evaluation.split_reader import SplitReader
 from shardline.model.serving import card as cards
 from shardline.model.serving import locations, saving
-from shardline.model.training.devices import Devices
+from shardline.model.training.hardware.devices import Devices
 
 
 class Scorer:

@@ -23,7 +23,7 @@ from shardline.model.evaluation.class_matching import present_names
 from shardline.model.evaluation.outcome import Arrays, Outcome
 from shardline.model.networks import frozen
 from shardline.model.serving.card import Design
-from shardline.model.training.devices import Devices
+from shardline.model.training.hardware.devices import Devices
 from shardline.splitting import groups
 
 _IMAGES_PER_REPLICA, _PIXELS_PER_REPLICA, _ROWS_PER_REPLICA = 32, 1 << 22, 1024

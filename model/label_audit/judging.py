@@ -15,9 +15,9 @@ from shardline.model.label_audit import folds
 from shardline.model.label_audit.suspect import Suspect
 from shardline.model.networks import assembly
 from shardline.model.networks.plan import Plan
-from shardline.model.training import devices as device_setup
-from shardline.model.training.devices import Devices
 from shardline.model.training.epochs import Job, Training
+from shardline.model.training.hardware import devices as device_setup
+from shardline.model.training.hardware.devices import Devices
 
 _FOLDS_WITHOUT_TRAINING = 10
 

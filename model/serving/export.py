@@ -21,7 +21,7 @@ from shardline.model.networks.inputs import DTYPES
 from shardline.model.serving import file_decoding, locations, measuring, onnx_file, saving
 from shardline.model.serving.card import Card
 from shardline.model.serving.measuring import Format, Serve
-from shardline.model.training.kernels import layers_of
+from shardline.model.training.hardware.kernels import layers_of
 from shardline.progress import log
 from shardline.runtime import storage
 

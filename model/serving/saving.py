@@ -16,7 +16,7 @@ from shardline.model.networks import inputs
 from shardline.model.serving import card as cards
 from shardline.model.serving import modes
 from shardline.model.serving.card import Card
-from shardline.model.training.kernels import layers_of
+from shardline.model.training.hardware.kernels import layers_of
 from shardline.runtime import storage
 
 

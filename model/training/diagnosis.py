@@ -9,8 +9,8 @@ from shardline.config.spec import Spec
 from shardline.dataset import open_dataset
 from shardline.errors import InputError
 from shardline.model.evaluation.split_reader import SplitReader, explained
-from shardline.model.training import devices as device_setup
 from shardline.model.training import loop
+from shardline.model.training.hardware import devices as device_setup
 from shardline.model.training.trainer import Trainer
 from shardline.progress import Progress
 

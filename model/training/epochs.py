@@ -15,10 +15,11 @@ from shardline.model.evaluation.outcome import Arrays, finite
 from shardline.model.evaluation.split_reader import SplitReader, explained
 from shardline.model.networks.assembly import Network
 from shardline.model.networks.frozen import Views
-from shardline.model.training import checkpoint, hardware
+from shardline.model.training import checkpoint
 from shardline.model.training.checkpoint import Checkpoint, Position
-from shardline.model.training.devices import Devices
 from shardline.model.training.features import Features
+from shardline.model.training.hardware import gpus
+from shardline.model.training.hardware.devices import Devices
 from shardline.model.training.tensorboard_logs import TensorBoardLogs
 from shardline.model.training.trainer import Trainer
 from shardline.progress import Progress, log
@@ -109,7 +110,7 @@ class Training:
             plural(self.network.core.count_params(), "parameter"),
             f", input {size[1]}×{size[0]}" if size else "",
             plural(self._job.devices.replicas, "replica"),
-            hardware.in_use(),
+            gpus.in_use(),
             self._trainer.policy,
             batch_size,
             rate,

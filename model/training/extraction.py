@@ -14,7 +14,7 @@ import xxhash
 
 from shardline import __version__
 from shardline.loader.cache import cache_folder
-from shardline.model.training.kernels import layers_of
+from shardline.model.training.hardware.kernels import layers_of
 
 # A CPU is fastest while a batch stays in its caches.
 _PIXELS_AT_ONCE = {"CPU": 1 << 18, "GPU": 1 << 22}

@@ -20,8 +20,8 @@ from shardline.loader.tensors import Batch
 from shardline.model.evaluation.split_reader import SplitReader, explained
 from shardline.model.networks import frozen, inputs, pretrained
 from shardline.model.networks.frozen import Views
-from shardline.model.training.devices import Devices
 from shardline.model.training.extraction import Extractor
+from shardline.model.training.hardware.devices import Devices
 from shardline.progress import Progress
 from shardline.splitting import groups
 

@@ -13,11 +13,12 @@ from shardline.dataset import Dataset, open_dataset
 from shardline.errors import CheckError
 from shardline.loader.arrays import Batches
 from shardline.model.evaluation.split_reader import SplitReader
-from shardline.model.training import devices as device_setup
-from shardline.model.training import hardware, loop
-from shardline.model.training.devices import Devices
+from shardline.model.training import loop
 from shardline.model.training.epochs import Job, Training
-from shardline.model.training.precision import policy_for
+from shardline.model.training.hardware import devices as device_setup
+from shardline.model.training.hardware import gpus
+from shardline.model.training.hardware.devices import Devices
+from shardline.model.training.hardware.precision import policy_for
 from shardline.model.training.trainer import Trainer
 
 _EPOCHS, _LEAST_SCORE = 6, 0.9
@@ -32,10 +33,10 @@ class Check(NamedTuple):
 
 def check(path: str, folder: str) -> list[Check]:
     """`path` is a small dataset of dots. A lone GPU is divided into two replicas."""
-    gpus = tf.config.list_physical_devices("GPU")
-    dataset, devices = open_dataset(path), device_setup.set_up(max(2, len(gpus)))
-    checks = [Check("TensorFlow finds a GPU", bool(gpus), hardware.unusable() or hardware.in_use())]
-    if gpus:
+    found = tf.config.list_physical_devices("GPU")
+    dataset, devices = open_dataset(path), device_setup.set_up(max(2, len(found)))
+    checks = [Check("TensorFlow finds a GPU", bool(found), gpus.unusable() or gpus.in_use())]
+    if found:
         list(Batches(dataset, "val"))
         held = tf.config.experimental.get_memory_info("GPU:0")["peak"]
         checks.append(Check("NumPy batches stay off the GPU", held < 1 << 20, f"{held:,} bytes"))

@@ -9,17 +9,19 @@ from shardline.config.spec import Spec, Train
 from shardline.dataset import Dataset, open_dataset
 from shardline.errors import InputError
 from shardline.model import tasks
-from shardline.model.evaluation import seen_examples, verdict
+from shardline.model.evaluation import seen_examples
+from shardline.model.evaluation.reporting import verdict
 from shardline.model.networks import assembly
 from shardline.model.networks.assembly import Network
 from shardline.model.serving import card as cards
 from shardline.model.serving import saving
 from shardline.model.serving.card import Card, SeenDataset
-from shardline.model.training import checkpoint, hardware, training_key
-from shardline.model.training import devices as device_setup
-from shardline.model.training.devices import Devices
+from shardline.model.training import checkpoint, training_key
 from shardline.model.training.epochs import Job, Training
-from shardline.model.training.precision import set_precision
+from shardline.model.training.hardware import devices as device_setup
+from shardline.model.training.hardware import gpus
+from shardline.model.training.hardware.devices import Devices
+from shardline.model.training.hardware.precision import set_precision
 from shardline.progress import log
 from shardline.runtime import storage
 
@@ -31,7 +33,7 @@ def train(path: str, out: str, spec: Spec) -> list[str]:
         raise InputError(
             f"{dataset.path} has no val split to choose an epoch on. Build it with one."
         )
-    if warning := hardware.unusable():
+    if warning := gpus.unusable():
         log.warning("%s", warning)
     key, files = training_key.training_key(dataset, spec), []
     folders = [f"{out}/fold{fold}" for fold in range(dataset.manifest.folds)] or [out]

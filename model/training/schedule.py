@@ -6,7 +6,7 @@ from typing import NamedTuple
 from shardline.config.spec import Train
 from shardline.errors import InputError
 from shardline.model.networks.assembly import Network
-from shardline.model.training.devices import Devices
+from shardline.model.training.hardware.devices import Devices
 
 _MOST_EPOCHS = 100
 # Memory grows with the heat-map cells in a batch. This many take about 1.5 GB.

@@ -18,10 +18,10 @@ from shardline.loader.tensors import Batch
 from shardline.model.evaluation.split_reader import SplitReader
 from shardline.model.networks import frozen
 from shardline.model.networks.assembly import Network
-from shardline.model.training.devices import Devices
 from shardline.model.training.features import Features
-from shardline.model.training.kernels import FusedAdam, fuse_normalisation, layers_of
-from shardline.model.training.precision import LossScaling, policy_for, set_precision
+from shardline.model.training.hardware.devices import Devices
+from shardline.model.training.hardware.kernels import FusedAdam, fuse_normalisation, layers_of
+from shardline.model.training.hardware.precision import LossScaling, policy_for, set_precision
 from shardline.model.training.schedule import schedule
 
 _WARM_UP_STEPS = 50

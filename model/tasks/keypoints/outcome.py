@@ -6,8 +6,8 @@ import numpy as np
 from PIL import Image
 
 from shardline.imaging.drawing import TRUTH, Mark
-from shardline.model.evaluation import charts
 from shardline.model.evaluation.outcome import Mistake, Outcome, Validation, finite, rates
+from shardline.model.evaluation.reporting import charts
 from shardline.model.serving.card import Design
 from shardline.model.tasks.keypoints import matching
 from shardline.model.tasks.objects.outcome import best_cut

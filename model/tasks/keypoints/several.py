@@ -16,7 +16,7 @@ from shardline.loader.tasks.keypoints import in_view
 from shardline.loader.tensors import Batch
 from shardline.model.serving.card import Design
 from shardline.model.tasks.keypoints import spots
-from shardline.model.tasks.objects import heatmap, suppression
+from shardline.model.tasks.objects.heads import heatmap, suppression
 
 # In cells: how far from a point its map learns, and how far from the rough place it is looked for.
 _LEARNT_WITHIN, _SOUGHT_WITHIN = 6, 4

@@ -19,7 +19,8 @@ from shardline.model.networks.plan import Plan, TrainingDefaults
 from shardline.model.serving.card import Card, Design
 from shardline.model.tasks.keypoints import by_data, frozen_network, lone, several
 from shardline.model.tasks.keypoints.outcome import PointOutcome
-from shardline.model.tasks.objects import heatmap, sizing
+from shardline.model.tasks.objects import sizing
+from shardline.model.tasks.objects.heads import heatmap
 from shardline.model.tasks.objects.task import TASK as OBJECTS
 from shardline.model.tasks.task import Head, ModelTask
 from shardline.tasks.keypoints import point_marks

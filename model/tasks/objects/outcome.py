@@ -7,7 +7,6 @@ import numpy as np
 from PIL import Image
 
 from shardline.imaging.drawing import TRUTH, Mark
-from shardline.model.evaluation import charts
 from shardline.model.evaluation.outcome import (
     Arrays,
     Mistake,
@@ -17,6 +16,7 @@ from shardline.model.evaluation.outcome import (
     finite,
     rates,
 )
+from shardline.model.evaluation.reporting import charts
 from shardline.model.serving.card import Design
 from shardline.model.tasks.objects import centres
 from shardline.model.tasks.objects.average_precision import AveragePrecision

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from shardline.loader.pixels import to_uint8
 from shardline.loader.tensors import Batch
-from shardline.model.tasks.objects import suppression
+from shardline.model.tasks.objects.heads import suppression
 
 _SHARE_OF_IMAGES, _MOST_COPIES = 0.4, 2
 # The distance between the two centres, where 1 leaves the boxes side by side.

@@ -20,16 +20,8 @@ from shardline.model.networks import backbones, bodies, pretrained
 from shardline.model.networks.frozen import Views
 from shardline.model.networks.plan import Plan, TrainingDefaults
 from shardline.model.serving.card import Card, Design
-from shardline.model.tasks.objects import (
-    centres,
-    detector,
-    edges,
-    heatmap,
-    sizing,
-    suspects,
-    tutorial,
-    views,
-)
+from shardline.model.tasks.objects import centres, detector, sizing, suspects, views
+from shardline.model.tasks.objects.heads import edges, heatmap, tutorial
 from shardline.model.tasks.objects.outcome import ObjectOutcome
 from shardline.model.tasks.task import Head, ModelTask
 from shardline.runtime import usercode

@@ -11,7 +11,7 @@ from shardline.loader.tasks.objects import TASK
 from shardline.loader.tensors import Batch
 from shardline.model.networks import frozen
 from shardline.model.tasks.objects import pasting
-from shardline.model.tasks.objects.edges import STRIDE
+from shardline.model.tasks.objects.heads.edges import STRIDE
 
 _MOSAIC_SHARE, _ZOOMED_SHARE = 0.25, 0.5
 # The logs of a window's least and greatest side, and how far its two sides can stray from that.

@@ -4,8 +4,8 @@ import numpy as np
 from PIL import Image
 
 from shardline.imaging.drawing import Mark
-from shardline.model.evaluation import charts
 from shardline.model.evaluation.outcome import Mistake, Outcome, Validation
+from shardline.model.evaluation.reporting import charts
 from shardline.model.serving.card import Design
 from shardline.tasks.regression import as_text
 

@@ -19,7 +19,8 @@ from shardline.model.networks import assembly
 from shardline.model.serving import card as cards
 from shardline.model.serving import prediction
 from shardline.model.serving.card import Design
-from shardline.model.training import devices, loop
+from shardline.model.training import loop
+from shardline.model.training.hardware import devices
 
 
 def relabelled(dataset, classes, counts, renamed):

@@ -10,7 +10,8 @@ from support import build, put
 from shardline.config.spec import Spec
 from shardline.dataset import split_check
 from shardline.flows.cli import display
-from shardline.model.evaluation import evaluator, gallery, scorecard
+from shardline.model.evaluation import evaluator
+from shardline.model.evaluation.reporting import gallery, scorecard
 from shardline.model.registry.runs import Runs
 from shardline.model.tasks.objects.outcome import ObjectOutcome
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 from model_support import evaluate
 
-from shardline.model.evaluation import verdict
+from shardline.model.evaluation.reporting import verdict
 
 
 def said(dataset, *folds, losses=(0.3, 0.4), epochs=3, given=()):

@@ -15,7 +15,8 @@ from shardline.model.networks import frozen, weights
 from shardline.model.serving import card as cards
 from shardline.model.serving import export
 from shardline.model.serving.card import Design
-from shardline.model.tasks.objects import detector, edges, pasting, views
+from shardline.model.tasks.objects import detector, pasting, views
+from shardline.model.tasks.objects.heads import edges
 
 COLOURS = ("white", "black")
 DESIGN = Design(

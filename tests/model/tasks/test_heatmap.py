@@ -6,7 +6,7 @@ import shardline
 from shardline.loader.augment import augment
 from shardline.loader.tasks.objects import TASK
 from shardline.model.serving.card import Design
-from shardline.model.tasks.objects import heatmap, targets
+from shardline.model.tasks.objects.heads import heatmap, targets
 
 
 def dense_loss(batch, outputs, design, stride):

@@ -127,7 +127,8 @@ def test_the_gpu_check_passes_on_logical_devices_but_names_an_unusable_gpu(tmp_p
 def test_an_overflow_on_one_worker_skips_the_step_on_both(awkward):
     code = f"""
 import shardline
-from shardline.model.training import devices, gpu_check
+from shardline.model.training import gpu_check
+from shardline.model.training.hardware import devices
 both = devices.set_up(None)
 print([check.holds for check in gpu_check.stepping(shardline.open({awkward!r}), both)])
 both.wait_for_all()

@@ -5,7 +5,7 @@ import tensorflow as tf
 from support import put
 
 import shardline
-from shardline.model.training.kernels import FusedAdam, fuse_normalisation
+from shardline.model.training.hardware.kernels import FusedAdam, fuse_normalisation
 
 
 def test_fused_adam_takes_the_steps_of_keras_own():

@@ -19,7 +19,8 @@ from shardline.errors import CheckError, InputError
 from shardline.model.evaluation import evaluator
 from shardline.model.serving import card as cards
 from shardline.model.serving import export, saving
-from shardline.model.training import checkpoint, devices, diagnosis, epochs, loop
+from shardline.model.training import checkpoint, diagnosis, epochs, loop
+from shardline.model.training.hardware import devices
 
 
 def test_the_tutorial_network_is_the_known_one(dots, tmp_path):

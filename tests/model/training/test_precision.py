@@ -8,7 +8,7 @@ from support import put
 from shardline.config.spec import Train
 from shardline.model.evaluation.split_reader import SplitReader
 from shardline.model.training import loop
-from shardline.model.training.devices import Devices
+from shardline.model.training.hardware.devices import Devices
 from shardline.model.training.schedule import schedule
 from shardline.model.training.trainer import Trainer
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from shardline.dataset import Dataset, split_check
 from shardline.imaging import drawing, images
-from shardline.model.evaluation import charts, gallery, scorecard, verdict
 from shardline.model.evaluation.outcome import Outcome
+from shardline.model.evaluation.reporting import charts, gallery, scorecard, verdict
 from shardline.model.serving.card import Card
 from shardline.reports import pages
 from shardline.runtime import storage, usercode

@@ -15,7 +15,7 @@ from keras import ops
 
 from shardline.loader.tensors import Batch
 from shardline.model.serving.card import Design
-from shardline.model.tasks.objects import heatmap, refinement, suppression, targets
+from shardline.model.tasks.objects.heads import heatmap, refinement, suppression, targets
 
 STRIDE = 8
 # Cells where an object's bell is at least this high should give its full score.

@@ -6,7 +6,7 @@ import keras
 import tensorflow as tf
 
 from shardline.model.networks.layers import activation_of
-from shardline.model.training.kernels import layers_of
+from shardline.model.training.hardware.kernels import layers_of
 
 
 def policy_for(wanted: str) -> str:

@@ -15,7 +15,7 @@ from keras import ops
 from shardline.loader.tensors import Batch
 from shardline.model.networks import layers
 from shardline.model.serving.card import Design
-from shardline.model.tasks.objects import suppression, targets
+from shardline.model.tasks.objects.heads import suppression, targets
 
 _FILTERS = {2: 16, 4: 32, 8: 48, 16: 64, 32: 96, 64: 128}
 _PRIOR = 0.01

@@ -1,0 +1,1 @@
+"""Running on the machine at hand: its devices, their precision, and faster kernels."""
