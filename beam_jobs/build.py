@@ -23,7 +23,7 @@ from shardline.beam_jobs.writing.draft import Draft
 from shardline.beam_jobs.writing.job import write_shards
 from shardline.beam_jobs.writing.publish import publish
 from shardline.config.spec import Spec
-from shardline.dataset import Dataset
+from shardline.dataset import Dataset, previews
 from shardline.errors import InputError
 from shardline.fileformats.corrections import Correction
 from shardline.progress import log
@@ -63,6 +63,8 @@ def build(spec: Spec, out: str, stage: Stage = lambda name, work: work()) -> Bui
             spec, source, corrections, past, space, stage
         )
         space.tidy()
+        if version is not past.newest:
+            previews.keep_only(version)
         space.note_source(version, spec.of_dataset()["data"])
         history.note(space, past, version, stamp)
     if version is past.newest:
@@ -93,7 +95,11 @@ def _index(
     spec: Spec, source: Contents, past: History, space: Workspace, executor: Executor
 ) -> Index:
     as_in_source = spec.split.shares == "source"
-    index = index_source(spec, source, space, executor, past.earlier, keep_repeats=as_in_source)
+    # Resized images get their previews when they are written.
+    folder = None if spec.data.resize else previews.folder_of(space.root)
+    index = index_source(
+        spec, source, space, executor, past.earlier, keep_repeats=as_in_source, previews=folder
+    )
     if index.scale.fault:
         raise InputError(index.scale.fault)
     compatibility.check_few_rejects(index.findings, index.examples, spec.data, space.root)

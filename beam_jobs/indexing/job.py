@@ -49,20 +49,23 @@ def index_source(
     keep_repeats: bool = False,
     keep_unmatched: bool = False,
     for_search: bool = True,
+    previews: str | None = None,
 ) -> Index:
     """The classes keep the numbers, and table rows the keys, that they have in `earlier`.
 
     With `keep_repeats`, a file that the source lists in two splits gives a row for each. With
     `keep_unmatched`, an example in which the identity rule finds nothing is not rejected. Without
     `for_search`, no features are taken for the search for copies, whatever the spec says.
+    `previews` is the folder for those of large JPEGs.
     """
     layout, source = contents
     rules = listing.Rules(spec.split.identity, spec.split.time, keep_unmatched)
     features_in = workspace.features if for_search and spec.split.copies == "near" else None
+    keep = probe.Keep(features_in, previews)
     settled = levels.settled(spec.data, earlier)
-    listed, facts = _list_and_check(source, rules, features_in, settled, workspace, executor)
+    listed, facts = _list_and_check(source, rules, keep, settled, workspace, executor)
     scale = levels.choose(facts, settled)
-    facts = _on_one_scale(listed, facts, features_in, scale.levels, workspace, executor)
+    facts = _on_one_scale(listed, facts, keep, scale.levels, workspace, executor)
     if settled and not spec.data.levels:
         facts = levels.with_outliers_rejected(facts, settled)
     found = [*source.findings, *(f for path in listed for f in listing.findings_in(path))]
@@ -106,7 +109,7 @@ def index_source(
 def _list_and_check(
     source: Listing,
     rules: listing.Rules,
-    features: str | None,
+    keep: probe.Keep,
     scale: Levels | None,
     workspace: Workspace,
     executor: Executor,
@@ -116,13 +119,13 @@ def _list_and_check(
     Only images that the last build did not know are decoded.
     """
     work, known = workspace.work, workspace.recall("images", probe.FACTS)
-    if features and len(known):
+    if keep.features and len(known):
         undescribed = ~known["for_search"].fill_null(True).to_numpy()
-        known = known.filter(~(undescribed | store.is_lost(features, known["features"])))
+        known = known.filter(~(undescribed | store.is_lost(keep.features, known["features"])))
     known_keys = probe.store_keys(known, work)
     step = Step("Listing examples", workspace.listed if source.lasting else f"{work}/listing")
     spool = spools.prepared(source, workspace)
-    plan_checks = functools.partial(probe.plan_checks, known_keys, features, scale)
+    plan_checks = functools.partial(probe.plan_checks, known_keys, keep, scale)
     listed, checked = executor.run_with_sequel(
         step,
         [functools.partial(listing.list_piece, r, spool, rules) for r in source.pickled],
@@ -146,7 +149,7 @@ def _list_and_check(
 def _on_one_scale(
     listed: Sequence[str],
     facts: pa.Table,
-    features: str | None,
+    keep: probe.Keep,
     scale: Levels | None,
     workspace: Workspace,
     executor: Executor,
@@ -156,7 +159,7 @@ def _on_one_scale(
         return facts
     known_keys = probe.store_keys(facts := facts.filter(~stale), workspace.work)
     rows = pa.concat_tables(storage.read_table(path).select(Reference._fields) for path in listed)
-    units = list(probe.plan_checks(known_keys, features, scale, rows))
+    units = list(probe.plan_checks(known_keys, keep, scale, rows))
     checked = executor.run(Step("Scaling images", f"{workspace.work}/scaling"), units)
     facts = pa.concat_tables([facts, *map(storage.read_table, checked)])
     workspace.remember("images", facts := facts.sort_by("key").combine_chunks())

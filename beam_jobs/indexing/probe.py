@@ -3,7 +3,7 @@
 import functools
 import io
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,7 @@ from PIL import ExifTags, Image, ImageOps
 from shardline.beam_jobs.copies import store
 from shardline.beam_jobs.indexing import levels, references
 from shardline.beam_jobs.indexing.references import Reference
+from shardline.dataset import previews
 from shardline.fileformats import rejects
 from shardline.imaging import conversion, images
 from shardline.imaging.depth import Levels
@@ -43,6 +44,15 @@ FACTS = pa.schema(
 _BYTES_PER_UNIT, _FEWEST_PER_UNIT = 8 << 20, 16
 
 
+class Keep(NamedTuple):
+    """The folders for what else the decoding gives. What has no folder is not wanted."""
+
+    features: str | None = None
+    """For the search for copies."""
+    previews: str | None = None
+    """For the loader."""
+
+
 def store_keys(facts: pa.Table, folder: str) -> str:
     """A file of the keys of sorted facts, named by its content so that workers can keep it."""
     keys = facts["key"].to_numpy().tobytes()
@@ -56,7 +66,7 @@ def _stored_keys(path: str) -> np.ndarray:
 
 
 def plan_checks(
-    known_keys: str, features: str | None, scale: Levels | None, listed: pa.Table
+    known_keys: str, keep: Keep, scale: Levels | None, listed: pa.Table
 ) -> Iterator[Callable[[], pa.Table]]:
     """Units that check the listed images, but for those whose keys `store_keys` stored."""
     wanted = listed.select(Reference._fields).filter(listed["key"].is_valid())
@@ -67,18 +77,14 @@ def plan_checks(
         # Two units at least, as one piece may be all that the source has.
         units = max(2, wanted["length"].to_numpy()[rows].sum() // _BYTES_PER_UNIT)
         for part in np.array_split(rows, max(1, min(units, len(rows) // _FEWEST_PER_UNIT))):
-            yield functools.partial(probe_images, wanted.take(part), features, scale)
+            yield functools.partial(probe_images, wanted.take(part), keep, scale)
 
 
-def probe_images(
-    table: pa.Table, features: str | None = None, scale: Levels | None = None
-) -> pa.Table:
+def probe_images(table: pa.Table, keep: Keep, scale: Levels | None = None) -> pa.Table:
     """The facts of the images in a table of references.
 
-    With the folder `features`, the same decoding serves the search for copies. Without a `scale`,
-    each deep image is taken on its own.
+    Without a `scale`, each deep image is taken on its own.
     """
-    search = features is not None
     wanted = [Reference(**row) for row in table.to_pylist()]
     limit = images.MAX_FILE_BYTES
     spans = ((r.path, r.start, r.length if r.length <= limit else 0) for r in wanted)
@@ -90,29 +96,31 @@ def probe_images(
             if reference.length > limit:
                 raise images.ImageError(f"larger than {limit >> 20} MB. Shrink it.")
             shape = reference.shape
-            facts = (
-                _of_pixels(content, shape, search) if shape else _of_file(content, search, scale)
-            )
-            rows.append(facts | {"key": reference.key, "checksum": hashing.of_bytes(content)})
+            facts = _of_pixels(content, shape, keep) if shape else _of_file(content, keep, scale)
+            facts |= {"key": reference.key, "checksum": hashing.of_bytes(content)}
+            if keep.previews and "preview" in facts:
+                previews.write(keep.previews, facts, facts.pop("preview"))
+            rows.append(facts)
         except images.ImageError as error:
             rows.append({"key": reference.key, "error": str(error)})
-    if features:
+    if keep.features:
         large = [row for row in rows if "features" in row]
-        places = store.write(features, [row["features"] for row in large])
+        places = store.write(keep.features, [row["features"] for row in large])
         for row, place in zip(large, places, strict=True):
             row["features"] = place
     return pa.Table.from_pylist(rows, FACTS)
 
 
-def _of_pixels(content: bytes, shape: tuple[int, ...], search: bool) -> dict[str, Any]:
+def _of_pixels(content: bytes, shape: tuple[int, ...], keep: Keep) -> dict[str, Any]:
     height, width, channels = shape
     if len(content) != height * width * channels:
         raise images.ImageError("its file was cut short while being read. Build again.")
     image = images.from_raw(content, (height, width, channels))
-    return _looks(image, content, image.size, search) | {"kind": "raw"}
+    return _looks(image, content, image.size, bool(keep.features)) | {"kind": "raw"}
 
 
-def _of_file(content: bytes, search: bool, scale: Levels | None) -> dict[str, Any]:
+def _of_file(content: bytes, keep: Keep, scale: Levels | None) -> dict[str, Any]:
+    search = bool(keep.features)
     with images.opened(content) as image:
         turn, mode, is_jpeg = images.orientation(image), image.mode, image.format in ("JPEG", "MPO")
         is_png = image.format == "PNG"
@@ -123,10 +131,17 @@ def _of_file(content: bytes, search: bool, scale: Levels | None) -> dict[str, An
             "cut to its first frame": not is_jpeg and getattr(image, "is_animated", False),
         }
         plain_jpeg = is_jpeg and mode != "CMYK"
-        small = _reduced(image, content, search) if plain_jpeg else None
+        small, is_preview = None, False
+        if plain_jpeg:
+            is_preview = bool(keep.previews) and previews.is_worthwhile(image, len(content))
+            small = (
+                previews.decode(image, content) if is_preview else _reduced(image, content, search)
+            )
         repairs["encoded afresh, as its file has a flaw"] = plain_jpeg and small is None
         if small is not None:
             facts = _of_jpeg(image, Image.fromarray(small), content, turn, search)
+            if is_preview and turn == 1:  # One that must be turned is stored afresh.
+                facts["preview"] = small
         else:
             upright, values, used, over_white, lost_bands = conversion.convert(
                 image, content, scale

@@ -11,6 +11,7 @@ from shardline.beam_jobs.versions.history import History
 from shardline.beam_jobs.versions.workspace import Workspace
 from shardline.beam_jobs.writing import plan, write
 from shardline.beam_jobs.writing.draft import Draft
+from shardline.dataset import previews
 from shardline.dataset.manifest import Shard
 from shardline.errors import CheckError
 from shardline.runtime import storage
@@ -36,6 +37,7 @@ def write_shards(
         draft.index.classes,
         draft.index.listing.render,
         draft.index.scale.levels,
+        previews.folder_of(space.root),
     )
     new = {file: planned for planned, file in zip(plans, files, strict=True) if not planned.reused}
     units = [

@@ -1,6 +1,5 @@
 """Writing one shard, on a worker. Its bytes are a pure function of its plan."""
 
-import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +11,7 @@ from PIL import Image
 
 from shardline import tasks
 from shardline.beam_jobs.indexing import references
+from shardline.dataset import previews
 from shardline.errors import CheckError
 from shardline.fileformats import record_keys, records, tfrecord
 from shardline.imaging import images
@@ -28,6 +28,7 @@ class Writer:
     classes: list[str]
     render: Callable[[np.ndarray], np.ndarray] | None
     levels: Levels | None
+    previews_in: str | None = None
 
     def write_shard(self, plan: str, target: str, expected: str | None = None) -> pa.Table:
         """Streams a plan's records to `target` and returns a receipt: the length of each.
@@ -63,26 +64,28 @@ class Writer:
         """The stored pixels of the rows, a few megabytes at a time, each with its first row."""
         size = max(1, int(_BLOCK_BYTES / rows["bytes"].to_numpy().mean()))
         needed = rows.select([*references.COLUMNS, "convert", "format", "height", "width"])
-        stored = functools.partial(_stored, self.levels)
         for start in range(0, len(rows), size):
             block = needed.slice(start, size)
             if not self.render:
                 planned = block.to_pylist()
-                yield start, list(map(stored, planned, references.read_checked(planned)))
+                yield start, list(map(self._stored, planned, references.read_checked(planned)))
                 continue
             pixels = list(self.render(block["start"].to_numpy()).reshape(len(block), -1))
             converted = block["convert"][0].as_py()
-            yield start, list(map(stored, block.to_pylist(), pixels)) if converted else pixels
+            yield start, list(map(self._stored, block.to_pylist(), pixels)) if converted else pixels
 
-
-def _stored(levels: Levels | None, row: dict[str, Any], content: Any) -> Any:
-    if not row["convert"]:
-        return content
-    size = row["width"], row["height"]
-    image = references.source_image(row, content, levels, at_least=2 * max(size))
-    if image.size != size:
-        image = image.resize(size, Image.Resampling.LANCZOS)
-    return images.encode(image, row["format"])
+    def _stored(self, row: dict[str, Any], content: Any) -> Any:
+        if not row["convert"]:
+            return content
+        size = row["width"], row["height"]
+        image = references.source_image(row, content, self.levels, at_least=2 * max(size))
+        if image.size != size:
+            image = image.resize(size, Image.Resampling.LANCZOS)
+        stored = images.encode(image, row["format"])
+        has_preview = row["format"] == "jpeg" and previews.is_worthwhile(image, len(stored))
+        if self.previews_in and has_preview:
+            previews.write(self.previews_in, row, previews.decode(image, stored))
+        return stored
 
 
 def read_receipt(receipt: pa.Table) -> tuple[np.ndarray, str]:

@@ -13,6 +13,7 @@ FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 SPARE_MANIFEST = ".manifest.json"
 MOVED_SOURCE = ".shardline/source.json"
+PREVIEWS = ".shardline/previews"
 INDEX = "index.parquet"
 LEDGER = "ledger.parquet"
 REJECTS = "rejects.csv"

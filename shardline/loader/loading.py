@@ -20,6 +20,7 @@ from shardline.loader import order, parsing, raw_pixels
 from shardline.loader.augment import augment
 from shardline.loader.cache import decoded as cache
 from shardline.loader.cache.downloads import ShardCache
+from shardline.loader.cache.previews import Previews
 from shardline.loader.options import Options
 from shardline.loader.shards import LocalShards
 from shardline.loader.tensors import Batch
@@ -97,7 +98,8 @@ class Loader:
         sides = np.broadcast_to(options.image_size or ((info.height, info.width) if info else 1), 2)
         most = max(most_objects, *(stored.most_objects for stored in manifest.splits.values()))
         channels = options.channels or (info.channels if info else 0)
-        self.parse = parsing.Parser(manifest, (int(sides[0]), int(sides[1])), channels, most)
+        size, previews = (int(sides[0]), int(sides[1])), Previews.of(dataset, self._stored)
+        self.parse = parsing.Parser(manifest, size, channels, most, previews)
         if isinstance(options.augment, Augment):
             self.parse.task.check(options.augment)
         contract = self.parse.task.transform_example

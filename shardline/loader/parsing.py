@@ -1,5 +1,6 @@
 """Serialized records to a batch."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from shardline.imaging import letterboxing
 from shardline.imaging.letterboxing import Size
 from shardline.loader import pixels, tasks
 from shardline.loader.affine import Affine
+from shardline.loader.cache.previews import Previews
 from shardline.loader.tasks.task import Frame, LoaderTask
 from shardline.loader.tensors import Batch
 
@@ -32,6 +34,7 @@ class Parser:
     size: Size
     channels: int
     most_objects: int
+    previews: Previews | None = None
 
     @property
     def task(self) -> LoaderTask:
@@ -61,7 +64,7 @@ class Parser:
         parsed = tf.io.parse_example(serialized, features)
 
         batch = {"id": tf.strings.to_number(parsed[identifier.name], tf.int64)}
-        batch |= {"image": self._images(parsed, raw)} if info else {}
+        batch |= {"image": self._images(parsed, batch["id"], raw)} if info else {}
         batch |= {key.name: parsed[key.name] for key in columns}
         letterbox = None
         if sides:
@@ -76,7 +79,7 @@ class Parser:
         """A batch as users get it."""
         return inputs_of(batch), self.task.for_users(batch)
 
-    def _images(self, parsed: Batch, raw: tf.Tensor | None) -> tf.Tensor:
+    def _images(self, parsed: Batch, ids: tf.Tensor, raw: tf.Tensor | None) -> tf.Tensor:
         info, spec = self.manifest.images, tf.TensorSpec([*self.size, self.channels], tf.uint8)
         assert info
         if self.is_stored_ready:
@@ -89,11 +92,13 @@ class Parser:
             image = tf.reshape(tf.io.decode_raw(content, tf.uint8), [height, width, -1])
             return pixels.letterbox(pixels.with_channels(image, self.channels), self.size)
 
-        def from_encoded(content: tf.Tensor) -> tf.Tensor:
-            return pixels.from_encoded(content, self.size, self.channels)[0]
+        def from_encoded(example: tuple[tf.Tensor, ...]) -> tf.Tensor:
+            content, id_ = example
+            preview = self.previews and functools.partial(self.previews.fetch, id_, self.channels)
+            return pixels.from_encoded(content, self.size, self.channels, preview)[0]
 
         if info.encoding == "encoded":
-            return tf.map_fn(from_encoded, parsed[ENCODED], fn_output_signature=spec)
+            return tf.map_fn(from_encoded, (parsed[ENCODED], ids), fn_output_signature=spec)
         examples = parsed[RAW], parsed[HEIGHT.name], parsed[WIDTH.name]
         return tf.map_fn(from_raw, examples, fn_output_signature=spec)
 

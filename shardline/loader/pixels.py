@@ -1,23 +1,36 @@
 """The one preprocessing function of training, evaluation, prediction and serving."""
 
 import functools
+from collections.abc import Callable
 
 import tensorflow as tf
 
+from shardline.dataset import previews
 from shardline.imaging import letterboxing
 from shardline.imaging.letterboxing import Size
 
 JPEG_RATIOS = (1, 2, 4, 8)
 
 
-def from_encoded(content: tf.Tensor, size: Size, channels: int) -> tuple[tf.Tensor, tf.Tensor]:
-    """An image file's bytes as a uint8 letterbox [*size, channels], and the image's own size."""
+def from_encoded(
+    content: tf.Tensor, size: Size, channels: int, preview: Callable[[], tf.Tensor] | None = None
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """An image file's bytes as a uint8 letterbox [*size, channels], and the image's own size.
+
+    `preview` gives a JPEG's pixels at an eighth of its size, or none if they must be decoded.
+    """
 
     def jpeg() -> tuple[tf.Tensor, ...]:
         sides = tf.image.extract_jpeg_shape(content)[:2]
 
-        def at(ratio: int) -> tf.Tensor:
+        def decoded(ratio: int) -> tf.Tensor:
             return tf.io.decode_jpeg(content, channels, ratio, dct_method="INTEGER_ACCURATE")
+
+        def at(ratio: int) -> tf.Tensor:
+            if not preview or ratio != previews.RATIO:
+                return decoded(ratio)
+            kept = preview()
+            return tf.cond(tf.size(kept) > 0, lambda: kept, lambda: decoded(ratio))
 
         # JPEG decodes at 1/2, 1/4 or 1/8 scale for a fraction of the cost.
         true = tf.cast(sides, tf.float32)

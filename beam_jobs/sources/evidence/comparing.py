@@ -65,7 +65,7 @@ def _facts(examples: Sequence[Example]) -> pa.Table:
         facts = {"height": MAX_SIDE, "width": MAX_SIDE, "orientation": 1}
         return pa.Table.from_pylist([facts] * len(examples), probe.FACTS)
     wanted = [example.image._replace(key=0)._asdict() for example in examples]
-    return probe.probe_images(pa.Table.from_pylist(wanted))
+    return probe.probe_images(pa.Table.from_pylist(wanted), probe.Keep())
 
 
 def _listed(task: Task, examples: Sequence[Example], facts: pa.Table | None = None) -> pa.Table:

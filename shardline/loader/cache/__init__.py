@@ -1,1 +1,1 @@
-"""What is kept between epochs: decoded examples, and shards from a bucket."""
+"""What spares reading or decoding again: decoded examples, previews, and shards from a bucket."""
