@@ -15,12 +15,24 @@ from shardline.runtime import storage
 
 PHOTOS = 1000
 _LOAD = "import shardline, sys; sum(1 for _ in shardline.load(sys.argv[1], image_size=128))"
+_BUILD = "import shardline, sys; shardline.build(*sys.argv[1:])"
+_PREDICT = "import shardline, sys; shardline.predict(*sys.argv[1:])"
+_TASKS = {
+    "classes": "class folders",
+    "objects": "VOC",
+    "masks": "masks",
+    "keypoints": "DeepLabCut",
+    "several labels": "a CSV of several labels",
+    "numbers": "a CSV of numbers",
+}
 Commands = Iterator[tuple[str, int, list[object]]]
 
 
 def _builds(work: Path, out: Path, factor: int) -> Commands:
     for name, source in sources.of_photos(work, count := PHOTOS * factor).items():
         yield f"`build` from {name}", count, ours("build", *source, out)
+    call = [sys.executable, "-c", _BUILD, *sources.of_photos(work, count)["VOC"], out]
+    yield "`shardline.build` from VOC", count, call
     for name, make, count in (
         ("IDX digits", sources.idx, 60_000 * factor),
         ("CIFAR records", sources.cifar, 50_000 * factor),
@@ -47,30 +59,44 @@ def _on_datasets(work: Path, out: Path, factor: int) -> Commands:
         storage.remove(remote)
 
 
-def _on_models(work: Path, out: Path, factor: int) -> Commands:
-    formats, count = sources.of_photos(work, PHOTOS * factor), PHOTOS * factor
-    photos, rows = work / "model-of-photos", work / "model-of-rows"
+def _on_small_models(work: Path, out: Path, factor: int) -> Commands:
+    count, dots, rows = PHOTOS * factor, work / "model-of-dots", work / "model-of-rows"
     if factor == 1:
-        shardline.train(shardline.build("dots", work / "dots-3000"), work / "model-of-dots")
-        small = shardline.build(*sources.of_photos(work, PHOTOS)["VOC"], work / "voc-1000")
-        shardline.train(small, photos, epochs=1)
+        shardline.train(shardline.build("dots", work / "dots-3000"), dots)
         shardline.train(shardline.build(*sources.table(work, 5000), work / "rows"), rows, epochs=1)
     unseen = shardline.build("dots", work / f"unseen-{factor}", examples=10 * count, seed=1)
-    yield "`evaluate` on dots", count, ours("evaluate", work / "model-of-dots", unseen.path)
-    yield (
-        "`export`, which scores four formats",
-        count,
-        ours("export", work / "model-of-dots", unseen.path),
-    )
-    yield "`predict` for photos", count, ours("predict", photos, *formats["class folders"])
+    photos = sources.of_photos(work, count)["class folders"]
+    yield "`evaluate` on dots", count, ours("evaluate", dots, unseen.path)
+    yield "`export` on dots, which scores four formats", count, ours("export", dots, unseen.path)
+    yield "`predict` for photos, with that small network", count, ours("predict", dots, *photos)
+    call = [sys.executable, "-c", _PREDICT, dots, *photos]
+    yield "The same with `shardline.predict`", count, call
     yield "`predict` for rows", 10 * count, ours("predict", rows, *sources.table(work, 10 * count))
+
+
+def _on_pretrained_models(work: Path, out: Path, factor: int) -> Commands:
+    formats = sources.of_photos(work, count := PHOTOS * factor // 10)
+    fresh = ["env", f"SHARDLINE_CACHE={out}"]  # No features are left from another run.
+    for task, layout in _TASKS.items():
+        dataset = shardline.build(*formats[layout], work / f"{task}-{count}").path
+        shutil.rmtree(model := work / f"model-of-{task}", ignore_errors=True)
+        train = ours("train", dataset, model, "--epochs", 1)
+        yield f"`train --epochs 1` for {task}", count, [*fresh, *train]
+        yield f"`predict` for {task}", count, ours("predict", model, *formats["class folders"])
+        if task == "classes":
+            yield "`export` of that model", count, ours("export", model)
+            yield (
+                "`audit --labels` for classes",
+                count,
+                [*fresh, *ours("audit", dataset, "--labels")],
+            )
 
 
 def time_all(work: Path) -> list[dict[str, Any]]:
     """A row for each command: its usual number of examples, and seconds and megabytes for both."""
     out, rows = work / "out", dict[str, dict[str, Any]]()
     for factor in (1, 10):
-        for commands in (_builds, _on_datasets, _on_models):
+        for commands in (_builds, _on_datasets, _on_small_models, _on_pretrained_models):
             for name, count, command in commands(work, out, factor):
                 shutil.rmtree(out, ignore_errors=True)
                 os.sync()

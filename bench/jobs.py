@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import json
 import os
 import shutil
 from pathlib import Path
@@ -12,11 +11,11 @@ import numpy as np
 
 import shardline
 from bench import inputs, writers
+from bench.learning import model, steps, training
 from bench.loading import jpeg, raw, transform
-from bench.measure import Contender, Results, ours, race, run, script
+from bench.measure import Contender, Results, ours, race, run, script, with_torch
 from shardline.dataset import summary
 from shardline.fileformats import record_keys, records, tfrecord
-from shardline.model.subprocess import ENVIRONMENT
 
 NAMES = {
     "loop": "TFRecordWriter loop",
@@ -111,58 +110,20 @@ def photos(work: Path) -> Results:
     }
 
 
+def search(work: Path) -> Results:
+    source, out = inputs.photos(work, 10_000) / "images", work / "out"
+    contenders = [
+        Contender("Shardline's whole build", ours("build", source, out), "ours"),
+        Contender("ResNet-18 embeddings", with_torch("copies.peers", source)),
+    ]
+    return {"Search 10,000 JPEGs for copies": race(contenders, out)}
+
+
 def small(work: Path) -> Results:
     return {
         "Build 3,000 dots": _writing(work, 3000, 3000, _DOT_PEERS),
         "Build 200 photos": _writing(work, inputs.photos(work, 200), 200, _PHOTO_PEERS[:3]),
     }
-
-
-def _built(work: Path, name: str, source: object, **settings: Any) -> Path:
-    shardline.build(source, work / name, **settings)
-    return work / name
-
-
-def training(work: Path) -> Results:
-    dataset = _built(work, "dots-3000", "dots")
-    # Both get the environment in which `shardline train` runs TensorFlow.
-    both = {
-        name: [
-            "env",
-            *(f"{k}={v}" for k, v in ENVIRONMENT.items()),
-            *script("convergence", name, dataset),
-        ]
-        for name in ("heatmap", "tutorial")
-    }
-    contenders = [
-        Contender("Shardline (heatmap)", both["heatmap"], "ours"),
-        Contender("the tutorial network", both["tutorial"]),
-    ]
-    rows = race(contenders, read=json.loads)
-    return {
-        "Train dots to a validation MSE of 7.9e-4": rows,
-        "The same, from the second step on": [
-            row | {"seconds": row["seconds"] - row["starting"]} for row in rows
-        ],
-    }
-
-
-def steps(work: Path) -> Results:
-    results = {}
-    for title, dataset in (
-        ("dots", _built(work, "dots-3000", "dots")),
-        ("augmented photos", _built(work, "voc-200", inputs.photos(work, 200))),
-    ):
-        _, megabytes, output = run(ours("diagnose", dataset, "--json"))
-        times = json.loads(output)["step_ms"]
-        results[f"1,000 training steps on {title}"] = [
-            {"name": name, "role": role, "runs": 3, "seconds": times[key], "megabytes": megabytes}
-            for name, role, key in (
-                ("Shardline", "ours", "real"),
-                ("one replayed batch", "limit", "replayed"),
-            )
-        ]
-    return results
 
 
 def rerun(work: Path) -> Results:
@@ -222,5 +183,19 @@ def scale(work: Path) -> Results:
 
 JOBS = {
     job.__name__: job
-    for job in (dots, photos, small, raw, jpeg, transform, training, steps, rerun, growth, scale)
+    for job in (
+        dots,
+        photos,
+        search,
+        small,
+        raw,
+        jpeg,
+        transform,
+        training,
+        model,
+        steps,
+        rerun,
+        growth,
+        scale,
+    )
 }

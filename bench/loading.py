@@ -8,9 +8,8 @@ from typing import Any
 
 import shardline
 from bench import inputs
-from bench.measure import ROOT, Contender, Results, race, run, script
+from bench.measure import Contender, Results, race, run, script, with_torch
 
-_WITH_TORCH = [ROOT / ".venv-peers/bin/python", "-m", "bench.torch_readers"]
 _TORCH_READERS = ("litdata", "mosaic")
 _NAMES = {
     "shardline_load": "Shardline",
@@ -51,7 +50,7 @@ def _for_torch(dataset: shardline.Dataset, folder: Path) -> None:
     folder.mkdir()
     (folder / "examples.json").write_text(json.dumps(examples))
     for name in _TORCH_READERS:
-        run([*_WITH_TORCH, name, folder])
+        run(with_torch("torch_readers", name, folder))
     (folder / "whole").touch()
 
 
@@ -62,7 +61,7 @@ def _reading(dataset: shardline.Dataset, epochs: int, readers: list[str]) -> lis
         name, *flags = reader.split("+")
         command = script("readers", reader, dataset.path, epochs)
         if name in _TORCH_READERS:
-            command = [*_WITH_TORCH, reader, converted, epochs]
+            command = with_torch("torch_readers", reader, converted, epochs)
             if not (converted / "whole").exists():
                 _for_torch(dataset, converted)
         role = "limit" if name in ("unparsed", "files") else "peer" if contenders else "ours"

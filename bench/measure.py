@@ -46,6 +46,11 @@ def script(module: str, *arguments: object) -> list[object]:
     return [sys.executable, "-m", f"bench.{module}", *arguments]
 
 
+def with_torch(module: str, *arguments: object) -> list[object]:
+    """A script in the peers' own environment."""
+    return [ROOT / ".venv-peers/bin/python", "-m", f"bench.{module}", *arguments]
+
+
 def run(command: Sequence[object]) -> tuple[float, int, str]:
     """Wall seconds, the peak megabytes of its largest process, and its output."""
     done = subprocess.run(

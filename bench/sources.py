@@ -1,5 +1,6 @@
 """The same generated examples in each format that `build` reads. They are made once."""
 
+import shutil
 import struct
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 import shardline
-from bench import inputs
+from bench import inputs, layouts
 from bench.measure import ours, run
 
 _CODE = """from pathlib import Path
@@ -27,6 +28,11 @@ def of_photos(work: Path, count: int) -> dict[str, list[object]]:
             run(ours("convert", dataset.path, root / kind, "--to", kind))
         (root / "code").mkdir()
         (root / "code/photos.py").write_text(_CODE.format(folder=str(voc / "images")))
+    for write in layouts.BY_NAME.values():
+        if not (folder := root / write.__name__).exists():
+            shutil.rmtree(unfinished := root / "unfinished", ignore_errors=True)
+            write(layouts.listed(voc), unfinished)
+            unfinished.rename(folder)
     return {
         "class folders": [voc / "images"],
         "VOC": [voc],
@@ -35,7 +41,7 @@ def of_photos(work: Path, count: int) -> dict[str, list[object]]:
         "a CSV of boxes": [root / "csv"],
         "TFRecords": [root / "dataset"],
         "Python": [f"{root}/code/photos.py:examples"],
-    }
+    } | {name: [root / write.__name__] for name, write in layouts.BY_NAME.items()}
 
 
 def _random(*shape: int, below: int = 256) -> np.ndarray:

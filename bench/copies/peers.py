@@ -1,16 +1,17 @@
 """Other ways to find copies. Each gives how alike every two images are; a threshold does the rest.
 
 They need `pip install imagehash timm transformers`, which brings PyTorch, and download weights.
+`python -m bench.copies.peers FOLDER` searches its JPEGs with ResNet-18, on all cores.
 """
 
 import io
+import sys
 from collections.abc import Callable
+from pathlib import Path
 
-import imagehash
 import numpy as np
 import timm
 import torch
-import transformers
 from PIL import Image
 
 Likeness = Callable[[list[bytes]], np.ndarray]
@@ -25,6 +26,8 @@ def _opened(content: bytes, side: int) -> Image.Image:
 
 
 def perceptual_hash(files: list[bytes]) -> np.ndarray:
+    import imagehash
+
     bits = np.array([imagehash.phash(_opened(one, 64)).hash.ravel() for one in files])
     return (2.0 * bits - 1) @ (2.0 * bits - 1).T
 
@@ -45,12 +48,22 @@ def _cosines(embed: Callable[[torch.Tensor], torch.Tensor]) -> Likeness:
     return likeness
 
 
+def _resnet() -> Likeness:
+    return _cosines(timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval())
+
+
 def load() -> dict[str, Likeness]:
+    import transformers
+
     torch.set_num_threads(1)
-    resnet = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()
     dino = transformers.AutoModel.from_pretrained("facebook/dinov2-small").eval()
     return {
         "Perceptual hash": perceptual_hash,
-        "ResNet-18": _cosines(resnet),
+        "ResNet-18": _resnet(),
         "DINOv2-small": _cosines(lambda batch: dino(batch).pooler_output),
     }
+
+
+if __name__ == "__main__":
+    alike = _resnet()([file.read_bytes() for file in sorted(Path(sys.argv[1]).rglob("*.jpg"))])
+    print(np.count_nonzero(np.triu(alike > 0.99, 1)), "pairs")
