@@ -37,7 +37,7 @@ def audit(spec: Spec, page: str | None = None) -> dict[str, Any]:
         if not index.examples:
             raise InputError(
                 f"{source} has no examples that can be read. "
-                f"{' '.join(rejects.summary(index.findings))}"
+                f"{' '.join(rejects.summary(index.findings))} {rejects.samples(index.findings)}"
             )
         # Generated scenes can look alike by chance, and join nothing.
         copies = search.NONE

@@ -17,7 +17,7 @@ def of(index: Index, found: Found, notes: Sequence[str]) -> dict[str, Any]:
     split = index.column("source_split")
     splits = _splits(index, split, split[found.leaks.rows[:, 0]])
     notes = [*notes, *rejects.summary(index.findings)]
-    if len(splits) > 1 and not index.is_identified():
+    if len(splits) > 1 and not index.knows_subjects():
         notes.append(
             "Nothing says who or what the examples show, so only copies were checked. "
             "See --identity."

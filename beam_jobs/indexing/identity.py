@@ -10,12 +10,12 @@ from shardline.beam_jobs.sources.discovery.splits import split_named
 from shardline.beam_jobs.sources.interface import LabelError
 from shardline.beam_jobs.sources.parsing import label_text
 from shardline.imaging import videos
+from shardline.splitting import exports
 from shardline.text import fold
 
 _VIDEO = re.compile(
     r"(.+?[._](?:mp4|mov|avi|mkv|webm|m4v|mpe?g|wmv))[-_#]|(.+?)[-_]frame[-_]?\d+", re.I
 )
-_ROBOFLOW = re.compile(r"(.+?)(?:_(?:jpe?g|png|bmp|webp|tiff?))*\.rf\.\w{16,}\.", re.I)
 _GENERIC_FOLDERS = {"images", "jpegimages", "img", "imgs", "frames", ".."}
 _PEOPLE = "subject|subj|sub|patient|person|participant|volunteer|user|speaker|signer|case|scene"
 _VIDEOS = "video|vid|clip|sequence|seq"
@@ -45,9 +45,8 @@ def is_generic(folder: str) -> bool:
 
 def from_name(name: str) -> str | None:
     """The video that a frame's name gives, or the photo that a Roboflow export copied."""
-    file = name.rpartition("/")[2]
-    match = _VIDEO.match(file) or _ROBOFLOW.match(file)
-    return fold(match[match.lastindex or 0]) if match else None
+    match = _VIDEO.match(name.rpartition("/")[2])
+    return fold(match[match.lastindex or 0]) if match else exports.original(name)
 
 
 def from_video_name(file: str) -> str | None:

@@ -15,6 +15,7 @@ from shardline.beam_jobs.indexing.levels import Scale
 from shardline.beam_jobs.sources.interface import Layout, Listing
 from shardline.fileformats.rejects import Finding
 from shardline.runtime import storage
+from shardline.splitting import exports
 from shardline.tasks import Task
 from shardline.tasks.task import Labels
 
@@ -46,8 +47,13 @@ class Index:
         return read_column(self.parts, name)
 
     def is_identified(self) -> bool:
-        """Whether the spec or the source says, of most examples, who or what they show."""
+        """Whether the spec or the source gives most examples an identity."""
         return bool(self.column("identified").mean() > 0.5)
+
+    def knows_subjects(self) -> bool:
+        """Whether those identities say who or what is shown, and do not only tie copies."""
+        tied = sum(exports.count_tied_as_copies(table) for _, table in self.tables())
+        return self.is_identified() and tied <= self.examples / 2
 
     def take(self, rows: np.ndarray, columns: Sequence[str] | None = None) -> pa.Table:
         """The given rows, in the order given."""

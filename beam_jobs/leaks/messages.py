@@ -81,10 +81,12 @@ def of_source(counts: np.ndarray, before: np.ndarray, after: np.ndarray, past: P
     """How the split differs from the source's own. `counts` [G,3] gives that by identity."""
     notes, moved = [], (before != after) & (before != NOWHERE) & (after != NOWHERE)
     if spread := int(((counts > 0).sum(axis=1) > 1).sum()):
-        mending = f" Mending that moved {plural(int(moved.sum()), 'example')}."
+        # Those that go to a split which the source lacks would have gone there anyway.
+        mended = int((counts.sum(axis=0)[after[moved]] > 0).sum())
+        mending = f" Mending that moved {plural(mended, 'example')}."
         notes.append(
             f"The source's split leaks: it spreads {plural(spread, 'identity')} over several "
-            f"splits.{mending if moved.any() else ''}"
+            f"splits.{mending if mended else ''}"
         )
     if missing := [name for name, n in zip(SPLITS, counts.sum(axis=0), strict=True) if not n]:
         notes.append(f"The source has no {missing[0]} split; carved one out of train.")

@@ -74,10 +74,8 @@ def check_few_rejects(found: Sequence[Finding], accepted: int, data: Data, out: 
     if not rejected:
         raise InputError(f"{data.source} has no examples. Check the source and `exclude`.")
     storage.write(report := f"{out}/{workspace.FAILED_REJECTS}", rejects.as_csv(found))
-    firsts = {finding.fault: finding for finding in sorted(rejected, reverse=True)}
-    samples = "".join(f"\n  {one.file}: {one.reason}" for one in list(firsts.values())[:5])
     raise InputError(
         f"Rejected {len(rejected):,} of {plural(total, 'example')}, over the limit of "
-        f"{data.max_rejected:.0%}, so nothing was published. For example:{samples}\n"
-        f"{report} lists them all. Fix them, or raise --max-rejected."
+        f"{data.max_rejected:.0%}, so nothing was published. {rejects.samples(found)}\n"
+        f"{report} lists them all. Fix them{', or raise --max-rejected' if accepted else ''}."
     )

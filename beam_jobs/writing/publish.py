@@ -59,7 +59,7 @@ def publish(
 def _describe(draft: Draft, shards: Sequence[Written], renamed: dict[str, str]) -> Manifest:
     index, placement, found = draft.index, draft.placement, draft.findings
     notes = [*index.listing.notes, *index.scale.notes, *placement.notes]
-    if not (identified := index.is_identified()):
+    if not index.knows_subjects():
         notes.append(_ONLY_COPIES)
     names = dict.fromkeys(one.split for one in shards)
     return Manifest(
@@ -79,7 +79,7 @@ def _describe(draft: Draft, shards: Sequence[Written], renamed: dict[str, str]) 
         images=None if index.features else _images(shards, index.scale.levels),
         columns=index.features,
         splits={n: _split_info(draft, [one for one in shards if one.split == n]) for n in names},
-        identified=identified,
+        identified=index.is_identified(),
         leaked_examples=placement.leaked,
         rejected=rejects.count(found, "rejected"),
         repaired=rejects.count(found, "repaired"),

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 from shardline.dataset import Dataset, resemblance
 from shardline.errors import plural
 from shardline.matching.features import SMALLEST_SIDE
+from shardline.splitting import exports
 
 
 class SplitCheck(NamedTuple):
@@ -21,7 +22,7 @@ def of(dataset: Dataset) -> SplitCheck:
             f"{plural(leaked, 'example')} tied to another split by identity or as {copies}. "
             "Build without --split source to mend it.",
         )
-    if manifest.identified:
+    if _knows_subjects(dataset):
         return SplitCheck(
             "clean",
             f"The split is clean: no identity (person, scene or video) is in two splits, nor are "
@@ -32,6 +33,12 @@ def of(dataset: Dataset) -> SplitCheck:
         f"The split is clean as far as can be checked: no {copies} are in two splits, but nothing "
         "says which examples are of one person, scene or video. If some are, set --identity.",
     )
+
+
+def _knows_subjects(dataset: Dataset) -> bool:
+    if not dataset.manifest.identified:
+        return False
+    return exports.count_tied_as_copies(dataset.read_index(exports.COLUMNS)) <= len(dataset) / 2
 
 
 def _copies_sought(dataset: Dataset) -> str:

@@ -61,3 +61,11 @@ def as_csv(findings: Iterable[Finding]) -> str:
 def from_csv(text: str) -> list[Finding]:
     _, *rows = csv.reader(io.StringIO(text, newline=""))
     return [Finding._make(map(pages.from_spreadsheet, row)) for row in rows]
+
+
+def samples(found: Iterable[Finding]) -> str:
+    """A rejected file and its reason for each of the first few faults; empty if there is none."""
+    rejected = sorted((one for one in found if one.action == "rejected"), reverse=True)
+    firsts = list({one.fault: one for one in rejected}.values())[:5]
+    lines = "".join(f"\n  {one.file}: {one.reason}" for one in firsts)
+    return lines and f"For example:{lines}"

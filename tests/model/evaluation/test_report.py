@@ -5,7 +5,7 @@ import browser
 import numpy as np
 import pytest
 from model_support import evaluate, of_classes, people, train
-from support import build, put
+from support import build, photo, put
 
 from shardline.config.spec import Spec
 from shardline.dataset import split_check
@@ -109,3 +109,12 @@ def test_the_split_is_called_clean_only_as_far_as_it_was_checked(dots, pictures,
         shutil.copytree(pictures.spec["data"]["source"], tmp_path / "source" / split)
     state, sentence = split_check.of(build(tmp_path / "source", tmp_path / "out", split="source"))
     assert (state, "60 examples" in sentence) == ("leaks", True)
+
+
+@pytest.mark.parametrize(("stem", "state"), [("IMG_{}", "unsure"), ("clip{}_mp4-1", "clean")])
+def test_an_exports_names_say_who_is_shown_only_if_they_name_videos(tmp_path, stem, state):
+    for i in range(20):
+        put(tmp_path / f"source/{'ab'[i % 2]}/{stem.format(i)}_jpg.rf.{i:032x}.jpg", photo(i))
+    dataset = build(tmp_path / "source", tmp_path / "out")
+    assert split_check.of(dataset).state == state
+    assert any("--identity" in note for note in dataset.manifest.notes) == (state == "unsure")
