@@ -17,7 +17,6 @@ ALL: tuple[Task, ...] = (
     Regression(),
 )
 METRICS: dict[str, Metric] = {name: one for task in ALL for name, one in task.metrics.items()}
-MAIN_METRICS = [name for name, metric in METRICS.items() if metric.is_main]
 
 
 def named(name: str) -> Task:

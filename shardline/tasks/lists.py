@@ -5,10 +5,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 
+def owners(column: pa.ChunkedArray) -> np.ndarray:
+    """The row of every item."""
+    return np.repeat(np.arange(len(column)), pc.list_value_length(column).fill_null(0).to_numpy())
+
+
 def flattened(column: pa.ChunkedArray) -> tuple[np.ndarray, pa.ChunkedArray]:
     """The row of every item, and the items."""
-    lengths = pc.list_value_length(column).fill_null(0).to_numpy()
-    return np.repeat(np.arange(len(column)), lengths), pc.list_flatten(column)
+    return owners(column), pc.list_flatten(column)
 
 
 def gathered(owner: np.ndarray, items: np.ndarray | pa.Array, rows: int) -> pa.Array:

@@ -40,7 +40,7 @@ def values_of(rows: pa.Table) -> np.ndarray:
 def as_text(values: Iterable[float], names: Sequence[str]) -> str:
     """Such as `3.5`, or `width=3.5; depth=2`. Corrections are written in the same way."""
     shown = {n: f"{v:.6g}" for n, v in zip(names, values, strict=True) if not math.isnan(v)}
-    return "; ".join(f"{name}={text}" if names[1:] else text for name, text in shown.items())
+    return "; ".join(f"{name}={text}" if len(names) > 1 else text for name, text in shown.items())
 
 
 class Regression(Task):
@@ -130,7 +130,7 @@ class Regression(Task):
         places, values = {class_key(name): i for i, name in enumerate(classes)}, [*row["targets"]]
         for part in filter(str.strip, change.label.split(";")):
             name, _, text = part.rpartition("=")
-            if not name and classes[1:]:
+            if not name and len(classes) > 1:
                 raise CorrectionError(f"say which target is meant, as in {classes[0]}={text}.")
             if name and class_key(name) not in places:
                 raise CorrectionError(f'there is no target "{name}". {suggest(name, classes)}')

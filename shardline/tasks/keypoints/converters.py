@@ -16,11 +16,10 @@ def as_triples(row: Row, *, in_pixels: bool) -> list[list[float]]:
     count = len(row["point_names"])
     points = np.reshape(row["points"], (-1, count, 2))[..., ::-1]
     points = (points * (row["width"], row["height"])).round(3) if in_pixels else points.round(7)
+    visibility = np.reshape(row["visibility"], (-1, count))
     return [
         [value for point, seen in zip(*one, strict=True) for value in (*point, seen)]
-        for one in zip(
-            points.tolist(), np.reshape(row["visibility"], (-1, count)).tolist(), strict=True
-        )
+        for one in zip(points.tolist(), visibility.tolist(), strict=True)
     ]
 
 
@@ -39,7 +38,8 @@ def as_yolo(split: str, rows: Sequence[Row], classes: Sequence[str]) -> dict[str
         files[name] = "".join(f"{a} {b}\n" for a, b in zip(text.splitlines(), ends, strict=True))
     names, mirrored = rows[0]["point_names"], rows[0]["point_mirrors"]
     settings: dict[str, Any] = {"kpt_shape": [len(names), 3]}
-    settings |= {"flip_idx": mirrored} if mirrored else {}
+    if mirrored:
+        settings["flip_idx"] = mirrored
     settings["kpt_names"] = {number: list(names) for number in range(len(classes))}
     text = yaml.safe_dump(settings, allow_unicode=True, sort_keys=False, default_flow_style=None)
     return files | {"data.yaml": text}

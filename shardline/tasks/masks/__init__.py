@@ -16,6 +16,7 @@ from shardline.errors import InputError
 from shardline.fileformats.record_keys import Key
 from shardline.fileformats.rejects import Finding
 from shardline.imaging import drawing
+from shardline.tasks import lists
 from shardline.tasks.masks import converters, fitting, stored
 from shardline.tasks.masks.stored import IGNORED, Mask
 from shardline.tasks.task import Labels, Metric, Row, Task
@@ -36,11 +37,7 @@ _AREA_SLACK = 0.25
 def regions_of(rows: pa.Table) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For every region of indexed rows: its row, its class and its share of the image."""
     classes, shares = (pc.list_flatten(rows[n]).to_numpy() for n in ("mask_classes", "mask_shares"))
-    return _owners(rows["mask_classes"]), classes, shares
-
-
-def _owners(lists: pa.ChunkedArray) -> np.ndarray:
-    return np.repeat(np.arange(len(lists)), pc.list_value_length(lists).fill_null(0).to_numpy())
+    return lists.owners(rows["mask_classes"]), classes, shares
 
 
 def _firsts(rows: pa.Table) -> np.ndarray:
@@ -90,7 +87,7 @@ class Masks(Task):
         return {n: [one and one[i] for one in labels] for i, n in enumerate(self.listed.names)}
 
     def class_names(self, listed: pa.Table) -> tuple[np.ndarray, pa.ChunkedArray]:
-        return _owners(listed["mask_names"]), pc.list_flatten(listed["mask_names"])
+        return lists.flattened(listed["mask_names"])
 
     def unusable(self, listed: pa.Table) -> dict[int, Finding]:
         return fitting.misfits(listed)
@@ -104,8 +101,8 @@ class Masks(Task):
                 "values number the objects, save masks of classes. Else merge some with --rename."
             )
         turns, repairs = fitting.turns(listed)
-        offsets = _owners(listed["mask_names"]).searchsorted(np.arange(len(listed) + 1))
-        numbered = pa.ListArray.from_arrays(offsets.astype(np.int32), classes.astype(np.int32))
+        owner = lists.owners(listed["mask_names"])
+        numbered = lists.gathered(owner, classes.astype(np.int32), len(listed))
         made = {"mask_classes": numbered, "mask_turn": turns}
         columns = [made[name] if name in made else listed[name] for name in self.indexed.names]
         return pa.table(columns, self.indexed), repairs

@@ -74,8 +74,5 @@ def _fits(rows: pa.Table) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _sizes(rows: pa.Table, row: int) -> str:
-    return (
-        "{origin}: the mask is {mask_width}×{mask_height} and the image is {width}×{height}".format(
-            **rows.slice(row, 1).to_pylist()[0]
-        )
-    )
+    sizes = "{origin}: the mask is {mask_width}×{mask_height} and the image is {width}×{height}"
+    return sizes.format_map(rows.slice(row, 1).to_pylist()[0])

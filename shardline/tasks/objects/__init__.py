@@ -16,6 +16,7 @@ from shardline.fileformats.record_keys import Key
 from shardline.fileformats.rejects import Finding
 from shardline.imaging import drawing
 from shardline.runtime import hashing
+from shardline.tasks import lists
 from shardline.tasks.objects import converters, correcting, repair
 from shardline.tasks.objects.box import EVERY_CLASS, Box
 from shardline.tasks.task import Labels, Metric, Row, Task
@@ -42,16 +43,11 @@ def are_objects(rows: pa.Table) -> np.ndarray:
     return ~pc.list_flatten(rows["crowd"]).to_numpy().astype(bool)
 
 
-def _owners(lists: pa.ChunkedArray) -> np.ndarray:
-    return np.repeat(np.arange(len(lists)), pc.list_value_length(lists).fill_null(0).to_numpy())
-
-
 def key_of_boxes(name: str, kind: Any, of_all_boxes: Any) -> Key:
     """A key with a value for each box."""
 
     def values(rows: pa.Table, names: pa.Array) -> pa.Array:
-        offsets = _owners(rows["classes"]).searchsorted(np.arange(len(rows) + 1)).astype(np.int32)
-        return pa.ListArray.from_arrays(offsets, of_all_boxes(rows, names))
+        return lists.gathered(lists.owners(rows["classes"]), of_all_boxes(rows, names), len(rows))
 
     return Key(f"image/object/{name}", kind, values, is_list=True)
 
@@ -150,7 +146,7 @@ class Objects(Task):
         return {n: [None if b is None else part(b) for b in labels] for n, part in parts.items()}
 
     def class_names(self, listed: pa.Table) -> tuple[np.ndarray, pa.ChunkedArray]:
-        return _owners(listed["class_names"]), pc.list_flatten(listed["class_names"])
+        return lists.flattened(listed["class_names"])
 
     def validate(
         self, listed: pa.Table, classes: np.ndarray, count: int
@@ -167,7 +163,7 @@ class Objects(Task):
 
     def labels(self, rows: pa.Table) -> Labels:
         real = are_objects(rows)
-        return Labels(_owners(rows["classes"])[real], _classes_of(rows)[real])
+        return Labels(lists.owners(rows["classes"])[real], _classes_of(rows)[real])
 
     def label_places(self, rows: pa.Table) -> np.ndarray:
         return hashing.of_rows(pa.table([*boxes_of(rows)[are_objects(rows)].T], CORNERS))
@@ -194,7 +190,7 @@ class Objects(Task):
         return correcting.corrected(row, change, classes)
 
     def measurements(self, rows: pa.Table, classes: Sequence[str]) -> dict[str, np.ndarray]:
-        boxes, owner = boxes_of(rows), _owners(rows["classes"])
+        boxes, owner = boxes_of(rows), lists.owners(rows["classes"])
         height, width = (rows[f"source_{side}"].to_numpy()[owner] for side in ("height", "width"))
         areas = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1) * height * width
         sizes = np.sqrt(areas[are_objects(rows)])

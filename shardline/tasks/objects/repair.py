@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from shardline.fileformats import rejects
 from shardline.fileformats.rejects import Finding
+from shardline.tasks import lists
 
 # Past an edge by less than this many pixels is rounding, and not worth a row in the report.
 _ROUNDING = 0.5
@@ -56,7 +57,7 @@ class Repaired(NamedTuple):
 def repair(rows: pa.Table, unreported: np.ndarray | np.bool_ = np.False_) -> Repaired:
     """Checks the boxes of listed rows that have their images' facts."""
     given = pc.list_flatten(rows["corners"]).to_numpy().reshape(-1, 2, 2)
-    owner = np.repeat(np.arange(len(rows)), pc.list_value_length(rows["crowd"]).to_numpy())
+    owner = lists.owners(rows["crowd"])
     frames = _frames(rows, given.max(axis=1), owner)
     ends = frames.shares(given, owner)
     corners = np.stack([ends.min(axis=1), ends.max(axis=1)], axis=1)
@@ -95,14 +96,11 @@ def implausible(sizes: np.ndarray, found: Sequence[Finding]) -> Iterator[tuple[s
         }
         said = " and ".join(f"{count:,} {what}" for what, count in counts.items() if count)
         example = "".join(f" For example, {one.reason}" for one in (*lost, *clipped)[:1])
-        yield (
-            "units",
-            (
-                f"of {total:,} boxes, {said}.{example} They seem to be in other units (shares for "
-                "pixels, or corners for a width and height) or for images of another size. Export "
-                "them again."
-            ),
+        cause = (
+            f"of {total:,} boxes, {said}.{example} They seem to be in other units (shares for "
+            "pixels, or corners for a width and height) or for images of another size."
         )
+        yield "units", f"{cause} Export them again."
 
 
 def _column(rows: pa.Table, name: str, default: object) -> np.ndarray:
