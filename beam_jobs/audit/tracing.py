@@ -15,9 +15,9 @@ from shardline.splitting.groups import NOWHERE
 KINDS = ("exact duplicate", *map(str, Kind), "shared identity", "chain of ties")
 EXACT, IDENTITY, CHAIN = 0, len(KINDS) - 2, len(KINDS) - 1
 _LEAST_OVERLAP = 0.05
-_POINTS = np.stack([*np.meshgrid(*[np.linspace(0.05, 0.95, 10)] * 2), np.ones((10, 10))]).reshape(
-    3, -1
-)
+# [3,100] a grid over an image, each point as (x, y, 1).
+_STEPS = np.linspace(0.05, 0.95, 10)
+_POINTS = np.array([(x, y, 1) for y in _STEPS for x in _STEPS]).T
 
 
 class Pairs(NamedTuple):

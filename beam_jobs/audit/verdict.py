@@ -29,7 +29,7 @@ def sentence(facts: dict[str, Any]) -> str:
     kinds = Counter(leak["kind"] for leak in facts["leaks"]).most_common()
     return (
         f"The split leaks: {len(facts['leaks']):,} of {held_out} "
-        f"{'are' if facts['leaks'][1:] else 'is'} tied to an earlier split "
+        f"{'are' if len(facts['leaks']) > 1 else 'is'} tied to an earlier split "
         f"({', '.join(f'{count:,} × {kind}' for kind, count in kinds)}), "
         "so scores will be too good."
     )
@@ -52,9 +52,9 @@ def _options(spec: Spec) -> Iterator[str]:
             continue
         if isinstance(value, bool):
             yield f"--{'' if value else 'no-'}{setting.flag}"
+        elif isinstance(value, list):
+            yield from (f"--{setting.flag}={one}" for one in value)
         elif isinstance(value, dict):
             yield from (f"--{setting.flag}={old}={new}" for old, new in value.items())
         else:
-            yield from (
-                f"--{setting.flag}={one}" for one in (value if isinstance(value, list) else [value])
-            )
+            yield f"--{setting.flag}={value}"

@@ -39,10 +39,10 @@ class Corrected:
             return placement
         split = placement.split.copy()
         split[list(self.dropped)] = NOWHERE
-        for number in set(np.unique(placement.split)) - {NOWHERE, *np.unique(split)}:
+        if emptied := set(np.unique(placement.split)) - {NOWHERE, *np.unique(split)}:
             raise InputError(
-                f"The corrections drop all of {placement.names[number]}. Keep some of it, or leave "
-                "those examples out with `exclude` and build with --resplit."
+                f"The corrections drop all of {placement.names[min(emptied)]}. Keep some of it, or "
+                "leave those examples out with `exclude` and build with --resplit."
             )
         leaked = placement.leaked and int(groups.leaked(placement.group, split).sum())
         return replace(placement, split=split, leaked=leaked)
@@ -88,9 +88,8 @@ def apply(corrections: Mapping[int, Correction], index: Index, data: Data, work:
 def _with_known_class(change: Change, classes: Mapping[str, str], task: Task) -> Change:
     """The word `drop` in place of a label is the action, unless a class has that name."""
     key = class_key(change.label)
-    if change.action == "drop" or (
-        change.action == "label" and key == "drop" and key not in classes
-    ):
+    says_drop = change.action == "label" and key == "drop" and key not in classes
+    if change.action == "drop" or says_drop:
         if change.box:
             raise CorrectionError(
                 "`drop` is for a whole example. Clear the box, or write `remove` for just that box."

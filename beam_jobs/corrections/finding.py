@@ -34,7 +34,8 @@ def rows_of(corrections: Mapping[int, Correction], index: Index, file: str) -> d
             found[line] = same
         elif not rows:
             fault = f'there is no example "{example}".'
-            fault += _nearest(example, index) if not faults else ""
+            if not faults:
+                fault += _nearest(example, index)
         elif known_by:
             fault = f'"{example}" has changed since. If it is still meant, clear its fingerprint.'
         elif len(set(checksums[rows])) > 1:

@@ -50,10 +50,8 @@ def _lines(content: bytes) -> list[tuple[int, dict[str, str]]]:
                 column: next((titles.index(name) for name in names if name in titles), None)
                 for column, names in _COLUMNS.items()
             }
-            if places["example"] is not None and (places["label"], places["action"]) != (
-                None,
-                None,
-            ):
+            has_changes = places["label"] is not None or places["action"] is not None
+            if places["example"] is not None and has_changes:
                 return [(n, _named(n, row, places, len(cells))) for n, row in rows[i + 1 :]]
     places = dict.fromkeys(_COLUMNS) | {"example": 0, "label": 1}
     for rows in ways:

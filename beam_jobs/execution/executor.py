@@ -71,7 +71,7 @@ class Executor:
     ) -> tuple[list[str], list[str]]:
         """The results of two steps that run as one job."""
         wanted = work_units.by_result(step, units)
-        paths, count = [path for path, _ in wanted], len(dict(wanted))
+        paths, distinct = [path for path, _ in wanted], dict(wanted)
         results.discard_stale(step)
         results.discard_stale(sequel.step)
         storage.remove(sequel.plans)
@@ -83,11 +83,11 @@ class Executor:
 
         def planned() -> list[str] | None:
             stored = (path for path in results.present(sequel.plans) if path.endswith(".arrow"))
-            return read_plans() if sum(1 for _ in stored) == count else None
+            return read_plans() if sum(1 for _ in stored) == len(distinct) else None
 
         if wanted:
-            expected = [(step, lambda: list(dict(wanted))), (sequel.step, planned)]
-            self._submit(step, dict(wanted), sequel, expected)
+            expected = [(step, lambda: list(distinct)), (sequel.step, planned)]
+            self._submit(step, distinct, sequel, expected)
         plans = [path.replace(step.folder, sequel.plans, 1) for path in _counted(step, paths)]
         _counted(step._replace(folder=sequel.plans), plans)
         return paths, _counted(sequel.step, read_plans())

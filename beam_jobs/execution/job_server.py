@@ -75,7 +75,8 @@ def started(settings: Runner, folder: str) -> Iterator[str]:
         while not answers(address):
             if server.poll() is not None or time.monotonic() > deadline:
                 lines = printed.read_text(errors="replace").splitlines()
-                said = "".join([line for line in lines if line[:1].strip()][-1:])
+                # The indented lines are those of a stack trace.
+                said = next((line for line in reversed(lines) if line[:1].strip()), "")
                 raise InputError(f"The {settings.name} job server did not start. {said}")
             time.sleep(0.1)
         yield address
