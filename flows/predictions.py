@@ -39,15 +39,15 @@ def predict(
         return models.predict_images(file, inputs, draw, min_confidence, fps, previews)
     if draw:
         raise InputError("This model takes table rows, so there is nothing to draw.")
-    from shardline.beam_jobs.sources.tables.features import feature_rows
+    from shardline.beam_jobs.sources.tables.features import rows_to_predict
 
     names, joined = list[str | int](), {column: list[Any]() for column in columns}
     for given in inputs:
         if isinstance(given, str | os.PathLike):
-            lines, values = feature_rows.rows_to_predict(storage.absolute(given), columns)
+            lines, values = rows_to_predict.of_file(storage.absolute(given), columns)
             names += lines
         else:
-            values = feature_rows.rows_in_memory(given, columns)
+            values = rows_to_predict.in_memory(given, columns)
             names += range(len(names), len(names) + len(values[next(iter(columns))]))
         for column, cells in joined.items():
             cells += values[column]

@@ -183,11 +183,11 @@ def _by_evidence(tree: Tree, earlier: str | None) -> Choice:
     if earlier != "table" and (earlier or tree.task not in (Multilabel.name, Regression.name)):
         readings = _without_last_resorts(tree, readings)
     # Masks are the labels by default only where nothing else is.
-    is_free = not earlier and tree.data.task == "auto"
-    is_free &= not any(reading.images and reading.has_label_files for reading in readings)
+    is_free = not _have_labels(readings) and not earlier and tree.data.task == "auto"
     if is_free and mask_files.are_the_labels(tree) and (chosen := _by_masks(tree)):
         return chosen
-    if any(r.images if tree.single else r.weight for r in readings) or (readings and not failures):
+    explains_any = any(reading.images if tree.single else reading.weight for reading in readings)
+    if explains_any or (readings and not failures):
         chosen = choose(tree, readings, failures, earlier)
         if not tree.single and tree.masks:
             chosen.notes.append("It also has masks. To learn those, give --task masks.")
@@ -201,8 +201,11 @@ def _without_last_resorts(tree: Tree, readings: list[Reading]) -> list[Reading]:
     sure = [reading for reading in readings if not reading.layout.is_last_resort]
     if len(sure) == len(readings) or tree.single:
         return readings
-    has_labels = any(reading.images and reading.has_label_files for reading in sure)
-    return sure if has_labels or mask_files.are_the_labels(tree) else readings
+    return sure if _have_labels(sure) or mask_files.are_the_labels(tree) else readings
+
+
+def _have_labels(readings: list[Reading]) -> bool:
+    return any(reading.images and reading.has_label_files for reading in readings)
 
 
 def _by_masks(tree: Tree) -> Choice | None:

@@ -18,6 +18,8 @@ from shardline.text import fold
 
 NEEDS = "a folder of images or videos"
 _NO_MATCH = "`class_from` finds no class in its path."
+# For the path of each folder of images, those of its parts that may still name the class.
+_Rest = dict[tuple[str, ...], list[str]]
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,8 @@ def detect(tree: Tree) -> ClassFolders | None:
     for name in (name for name in tree.files if name not in tree.masks):
         label, split = meanings.get(posixpath.dirname(name)) or (None, split_of_folder(name))
         said[name] = _class_by_rule(rule, name) if rule else label, split
-    if not (files := [name for name in tree.own_images if name in said and said[name][0]]) and rule:
+    files = [name for name in tree.own_images if name in said and said[name][0]]
+    if rule and not files:
         raise InputError(
             f"`class_from` is '{rule}', which finds no class in any path, such as "
             f"{min(tree.own_images)}. Put the class in a group, as in '([a-z]+)_'."
@@ -93,10 +96,9 @@ def meanings_of_folders(tree: Tree) -> dict[str, tuple[str, str | None]]:
 
     The class is the first folder, splits aside, at which the images' paths part ways.
     """
-    paths = {
-        tuple(filter(None, f.split("/")))
-        for f in {n.rpartition("/")[0] for n in tree.photos or tree.own_images.keys() - tree.masks}
-    }
+    images = tree.photos or tree.own_images.keys() - tree.masks
+    folders = {name.rpartition("/")[0] for name in images}
+    paths = {tuple(filter(None, folder.split("/"))) for folder in folders}
     children = defaultdict(set)
     for path in paths:
         for depth, part in enumerate(path):
@@ -119,16 +121,13 @@ def meanings_of_folders(tree: Tree) -> dict[str, tuple[str, str | None]]:
     while True:
         rest = {path: parts for path, parts in rest.items() if parts}
         rest = _without_copies_of_the_layout(rest, tree.classes)
-        if len({parts[0] for parts in rest.values()}) > 1 or all(
-            len(p) == 1 for p in rest.values()
-        ):
+        do_part_ways = len({parts[0] for parts in rest.values()}) > 1
+        if do_part_ways or all(len(parts) == 1 for parts in rest.values()):
             return {"/".join(path): (parts[0], splits[path]) for path, parts in rest.items()}
         rest = {path: parts[1:] for path, parts in rest.items()}
 
 
-def _without_copies_of_the_layout(
-    rest: dict[tuple[str, ...], list[str]], known: Collection[str]
-) -> dict[tuple[str, ...], list[str]]:
+def _without_copies_of_the_layout(rest: _Rest, known: Collection[str]) -> _Rest:
     """Beside `cat` and `dog`, a folder that holds `cat` and `dog` is more of them and no class."""
     classes, inside = {parts[0] for parts in rest.values() if len(parts) == 1}, defaultdict(set)
     for outer, *inner in rest.values():
@@ -137,9 +136,7 @@ def _without_copies_of_the_layout(
     return {path: parts[1:] if parts[0] in holders else parts for path, parts in rest.items()}
 
 
-def _without_people(
-    rest: dict[tuple[str, ...], list[str]], known: Collection[str]
-) -> dict[tuple[str, ...], list[str]]:
+def _without_people(rest: _Rest, known: Collection[str]) -> _Rest:
     """In patient7/benign, the patient is an identity, if the folders below can be the classes."""
     below = {}
     for path, parts in rest.items():

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 Many = TypeVar("Many", bound=Sequence[Any] | np.ndarray)
 Content = TypeVar("Content")
 T = TypeVar("T")
+Meanings: TypeAlias = dict[str, str | int | None]
 _FEWEST_COMPRESSED = 1000
 
 
@@ -133,7 +134,7 @@ class Layout(Generic[Content]):
     reads_videos: bool = field(default=False, kw_only=True)
     """Set by `sources.read`: whether videos count as examples."""
 
-    def meanings(self) -> dict[str, Any]:
+    def meanings(self) -> Meanings:
         """The guesses that decide what labels mean, such as units, by a name that users understand.
 
         A build stops if one differs from the last version's. So leave out what changes as a source
@@ -210,9 +211,8 @@ def compressed(reader: Reader) -> Reader:
     if not isinstance(reader, Replay) or len(reader.items) < _FEWEST_COMPRESSED:
         return reader
     pickled = pickle.dumps(reader)
-    return functools.partial(
-        _decompressed, pa.compress(pickled, "zstd", asbytes=True), len(pickled)
-    )
+    content = pa.compress(pickled, "zstd", asbytes=True)
+    return functools.partial(_decompressed, content, len(pickled))
 
 
 def _decompressed(content: bytes, size: int, spool: Spool) -> Iterable[Item]:
@@ -222,9 +222,8 @@ def _decompressed(content: bytes, size: int, spool: Spool) -> Iterable[Item]:
 def set_aside(reader: Reader, work: str) -> Reader:
     """The same reader, with all that it holds in a file under `work` and not in memory."""
     pickled = pickle.dumps(reader)
-    storage.write(
-        path := f"{work}/readers/{hashing.of_bytes(pickled):016x}", pickled, durable=False
-    )
+    path = f"{work}/readers/{hashing.of_bytes(pickled):016x}"
+    storage.write(path, pickled, durable=False)
     return functools.partial(_from_file, path)
 
 

@@ -40,17 +40,15 @@ def amounts(texts: pa.Array, decimal: str | None) -> numbers.Amounts:
 
 
 def mostly_numbers(texts: pa.Array, counts: np.ndarray) -> bool:
-    """Of distinct labels, which so many examples have."""
+    """Whether most examples have a number. `counts` says how many have each of the `texts`."""
     places = counts.cumsum().searchsorted(np.linspace(1, counts.sum(), _SAMPLE))
     return numbers.mostly_numbers(texts.take(places))
 
 
 def are_amounts(texts: pa.Array, counts: np.ndarray, column: str, decimal: str | None) -> bool:
-    """Whether distinct labels, which so many examples have, are fractions or many whole numbers."""
-    if (
-        not mostly_numbers(texts, counts)
-        or pc.any(pc.match_substring_regex(texts, r"^0\d")).as_py()
-    ):
+    """Whether the labels are fractions or many whole numbers. `counts` has each one's examples."""
+    has_codes = pc.any(pc.match_substring_regex(texts, r"^0\d")).as_py()  # Such as 007.
+    if has_codes or not mostly_numbers(texts, counts):
         return False
     values, others = amounts(texts, decimal)
     is_number = ~np.isnan(values)

@@ -28,9 +28,8 @@ def take_several(
         if has_text or not (items and is_vector):
             example.tags = list(map(label_text, items))
             return
-        value = dict(
-            zip(names if len(names) == len(items) else range(len(items)), items, strict=True)
-        )
+        keys = names if len(names) == len(items) else range(len(items))
+        value = dict(zip(keys, items, strict=True))
     try:
         example.targets = {
             label_text(k): math.nan if v is None else float(v) for k, v in value.items()

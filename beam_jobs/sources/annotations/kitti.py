@@ -30,10 +30,8 @@ class Kitti(Layout[label_files.Pairs]):
 
 def detect(tree: Tree) -> Kitti | None:
     def holds_labels(name: str) -> bool:
-        line = (
-            tree.sniff(name, 512).decode(errors="ignore").lstrip("\ufeff \r\n").partition("\n")[0]
-        )
-        label, values = _parts(line)
+        start = tree.sniff(name, 512).decode(errors="ignore").lstrip("\ufeff \r\n")
+        label, values = _parts(start.partition("\n")[0])
         # A calibration file has lines such as "P0: 721.5 0.0 ...".
         return len(values) in _VALUES and bool(label) and not label.endswith(":")
 
@@ -62,15 +60,16 @@ def list_examples(tree: Tree, layout: Kitti) -> Listing:
 
 
 def _split_lists(tree: Tree, pairs: label_files.Pairs) -> list[str]:
-    """The benchmark numbers its unlabelled test images from 0 too, so their list seems to fit."""
+    """The lists of splits, without that of test where it names other images than those labelled.
+
+    The benchmark numbers its unlabelled test images from 0 too, so their list would seem to fit.
+    """
     lists = image_sets.lists_in(tree)
     others = [name for name in lists if split_named(stem(name)) != "test"]
     listed = {line for name in others for line in tree.text(name).split()}
     overlaps = any(listed.intersection(tree.text(n).split()) for n in lists if n not in others)
-    is_withheld = "test" in set(map(split_of_folder, tree.images)) - set(
-        map(split_of_folder, pairs)
-    )
-    return others if overlaps or is_withheld else lists
+    unlabelled = set(map(split_of_folder, tree.images)) - set(map(split_of_folder, pairs))
+    return others if overlaps or "test" in unlabelled else lists
 
 
 def _parts(line: str) -> tuple[str, list[str]]:

@@ -19,7 +19,15 @@ from shardline.beam_jobs.sources.annotations.gathering.label_files import Unlabe
 from shardline.beam_jobs.sources.discovery.pairing import Unpaired
 from shardline.beam_jobs.sources.discovery.splits import split_of_folder
 from shardline.beam_jobs.sources.discovery.tree import Tree
-from shardline.beam_jobs.sources.interface import Example, Item, LabelError, Layout, Listing, chunks
+from shardline.beam_jobs.sources.interface import (
+    Example,
+    Item,
+    LabelError,
+    Layout,
+    Listing,
+    Meanings,
+    chunks,
+)
 from shardline.beam_jobs.sources.keypoints import grouping
 from shardline.beam_jobs.sources.keypoints.values import point
 from shardline.beam_jobs.sources.parsing import (
@@ -54,7 +62,7 @@ class LabelMe(Layout[tuple[label_files.Pairs, list[str]]]):
     a_point_is: grouping.Meaning | None
     """None if points are not the labels."""
 
-    def meanings(self) -> dict[str, Any]:
+    def meanings(self) -> Meanings:
         return {"a point": self.a_point_is}
 
 
@@ -144,7 +152,8 @@ def _fill(rules: _Rules, example: Example, content: Mapping[str, Any]) -> list[F
         example.take_classes(_classes(content))
         return []
     with expecting("LabelMe"):
-        drawn = _drawn(content, with_points=bool(meaning := rules.a_point_is))
+        meaning = rules.a_point_is
+        drawn = _drawn(content, with_points=bool(meaning))
         example.boxes = grouping.objects(drawn, meaning) if meaning else shapes.joined(drawn.boxes)
         holes = (shape for shape in content["shapes"] if shape["label"] == _BACKGROUND)
         example.holes = [_box(shape | {"label": BACKGROUND}) for shape in holes]

@@ -62,8 +62,10 @@ def image_names(tree: Tree) -> dict[str, str]:
 
 def image_at(address: str, uploaded: Mapping[str, str]) -> str:
     """The path in the address of a task's image. `uploaded` comes from `image_names`."""
-    parts = urlsplit(address) if re.match(r"/data/|\w+://", address) else None
-    path = unquote(parts.query[2:] if parts.query[:2] == "d=" else parts.path) if parts else address
+    path = address
+    if re.match(r"/data/|\w+://", address):
+        parts = urlsplit(address)  # That of a local file ends in ?d=PATH.
+        path = unquote(parts.query[2:] if parts.query.startswith("d=") else parts.path)
     if "upload/" not in path:
         return path
     file = posixpath.basename(path)  # An upload gets eight random digits before its name.

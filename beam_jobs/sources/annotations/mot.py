@@ -63,7 +63,10 @@ class _Footage:
                 self._inside[home].add(folder)
 
     def of(self, origin: str) -> str | None:
-        """That of a label file's name, or else the one in its folder. Frames win over a video."""
+        """The video or folder of frames that a label file is named after, or else lies beside.
+
+        Frames are preferred to a video.
+        """
         folder, own = posixpath.dirname(origin), _TRUTH.sub("", stem(origin))
         if own:
             fitting = self._named[own]
@@ -109,13 +112,12 @@ def _reader(tree: Tree, origin: str, rows: Sequence[Row]) -> Callable[[Row], Box
     """Writers fill the columns that they do not use with -1 or 0, so those are looked at first."""
 
     def column(place: int) -> set[str]:
-        return set(map(label_text, {row[place] if row[place:] else "-1" for row in rows}))
+        return set(map(label_text, {row[place] if len(row) > place else "-1" for row in rows}))
 
     has_flags = bool(column(_FLAG) - {"0"})
     has_classes = all(map(str.isdecimal, column(_CLASS)))
-    has_visibility = all(len(row) == _VISIBILITY + 1 for row in rows) and column(_VISIBILITY) != {
-        "0"
-    }
+    ends_in_visibility = all(len(row) == _VISIBILITY + 1 for row in rows)
+    has_visibility = ends_in_visibility and column(_VISIBILITY) != {"0"}
     listed = posixpath.join(posixpath.dirname(origin), "labels.txt")
     lines = tree.text(listed).splitlines() if listed in tree.around else []
     names = {str(n): name for n, name in enumerate(filter(None, map(str.strip, lines)), 1)}
@@ -124,7 +126,7 @@ def _reader(tree: Tree, origin: str, rows: Sequence[Row]) -> Callable[[Row], Box
         x, y, width, height = (number(row[i], f"a box in frame {row[0]}") for i in range(2, 6))
         code = label_text(row[_CLASS]) if has_classes else "1"
         label = names.get(code, code if has_classes else "object")
-        if has_flags and row[_FLAG:] and label_text(row[_FLAG]) == "0":
+        if has_flags and len(row) > _FLAG and label_text(row[_FLAG]) == "0":
             label = EVERY_CLASS
         is_hidden = has_visibility and label_text(row[_VISIBILITY]) == "0"
         return Box.sized(label, x, y, width, height, is_hidden or label == EVERY_CLASS)

@@ -75,8 +75,9 @@ def _box(element: Element) -> Box:
         raise LabelError("an <object> has no <name>. Fix the label or remove the object.")
     box = _shape(label, element)
     said = {child.tag: child.text for child in element if child.tag not in _USUAL}
-    for one in element.iterfind("attributes/attribute") if "attributes" in said else ():  # CVAT
-        said[text_of(one, "name")] = text_of(one, "value")
+    if "attributes" in said:  # CVAT
+        for one in element.iterfind("attributes/attribute"):
+            said[text_of(one, "name")] = text_of(one, "value")
     if not said:
         return box
     box.crowd = shapes.says_crowd(said)

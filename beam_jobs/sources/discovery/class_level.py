@@ -56,18 +56,13 @@ def _check_one_branch(tree: Tree, classes: Mapping[str, str]) -> None:
     sizes, deeper = Counter[str](), defaultdict(list)
     for folder, label in classes.items():
         sizes[label] += folders[folder]
-        if posixpath.basename(folder) != label and not split_of_folder(
-            f"{folder.partition(label)[2]}/"
-        ):
+        below_class = f"{folder.partition(label)[2]}/"
+        if posixpath.basename(folder) != label and not split_of_folder(below_class):
             deeper[label].append(folder)
     (largest, count), *others = sizes.most_common()
     strays = [label for label, _ in others if len(deeper[label]) < 2]
-    if (
-        strays
-        and len(strays) == len(others)
-        and len(deeper[largest]) > 1
-        and count > 0.8 * sizes.total()
-    ):
+    holds_the_data = len(deeper[largest]) > 1 and count > 0.8 * sizes.total()
+    if holds_the_data and strays and len(strays) == len(others):
         raise InputError(
             f"{tree.source}: nearly all images lie in folders below {largest}. Are the classes "
             f"those folders, or {largest} and {', '.join(strays[:3])}? For the first give "

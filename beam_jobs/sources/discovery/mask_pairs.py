@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from shardline.beam_jobs.sources.discovery.masks import key_of
 
-# Sets that number the objects, or are for looking at, give way to those of classes.
+# Masks of classes are preferred to masks that number the objects or are only for looking at.
 _SECOND_BEST = re.compile(r"(?i)object|instance|colou?r|visuali[sz]|overlay|2nd|manual2")
 _SPLIT = re.compile(r"(?i)train|val|test")
 
@@ -27,7 +27,7 @@ def pair(images: Iterable[str], masks: Iterable[str]) -> Pairs:
     # Where each of many folders has an `image.png`, only those nearby are looked at.
     by_folder = defaultdict(list)
     for key, names in by_key.items():
-        for name in names if names[1:] else ():
+        for name in names if len(names) > 1 else ():
             for folder in _folders(name):
                 by_folder[key, folder].append(name)
     for mask in sorted(masks):
@@ -50,9 +50,9 @@ def _likeliest(mask: str, images: Collection[str]) -> str | None:
     if len(images) < 2:
         return next(iter(images), None)
     own = _folders(mask)
-    likeness = {name: (len(own & _folders(name)), -len(own ^ _folders(name))) for name in images}
-    first, second = sorted(likeness, key=likeness.__getitem__, reverse=True)[:2]
-    return first if likeness[first] > likeness[second] else None
+    nearness = {name: (len(own & _folders(name)), -len(own ^ _folders(name))) for name in images}
+    first, second = sorted(nearness, key=nearness.__getitem__, reverse=True)[:2]
+    return first if nearness[first] > nearness[second] else None
 
 
 def _best(masks: list[str]) -> list[str]:

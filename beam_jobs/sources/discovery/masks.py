@@ -59,7 +59,7 @@ def among(files: Mapping[str, File], *, by_looks_alone: bool, by_names_alone: bo
         for one in filter(hints.get, sets):
             sample = _sample(sets[one])
             named = [files[name] for name in sample if least[key_of(name)] < hints[one]]
-            # One damaged or busy mask does not speak for the rest.
+            # The majority decides, because one mask may be damaged or have few flat areas.
             if 2 * sum(by_names_alone or _looks(file)[1] for file in named) > len(sample):
                 masks.update(sets[one])
     for one, others in _neighbours([s for s in sets if sets[s][0] not in masks], by_looks_alone):

@@ -31,6 +31,7 @@ from shardline.text import fold
 
 _MEMORY = pa.schema({"stamp": pa.uint64(), "content": pa.binary()})
 _NUMBER = re.compile(r"[-\d.]+")
+_GZIP_START = b"\x1f\x8b\x08"
 
 
 class Tree:
@@ -57,10 +58,8 @@ class Tree:
     def with_videos(self) -> "Tree":
         """The same files, of which the videos count among the images."""
         tree = copy.copy(self)
-        for name, member in vars(Tree).items():
-            if isinstance(member, functools.cached_property):
-                vars(tree).pop(name, None)
         tree.reads_videos = True
+        tree._forget_cached()
         return tree
 
     def unpack(self) -> None:
@@ -69,8 +68,12 @@ class Tree:
         self._unpacked = archives.unpack(self.single, self.work)
         self.single, self.root = None, self.source
         self._listed.clear()
-        for listed in ("files", "around", "own_images", "images"):
-            self.__dict__.pop(listed, None)
+        self._forget_cached()
+
+    def _forget_cached(self) -> None:
+        for name, member in vars(Tree).items():
+            if isinstance(member, functools.cached_property):
+                vars(self).pop(name, None)
 
     @functools.cached_property
     def files(self) -> dict[str, File]:
@@ -133,9 +136,8 @@ class Tree:
         parent, found = posixpath.dirname(self.root), dict[str, File]()
         usual = IMAGE_FOLDERS | VIDEO_FOLDERS if self.reads_videos else IMAGE_FOLDERS
         for name in storage.names(parent):
-            if (name.lower() in usual or split_named(name)) and (
-                (folder := f"{parent}/{name}") != self.root
-            ):
+            folder = f"{parent}/{name}"
+            if (name.lower() in usual or split_named(name)) and folder != self.root:
                 found |= self._only_images(self.listed(folder))
         return found
 
@@ -191,7 +193,7 @@ class Tree:
     def unpacked(self, name: str) -> File:
         """The file itself or, if it is gzipped, an unpacked copy in the work folder."""
         file = self.file(name)
-        if storage.read(file.path, 0, 3) != b"\x1f\x8b\x08":
+        if storage.read(file.path, 0, len(_GZIP_START)) != _GZIP_START:
             return file
         path = f"{self.work}/unpacked/{hashing.of_text(*file):x}"
         if not storage.stat(path):
@@ -207,7 +209,7 @@ class Tree:
     def head(self, name: str, length: int) -> bytes:
         """The first bytes of a file, unzipped if need be."""
         start = storage.read(self.file(name).path, 0, max(length, 4096))
-        if start[:3] != b"\x1f\x8b\x08":
+        if not start.startswith(_GZIP_START):
             return start[:length]
         try:
             return zlib.decompressobj(31).decompress(start, length)

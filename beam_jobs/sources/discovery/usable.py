@@ -48,8 +48,10 @@ def files_in(
 
 
 def is_image(name: str, file: File) -> bool:
-    if (ending := suffix(name)) in images.EXTENSIONS or ending in _NEVER_IMAGES:
-        return ending in images.EXTENSIONS
+    if (ending := suffix(name)) in images.EXTENSIONS:
+        return True
+    if ending in _NEVER_IMAGES:
+        return False
     try:
         with images.opened(storage.read(file.path, 0, 1 << 18)):
             return True

@@ -60,14 +60,14 @@ def choose(
 
 
 def _without_lookalikes(readings: Sequence[Reading]) -> list[Reading]:
-    """Without a model's results, and without folders that only happen to look like classes."""
+    """Leaves out a model's results, and folders that only happen to look like classes."""
     if len(readings) < 2:
         return list(readings)
 
     def is_results(reading: Reading) -> bool:
-        if reading.format != "table" or not all(
-            map(clutter.is_named_like_results, reading.other_files)
-        ):
+        if reading.format != "table":
+            return False
+        if not all(map(clutter.is_named_like_results, reading.other_files)):
             return False
         # Such a table can hold the only labels there are, and then has classes of its own.
         return not reading.images or any(
@@ -89,7 +89,7 @@ def _without_lookalikes(readings: Sequence[Reading]) -> list[Reading]:
 
 
 def _share_classes(one: Reading, other: Reading) -> bool:
-    """Numbers are no sign of it: folders are often numbered for another reason."""
+    """Whether they have classes in common. A few shared numbers may be chance."""
     if comparing.task_of(one) is not comparing.task_of(other):
         return False
     ours, theirs = comparing.classes_of(one), comparing.classes_of(other)
@@ -115,9 +115,9 @@ def _conflict(best: Reading, rival: Reading, compare: bool) -> str | None:
     if not compare or len(rival.images) <= _SLIPS * len(best.images):
         return None
     different, compared = comparing.differences(best, rival)
-    return (
-        f"which label {some(different)} differently" if len(different) > _SLIPS * compared else None
-    )
+    if len(different) <= _SLIPS * compared:
+        return None
+    return f"which label {some(different)} differently"
 
 
 def _gaps(tree: Tree, best: Reading, rivals: Sequence[Reading], is_wanting: bool) -> Iterator[str]:

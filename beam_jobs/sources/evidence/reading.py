@@ -22,7 +22,7 @@ class Reading:
 
     @functools.cached_property
     def images(self) -> set[str]:
-        """The image files that it gives labels to. None, if its files hold the examples inside."""
+        """The image files that it gives labels to. Empty if its files hold the examples inside."""
         # A lone file can lie in a home folder, which is not searched without need.
         is_alone = self.tree.single and len(self.layout.files) < 2
         found = set() if is_alone else self.tree.images.keys() & self.layout.files
@@ -39,7 +39,7 @@ class Reading:
 
     @functools.cached_property
     def weight(self) -> float:
-        """How many images it explains, or about how many would fill half of its files."""
+        """How many examples it explains. For packed files, that is estimated from their size."""
         tree = self.tree
         if self.images:
             return len(self.images if self.has_label_files else self.images - tree.illustrations)
@@ -65,11 +65,9 @@ class Reading:
     def __str__(self) -> str:
         """What is read, such as `20 images, labelled by train.csv, val.csv`."""
         files = self.other_files
-        labels = (
-            f"{len(files):,} files such as {files[len(files) // 2]}"
-            if len(files) > 3
-            else some(files)
-        )
+        labels = some(files)
+        if len(files) > 3:
+            labels = f"{len(files):,} files such as {files[len(files) // 2]}"
         if not self.images:
             return labels
         labels = labels or f"their paths, such as {min(self.images)}"

@@ -8,7 +8,7 @@ from shardline.beam_jobs.sources.annotations.gathering import entries
 from shardline.beam_jobs.sources.annotations.gathering.entries import Entry
 from shardline.beam_jobs.sources.discovery.splits import split_of_file
 from shardline.beam_jobs.sources.discovery.tree import Tree
-from shardline.beam_jobs.sources.interface import Example, LabelError, Layout, Listing, already_read
+from shardline.beam_jobs.sources.interface import Example, LabelError, Layout, Listing
 from shardline.beam_jobs.sources.keypoints import values
 from shardline.beam_jobs.sources.tables.files import dialect
 from shardline.errors import InputError
@@ -45,8 +45,8 @@ def detect(tree: Tree) -> Layout[tuple[entries.Pairs, list[Finding]]] | None:
 def list_examples(tree: Tree, layout: Layout[tuple[entries.Pairs, list[Finding]]]) -> Listing:
     pairs, faults = layout.content
     # A frame without any point is one that nobody has labelled yet.
-    examples, found = entries.examples(tree, [p for p in pairs if p[0].example.boxes != []])
-    return Listing(already_read(examples), findings=faults + found)
+    labelled = [(entry, image) for entry, image in pairs if entry.example.boxes != []]
+    return entries.listing(tree, labelled, faults)
 
 
 def _separator(tree: Tree, name: str) -> str | None:

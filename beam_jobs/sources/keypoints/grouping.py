@@ -64,11 +64,8 @@ def objects(drawn: Drawn, meaning: Meaning) -> list[Box]:
             boxless[place,] = Box.of_points(name, {POINT: point})
             continue
         if not owners:
-            key = (
-                (place,)
-                if part.group is None and len(part.points) > 1
-                else (part.group, part.label)
-            )
+            is_whole_object = part.group is None and len(part.points) > 1
+            key = (place,) if is_whole_object else (part.group, part.label)
             owners = [boxless.setdefault(key, Box.of_points(part.label or OBJECT, {}))]
         _join(part, owners)
     return [*boxes, *(Box.of_points(box.label, box.points) for box in boxless.values())]

@@ -29,11 +29,8 @@ def as_loaded(points: Any, visible: Any) -> list[dict[str, Point]]:
             '"points" are [objects, points, 2] as y and x from 0 to 1. For pixels, give a dict '
             'such as {"nose": (x, y)}.'
         )
-    seen = (
-        np.broadcast_to(True if visible is None else visible, places.shape[:2])
-        if places.size
-        else ()
-    )
+    visible = True if visible is None else visible
+    seen = np.broadcast_to(visible, places.shape[:2]) if places.size else ()
     return [
         by_name([(x, y) if is_seen else None for (y, x), is_seen in zip(*one, strict=True)])
         for one in zip(places.tolist(), seen, strict=True)
@@ -50,9 +47,8 @@ def add_from_record(boxes: Sequence[Box], found: Mapping[str, list[Any]]) -> Non
         counts = [len(ys) // len(boxes)] * len(boxes)
     seen = found.get(keys.VISIBILITY_KEY.name) or [2] * len(ys)
     texts = [text.decode(errors="replace") for text in found.get(keys.TEXT_KEY.name, [])]
-    if len(counts) != len(boxes) or {len(xs), len(seen), len(texts or ys), sum(counts)} != {
-        len(ys)
-    }:
+    lengths = {len(ys), len(xs), len(seen), len(texts or ys), sum(counts)}
+    if len(counts) != len(boxes) or len(lengths) > 1:
         raise LabelError("its lists of keypoints differ in length. Write it again.")
     for box, end, count in zip(boxes, np.cumsum(counts).tolist(), counts, strict=True):
         own = slice(end - count, end)

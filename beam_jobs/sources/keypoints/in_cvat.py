@@ -25,12 +25,9 @@ class Points:
         # The points of one shape are the parts of an object only if it always has as many.
         self._ordered = {label for label, own in counts.items() if len(own) == 1 and own != {1}}
         # Only the names matter here. A fault in a number is for its own image to report.
-        has_points = any(shape.tag in _TAGS for shapes in images for shape in shapes)
-        sample = [
-            self._drawn(one, lambda _: _ANY_BOX, lambda _, __: HIDDEN)
-            for one in images
-            if has_points
-        ]
+        sample = []
+        if any(shape.tag in _TAGS for shapes in images for shape in shapes):
+            sample = [self._drawn(one, lambda _: _ANY_BOX, lambda _, __: HIDDEN) for one in images]
         self._meaning = grouping.meaning_of(tree, sample)
 
     def __bool__(self) -> bool:

@@ -60,9 +60,9 @@ def find(tree: Tree, table: TableFile) -> PointColumns | None:
     }
     # x1, y1, x2 and y2 are a box, unless more such points follow.
     is_series = tree.task == Keypoints.name or sum(map(str.isdecimal, points)) > 2
-    of_box = _of_box(roles) - {
-        c for n in points if is_series and n.isdecimal() for c in points[n].values()
-    }
+    of_box = _of_box(roles)
+    if is_series:
+        of_box -= {c for name, own in points.items() if name.isdecimal() for c in own.values()}
     points = {name: own for name, own in points.items() if own["x"] not in of_box}
     name, owner = (
         next(filter(None, (columns.find(table, one) for one in usual)), None)

@@ -10,7 +10,13 @@ from shardline.beam_jobs.sources.annotations.gathering.entries import Entry
 from shardline.beam_jobs.sources.discovery.names import suffix
 from shardline.beam_jobs.sources.discovery.splits import split_in_cell, split_of_file
 from shardline.beam_jobs.sources.discovery.tree import Tree
-from shardline.beam_jobs.sources.interface import Example, LabelError, Layout, Listing, already_read
+from shardline.beam_jobs.sources.interface import (
+    Example,
+    LabelError,
+    Layout,
+    Listing,
+    Meanings,
+)
 from shardline.beam_jobs.sources.keypoints import grouping, table_columns, values
 from shardline.beam_jobs.sources.keypoints.grouping import Drawn, Loose
 from shardline.beam_jobs.sources.keypoints.table_columns import PointColumns
@@ -32,7 +38,7 @@ class PointTables(Layout[tuple[entries.Pairs, list[Finding]]]):
     relative: bool
     a_point_is: grouping.Meaning | None
 
-    def meanings(self) -> dict[str, Any]:
+    def meanings(self) -> Meanings:
         unit = "shares" if self.relative else "pixels"
         return {"the unit of the points": unit, "a point": self.a_point_is}
 
@@ -44,9 +50,8 @@ def detect(tree: Tree, tables: Tables) -> PointTables | None:
     rows = [image for table in tables.used for image in _images(tree, table, found[table.name])]
     meaning = grouping.meaning_of(tree, [drawn for _, drawn in rows])
     parts = (part for _, drawn in rows for part in drawn.loose)
-    relative = (
-        0 < max((max(p[:2]) for part in parts for p in part.points.values()), default=0) < 1.5
-    )
+    largest = max((max(x, y) for part in parts for x, y, _ in part.points.values()), default=0)
+    relative = 0 < largest < 1.5
     said = []
     for entry, drawn in rows:
         entry.example.relative = relative
@@ -61,9 +66,7 @@ def detect(tree: Tree, tables: Tables) -> PointTables | None:
 
 
 def list_examples(tree: Tree, layout: PointTables) -> Listing:
-    pairs, faults = layout.content
-    examples, found = entries.examples(tree, pairs)
-    return Listing(already_read(examples), findings=faults + found)
+    return entries.listing(tree, *layout.content)
 
 
 def _images(tree: Tree, table: TableFile, found: PointColumns) -> Iterator[_Image]:
@@ -111,7 +114,7 @@ def _add(
     }
     has_box = any(not numbers.is_missing(row[column]) for column in found.corners)
     is_seen = any(visibility for _, _, visibility in points.values())
-    group = label_text(row[found.owner]) or None if found.owner else None
+    group = (label_text(row[found.owner]) or None) if found.owner else None
     if list(points) != [""]:
         group, label = str(i), label or values.OBJECT
         part = Loose(group, {name or values.POINT: point for name, point in points.items()}, label)

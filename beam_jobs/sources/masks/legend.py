@@ -64,19 +64,18 @@ class Legend:
         return picture._replace(values=[numbers[colour] for colour in picture.values])
 
     def _meanings(self, strange: list[int], picture: Picture) -> dict[int, str | None]:
-        """Of values that are not known. Blends that could be of several classes are left out."""
+        """The classes of unknown values. Blends that could be of several classes are left out."""
         solid, known = picture.solid(), list(self.classes)
         is_soft = picture.is_lossy or sum(value not in solid for value in strange) > _FEW
         is_colour = any(map(values.is_colour, known))
+        may_be_inexact = is_soft or not self.is_open
         gaps = values.distances(strange, known)
         found, misfits = dict[int, str | None](), []
         for value, nearest, gap in zip(strange, gaps.argmin(axis=1), gaps.min(axis=1), strict=True):
             is_number = not is_soft and value in solid and _are_numbers([value])
             is_near = gap < _NEAR and not (is_number or _are_numbers(known))
-            is_blend = value not in solid and (is_soft or not self.is_open)
-            if (is_near and (is_soft or not self.is_open)) or (
-                is_blend and _is_two_far_apart(known)
-            ):
+            is_blend = value not in solid and may_be_inexact
+            if (is_near and may_be_inexact) or (is_blend and _is_two_far_apart(known)):
                 found[value] = self.classes[known[nearest]]
             elif is_blend and (is_soft or not _are_numbers(known)):
                 continue
@@ -116,10 +115,12 @@ def of_sample(pictures: Iterable[Picture], tables: Iterable[ClassTable]) -> Lege
     readings = [_unnamed(levels)]
     if is_numbered:
         readings.insert(0, replace(_unnamed(sorted(numbers)), palette=palette))
-    named = (
-        _named(one, table) for table in tables for one in readings[:: -1 if table.by_value else 1]
-    )
-    return next(filter(None, named), readings[0])
+    for table in tables:
+        # A table of values is tried on the colours first, and a plain list on the numbers.
+        for reading in reversed(readings) if table.by_value else readings:
+            if named := _named(reading, table):
+                return named
+    return readings[0]
 
 
 def _levels(counts: Mapping[int, int], solid: set[int], is_lossy: bool) -> list[int]:

@@ -101,6 +101,5 @@ def fill(canvas: np.ndarray, points: np.ndarray, number: int) -> None:
     column = np.ceil(x + (row + 0.5 - y) * dx / dy - 0.5).clip(left, right).astype(int)
     crossings = np.zeros((bottom - top, right - left + 1), np.uint8)
     np.add.at(crossings, (row - top, column - left), 1)
-    canvas[top:bottom, left:right][crossings.cumsum(axis=1, dtype=np.uint8)[:, :-1] % 2 == 1] = (
-        number
-    )
+    is_inside = crossings.cumsum(axis=1, dtype=np.uint8)[:, :-1] % 2 == 1
+    canvas[top:bottom, left:right][is_inside] = number

@@ -8,7 +8,7 @@ import random
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pydantic import TypeAdapter
 
@@ -26,6 +26,7 @@ from shardline.beam_jobs.sources.interface import (
     LabelError,
     Layout,
     Listing,
+    Meanings,
     cut_after,
 )
 from shardline.beam_jobs.sources.masks import class_tables, legend, values
@@ -56,7 +57,7 @@ class _Labelled(NamedTuple):
 class MaskFiles(Layout[Pairs]):
     legend: Legend
 
-    def meanings(self) -> dict[str, Any]:
+    def meanings(self) -> Meanings:
         is_ignored = self.legend.classes.get(values.WHITE, "") is None
         return {"what 255 is in the masks": "ignored" if is_ignored else "a class or absent"}
 
@@ -108,7 +109,7 @@ def list_examples(tree: Tree, layout: MaskFiles) -> Listing:
 
 
 def _legend(tree: Tree, masks: Sequence[str]) -> Legend:
-    """It is remembered while the masks and their tables stay as they are."""
+    """The legend is remembered for as long as the masks and their tables stay as they are."""
     tables, adapter = list(class_tables.tables_in(tree)), TypeAdapter(Legend)
 
     def from_sample() -> bytes:
@@ -123,7 +124,7 @@ def _sample(tree: Tree, masks: Sequence[str]) -> Iterator[values.Picture]:
     for name in random.Random(0).sample(masks, min(len(masks), _MOST_SEARCHED)):
         with contextlib.suppress(images.ImageError, OSError):  # It is rejected when it is read.
             yield (picture := _picture(tree.file(name)))
-            if picture.values[1:]:
+            if len(picture.values) > 1:
                 telling, pixels = telling + 1, pixels + picture.places.size
         if telling >= (_FEWEST_SAMPLED if pixels > _SAMPLE_PIXELS else _SAMPLE):
             return

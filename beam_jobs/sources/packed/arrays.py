@@ -50,7 +50,6 @@ class Arrays(NamedTuple):
             images = list(map(spool.add, planes.transpose(0, 2, 3, 1)))
         else:
             images = [references.part(file, start + i * step, length, shape) for i in span]
-        for i, image, (label,) in zip(
-            span, images, self.labels.read(span, 1).tolist(), strict=True
-        ):
+        labels = self.labels.read(span, 1).ravel().tolist()
+        for i, image, label in zip(span, images, labels, strict=True):
             yield Example(f"{self.name}#{i}", image, str(label), split=self.split, anonymous=True)

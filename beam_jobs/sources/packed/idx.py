@@ -61,9 +61,8 @@ def list_examples(tree: Tree, layout: Idx) -> Listing:
         if shape[2] not in (1, 3) or not math.prod(shape):
             raise InputError(f"{name} holds arrays of shape {shape}, not grey or RGB images.")
         pixels = Steps(images, 4 + 4 * len(sizes), math.prod(shape))
-        readers += Arrays(name, split_of_file(name), pixels, Steps(labels, 8, 1), shape).readers(
-            count
-        )
+        arrays = Arrays(name, split_of_file(name), pixels, Steps(labels, 8, 1), shape)
+        readers += arrays.readers(count)
     return Listing(readers, raw=True)
 
 

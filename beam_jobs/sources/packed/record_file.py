@@ -89,6 +89,13 @@ def _class(shard: RecordFile, value: Any) -> str:
     return shard.classes.get(value, label_text(value))
 
 
+def _classes(shard: RecordFile, values: list[Any]) -> list[str]:
+    """Classes that are given by their names or by their numbers."""
+    return [
+        v.decode(errors="replace") if isinstance(v, bytes) else _class(shard, v) for v in values
+    ]
+
+
 def _targets(shard: RecordFile, values: list[float]) -> dict[str, float]:
     return {_class(shard, number): value for number, value in enumerate(values)}
 
@@ -147,9 +154,7 @@ def _tags(shard: RecordFile, found: Parsed) -> list[str] | None:
         raise LabelError(
             f'"{key}" has {len(values)} fractions. Write them as "{IMAGE_TARGETS.name}".'
         )
-    return [
-        v.decode(errors="replace") if isinstance(v, bytes) else _class(shard, v) for v in values
-    ]
+    return _classes(shard, values)
 
 
 def _has_corners(found: Parsed) -> bool:
@@ -187,9 +192,7 @@ def _boxes(shard: RecordFile, found: Parsed) -> list[Box]:
         ymin, xmin, ymax, xmax = (found.get(key.name, []) for key in objects.CORNER_KEYS)
         labels = found.get(objects.CLASS_TEXT_KEY.name) or found.get(objects.CLASS_KEY.name, [])
         crowd = found.get(objects.CROWD_KEY.name) or found.get("image/object/group_of")
-    names = [
-        v.decode(errors="replace") if isinstance(v, bytes) else _class(shard, v) for v in labels
-    ]
+    names = _classes(shard, labels)
     columns = (names, ymin, xmin, ymax, xmax, crowd or [0] * len(names))
     if len({len(column) for column in columns}) > 1:
         raise LabelError("its lists of corners and classes differ in length. Write it again.")

@@ -58,9 +58,8 @@ class _Sample(NamedTuple):
 def detect(tree: Tree) -> WebDataset | None:
     def holds_examples(name: str) -> bool:
         with contextlib.suppress(InputError):
-            for sample in itertools.islice(
-                _samples(name, tree.files[name], is_glance=True), _SNIFFED
-            ):
+            samples = _samples(name, tree.files[name], is_glance=True)
+            for sample in itertools.islice(samples, _SNIFFED):
                 with contextlib.suppress(LabelError):
                     if sample.images and _label(sample, _fields(sample)):
                         return True

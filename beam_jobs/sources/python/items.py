@@ -127,9 +127,9 @@ def _take_labels(
 
 
 def _members(value: Any) -> list[Any]:
-    return (
-        sorted(value, key=str) if isinstance(value, set | frozenset) else np.ravel(value).tolist()
-    )
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=str)
+    return np.ravel(value).tolist()
 
 
 def _object(fields: Mapping[str, Any], classes: list[str], with_points: bool) -> Box:

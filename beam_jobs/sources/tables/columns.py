@@ -62,11 +62,9 @@ def roles(tree: Tree, table: TableFile) -> dict[str, str]:
     for role, names in USUAL.items():
         if role not in found and (name := next((n for n in names.split() if n in free), None)):
             found[role] = free[name]
-    if (
-        "label" not in found
-        and len(own := [c for c in table.classes if plain(c) != "objects"]) == 1
-    ):
-        found["label"] = own[0]
+    with_classes = [column for column in table.classes if plain(column) != "objects"]
+    if len(with_classes) == 1:
+        found.setdefault("label", with_classes[0])
     return found
 
 

@@ -118,9 +118,7 @@ def of_examples(tree: Tree, names: list[str], read: Callable[[str], TableFile]) 
 
     first = tables(usual[:_MOST_TRIED])
     if has_labels(first):
-        own = [
-            t for t in tables(usual) if not any(map(_PREDICTED.fullmatch, map(plain, t.columns)))
-        ]
+        own = [table for table in tables(usual) if not _has_predictions(table)]
         return [table.name for table in (own if has_labels(own) else tables(usual))]
     if naming := [table.name for table in first if image_columns.image_column(tree, table)]:
         return [] if class_folders.fits(tree) else naming
@@ -128,3 +126,7 @@ def of_examples(tree: Tree, names: list[str], read: Callable[[str], TableFile]) 
         return [table.name for table in tables(usual)]
     results = tables(list(filter(is_results, names))[:_MOST_TRIED])
     return [table.name for table in results] if has_labels(results) else []
+
+
+def _has_predictions(table: TableFile) -> bool:
+    return any(_PREDICTED.fullmatch(plain(column)) for column in table.columns)

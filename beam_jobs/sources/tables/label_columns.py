@@ -66,13 +66,12 @@ def by_their_values(tree: Tree, table: TableFile, free: Sequence[str]) -> LabelC
         return _own_names(amounts, False)
     if len(flags) > 1 and (tree.task == Multilabel.name or not amounts):
         return _own_names(flags, True)
-    has_header = not table.dialect or table.dialect.header
     # Without a header, four numbers may be a box.
-    if not numeric or tree.task == Multilabel.name or (not has_header and len(numeric) > 3):
+    if not numeric or tree.task == Multilabel.name or (table.lacks_header and len(numeric) > 3):
         return None
     if tree.task == Regression.name or len(free) == 1:
         return _own_names(numeric, False)
-    is_clear = numeric == free or (not has_header and numeric == free[:1])
+    is_clear = numeric == free or (table.lacks_header and numeric == free[:1])
     is_clear = is_clear and not flags and any(has_amounts(tree, table, c) for c in numeric)
     return _own_names(numeric, False) if is_clear else None
 

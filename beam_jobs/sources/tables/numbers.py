@@ -54,9 +54,8 @@ def is_number(cell: Any) -> bool:
 
 def mostly_numbers(column: Column) -> bool:
     """Whether a column holds amounts, but for a few slips."""
-    present = [
-        cell for cell in cells.values(column[:: len(column) // 2000 + 1]) if not is_missing(cell)
-    ]
+    sample = cells.values(column[:: len(column) // 2000 + 1])
+    present = [cell for cell in sample if not is_missing(cell)]
     return bool(present) and sum(map(is_number, present)) >= 0.8 * len(present)
 
 

@@ -123,7 +123,7 @@ class _Taking:
             )
             for example in labelled
         ]
-        return merged(examples) if examples[1:] else examples
+        return merged(examples) if len(examples) > 1 else examples
 
 
 def _span(clip: Example) -> Span:

@@ -12,7 +12,7 @@ from support import build, cli, encoded, photo, put, video
 
 import shardline
 from shardline import tasks
-from shardline.beam_jobs.sources.tables.features import feature_rows
+from shardline.beam_jobs.sources.tables.features import rows_to_predict
 from shardline.config.spec import Spec
 from shardline.errors import InputError
 from shardline.loader import pixels
@@ -125,11 +125,11 @@ def test_rows_in_memory_and_every_export_get_the_answers_of_a_file(tmp_path):
     table = put(tmp_path / "rows.csv", "\n".join(["size,hue,label", *lines]))
     file = train(build(table, tmp_path / "data"), tmp_path / "model", epochs=3)
     kinds = cards.read_card(file).design.columns
-    names, columns = feature_rows.rows_to_predict(str(table), kinds)
+    names, columns = rows_to_predict.of_file(str(table), kinds)
     for given in (rows, {"Hue": [row[1] for row in rows], "size": [row[0] for row in rows]}):
-        np.testing.assert_equal(feature_rows.rows_in_memory(given, kinds), columns)
+        np.testing.assert_equal(rows_to_predict.in_memory(given, kinds), columns)
     with pytest.raises(InputError, match="2 columns: size, hue"):
-        feature_rows.rows_in_memory(np.zeros((4, 3)), kinds)
+        rows_to_predict.in_memory(np.zeros((4, 3)), kinds)
     scores = [one["score"] for one in prediction.predict_rows(file, names, columns)]
     cut = float(np.mean(scores))
     sure = [one["class"] is not None for one in prediction.predict_rows(file, names, columns, cut)]

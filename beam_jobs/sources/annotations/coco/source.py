@@ -25,6 +25,7 @@ from shardline.beam_jobs.sources.interface import (
     LabelError,
     Layout,
     Listing,
+    Meanings,
     chunks,
     set_aside,
 )
@@ -40,6 +41,7 @@ from shardline.tasks.objects.box import Box
 
 NEEDS = 'a JSON file with "images", "annotations" and "categories"'
 _SNIFF_BYTES = 1 << 16
+_MOST_TRIED = 50
 _OTHER_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_")
 
 
@@ -77,7 +79,7 @@ class Coco(Layout[_Content]):
     boxes: dict[str, coco_boxes.Style]
     """How each file writes its boxes."""
 
-    def meanings(self) -> dict[str, Any]:
+    def meanings(self) -> Meanings:
         return {f"a box in {name}": str(style) for name, style in self.boxes.items()}
 
 
@@ -86,9 +88,8 @@ def detect(tree: Tree) -> Coco | None:
     if tree.task == Keypoints.name:
         names = [name for name in names if stem(name).startswith("person_keypoints_")] or names
     names = [name for name in names if not stem(name).startswith(_OTHER_TASKS)] or names
-    if not any(
-        _looks_like_coco(tree, name) for name in names[: None if tree.format_is_given else 50]
-    ):
+    tried = names if tree.format_is_given else names[:_MOST_TRIED]
+    if not any(_looks_like_coco(tree, name) for name in tried):
         return None
     splits = {name: split_of_file(name) for name in sorted(names) if _looks_like_coco(tree, name)}
     said, categories = list[Entry | Finding](), list[str]()
@@ -132,7 +133,8 @@ def list_examples(tree: Tree, layout: Coco) -> Listing:
         return _Image(name, references.whole(tree.images[name]), said)
 
     def classes_named(entry: Entry) -> set[str | None]:
-        ids = annotations[origin := str(entry.example.origin)].category_ids_of(entry.image_id)
+        origin = str(entry.example.origin)
+        ids = annotations[origin].category_ids_of(entry.image_id)
         return set(map(rules[origin].names.get, ids))
 
     readers = [

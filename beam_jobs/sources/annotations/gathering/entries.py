@@ -11,7 +11,7 @@ from shardline.beam_jobs.sources.discovery import pairing
 from shardline.beam_jobs.sources.discovery.pairing import Mention, Unpaired
 from shardline.beam_jobs.sources.discovery.splits import split_of_folder
 from shardline.beam_jobs.sources.discovery.tree import Tree
-from shardline.beam_jobs.sources.interface import Example
+from shardline.beam_jobs.sources.interface import Example, Listing, already_read
 from shardline.fileformats import rejects
 from shardline.fileformats.rejects import Finding
 from shardline.imaging import videos
@@ -55,27 +55,29 @@ def pair(tree: Tree, entries: Sequence[Entry]) -> Pairs:
 
 def _of_video(entry: Entry) -> Entry:
     video, frame = videos.split_name(entry.written)
-    entry.example.part = entry.example.part if frame is None else frame
+    if frame is not None:
+        entry.example.part = frame
     return entry._replace(written=video)
 
 
 def explained(pairs: Pairs) -> set[str]:
-    return {f for e, name in pairs if isinstance(name, str) for f in (name, str(e.example.origin))}
+    """The images that have an entry, and the files of those entries."""
+    paired = ((image, str(one.example.origin)) for one, image in pairs if isinstance(image, str))
+    return {file for files in paired for file in files}
 
 
-def examples(tree: Tree, pairs: Pairs) -> tuple[list[Example], list[Finding]]:
-    """The examples, and findings for the entries and images that gave none."""
+def listing(tree: Tree, pairs: Pairs, faults: list[Finding]) -> Listing:
+    """The examples. Findings for the entries and images that gave none follow the `faults`."""
     grouped, found = by_image(tree, pairs)
     items = list[Example | Finding]()
     for name, same in grouped.items():
-        image, of_video = (
-            references.whole(tree.images[name]),
-            tree.reads_videos and videos.is_video(name),
-        )
-        for some in _by_part(same) if of_video else [same]:
+        image = references.whole(tree.images[name])
+        is_video = tree.reads_videos and videos.is_video(name)
+        for some in _by_part(same) if is_video else [same]:
             items += of_image(name, image, some)
     found += (item for item in items if isinstance(item, Finding))
-    return [item for item in items if isinstance(item, Example)], found
+    examples = [item for item in items if isinstance(item, Example)]
+    return Listing(already_read(examples), findings=faults + found)
 
 
 def by_image(tree: Tree, pairs: Pairs) -> tuple[dict[str, list[Entry]], list[Finding]]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from shardline.beam_jobs.sources.annotations.gathering import entries, label_files
 from shardline.beam_jobs.sources.annotations.gathering.entries import Entry
 from shardline.beam_jobs.sources.discovery.tree import Tree
-from shardline.beam_jobs.sources.interface import Example, LabelError, Layout, Listing, already_read
+from shardline.beam_jobs.sources.interface import Example, LabelError, Layout, Listing
 from shardline.beam_jobs.sources.parsing import expecting
 from shardline.errors import InputError
 from shardline.fileformats import rejects
@@ -47,7 +47,7 @@ def read(
     origins: Sequence[str],
     tool: str,
     images_in: Callable[[str], Iterable[Described | Finding]],
-) -> Export | None:
+) -> Export:
     """The layout of the files that a `tool` wrote, each of which `images_in` can read."""
     said, found = list[tuple[Example, Labels | LabelError | None]](), list[Finding]()
     for origin in origins:
@@ -65,13 +65,11 @@ def read(
     items = [item for example, labels in said for item in _items(example, labels, tags)]
     pairs = entries.pair(tree, [item for item in items if isinstance(item, Entry)])
     found += (item for item in items if isinstance(item, Finding))
-    return Export({*entries.explained(pairs), *origins}, (pairs, found), tags) if origins else None
+    return Export({*entries.explained(pairs), *origins}, (pairs, found), tags)
 
 
 def list_examples(tree: Tree, layout: Export) -> Listing:
-    pairs, faults = layout.content
-    examples, found = entries.examples(tree, pairs)
-    return Listing(already_read(examples), findings=faults + found)
+    return entries.listing(tree, *layout.content)
 
 
 def _labels(image: Described, tool: str) -> Labels | LabelError | None:

@@ -208,8 +208,10 @@ def _unlabelled(
         folder = posixpath.dirname(name)
         splits = splits_of(name, name) if folder in stems else []
         splits = [split for split in splits if split is None or (folder, split) in places]
-        if background is None or name in background:
-            splits = [] if background is None else splits_of(name, name)
+        if background is None:
+            splits = []
+        elif name in background:
+            splits = splits_of(name, name)
         if name in disputed or stem(name) in stems.get(folder, ()):
             reason = "Another image has its name, so the label file may not be its own."
             items.append(rejects.ignored(name, "image with a namesake", reason))

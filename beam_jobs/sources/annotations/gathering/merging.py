@@ -54,10 +54,11 @@ def merged(same: list[Example]) -> Iterator[Example | Finding]:
 
 
 def _without_restated(same: list[Example]) -> list[Example]:
-    """Without labels such as `sea,sunset` that only repeat another file's columns of classes."""
+    """Leaves out labels such as `sea,sunset` that only repeat another file's columns of classes."""
     if not (known := [set(one.tags) for one in same if one.tags]):
         return same
-    cut = (label_texts.parts(t := one.label or "", label_texts.separator_of([t])) for one in same)
+    labels = (one.label or "" for one in same)
+    cut = (label_texts.parts(label, label_texts.separator_of([label])) for label in labels)
     return [one for one, names in zip(same, cut, strict=True) if set(names) not in known]
 
 
@@ -72,8 +73,10 @@ def _as_a_whole(example: Example) -> str | None:
 def _not_among(boxes: Sequence[Box], known: Sequence[Box], pixel: float) -> list[Box]:
     """The boxes that repeat none of those known."""
 
-    if not known or boxes == known:
-        return [] if known else list(boxes)
+    if not known:
+        return list(boxes)
+    if boxes == known:
+        return []
     corners = np.array([box.corners for box in known])
     labels = np.array([class_key(box.label) for box in known])
 

@@ -5,7 +5,7 @@ import functools
 import posixpath
 import re
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from shardline.beam_jobs.sources.annotations.gathering import label_files
 from shardline.beam_jobs.sources.annotations.yolo import yolo_classes, yolo_config, yolo_rows
@@ -14,7 +14,7 @@ from shardline.beam_jobs.sources.discovery.names import stem, suffix
 from shardline.beam_jobs.sources.discovery.pairing import Mention
 from shardline.beam_jobs.sources.discovery.splits import split_named, split_of_folder
 from shardline.beam_jobs.sources.discovery.tree import Tree
-from shardline.beam_jobs.sources.interface import Example, LabelError, Layout, Listing
+from shardline.beam_jobs.sources.interface import Example, LabelError, Layout, Listing, Meanings
 from shardline.beam_jobs.sources.keypoints import in_yolo
 from shardline.beam_jobs.sources.parsing import read_text
 from shardline.errors import InputError
@@ -46,8 +46,8 @@ class Yolo(Layout[_Content]):
     pose: in_yolo.Pose | None
     """None if there are no keypoints, or they are not wanted."""
 
-    def meanings(self) -> dict[str, Any]:
-        each = self.pose and self.pose.each
+    def meanings(self) -> Meanings:
+        each = self.pose.each if self.pose else None
         return {"what the rows end in": self.rows_end_in, "the count of a point's values": each}
 
 
@@ -78,7 +78,7 @@ def detect(tree: Tree) -> Yolo | None:
     if tree.wants_points and posed:
         pose = in_yolo.from_settings(posed, classes[posed.name])
     elif tree.wants_points and ending == Keypoints.name:
-        pose = in_yolo.from_rows([row[4:] for row in rows if row[5:]])
+        pose = in_yolo.from_rows([row[4:] for row in rows if len(row) > 5])
     list_of = {folder: config.name for folder, config in by_folder.items()}
     lists = {path for paths in splits.values() for path in paths} & tree.around.keys()
     return Yolo(

@@ -43,14 +43,16 @@ def by_folder(tree: Tree, pairs: label_files.Pairs, configs: Sequence[Config]) -
         rivals = [one for one in ties if classes(one.name) != classes(first.name)]
         # Training goes by data.yaml, and labelling tools by the classes.txt that they wrote.
         above = [one for one in others if one.settings and any(ranks[one.name][:2])]
+        chosen[folder] = first
         if above and not first.settings:
-            rivals += above[:1] if _clash(classes(first.name), classes(above[0].name)) else []
+            chosen[folder] = above[0]
+            if _clash(classes(first.name), classes(above[0].name)):
+                rivals.append(above[0])
         if rivals:
             raise InputError(
                 f"{first.name} and {rivals[0].name} give different classes for the labels in "
                 f"{folder or tree.source}. Leave one out with --exclude."
             )
-        chosen[folder] = above[0] if above and not first.settings else first
     return chosen
 
 

@@ -39,9 +39,12 @@ class Config(NamedTuple):
 
     def split_paths(self) -> dict[str, list[str]]:
         """For each split, its folders or lists of images, as written."""
-        given = ((split_named(key), value) for key, value in self.settings.items() if value)
-        lists = ((split, [v] if isinstance(v, str) else v) for split, v in given)
-        return {s: [p for p in paths if isinstance(p, str)] for s, paths in lists if s}
+        found = {}
+        for key, value in self.settings.items():
+            if value and (split := split_named(key)):
+                paths = [value] if isinstance(value, str) else value
+                found[split] = [path for path in paths if isinstance(path, str)]
+        return found
 
     def resolved(self, written: str, home: str = "") -> str:
         """Where a path leads if it is right as written. `home` is the source's folder."""

@@ -100,8 +100,4 @@ def _box(where: str, row: list[float], classes: Mapping[int, str], ending: Endin
         )
     if max(values) > 2:
         raise LabelError(f"{where} is in pixels. Divide by the image's width and height.")
-    if len(values) == 4:
-        return shapes.centred(label, *values)
-    box = Box.around(label, values)
-    box.outline = [values]
-    return box
+    return shapes.centred(label, *values) if len(values) == 4 else shapes.area(label, values)

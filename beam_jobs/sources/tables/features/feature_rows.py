@@ -1,6 +1,6 @@
 """Tables of plain numeric and categorical features with a label column."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,18 +11,23 @@ import pyarrow.compute as pc
 from shardline.beam_jobs.sources.discovery.names import plain
 from shardline.beam_jobs.sources.discovery.splits import split_in_cell, split_of_file
 from shardline.beam_jobs.sources.discovery.tree import Tree
-from shardline.beam_jobs.sources.interface import LabelError, Layout, Listing, already_read, chunks
+from shardline.beam_jobs.sources.interface import (
+    LabelError,
+    Layout,
+    Listing,
+    Meanings,
+    already_read,
+    chunks,
+)
 from shardline.beam_jobs.sources.parsing import label_text
 from shardline.beam_jobs.sources.tables import cells, columns, label_columns, numbers
 from shardline.beam_jobs.sources.tables.features.feature_columns import FeatureColumns, guess
-from shardline.beam_jobs.sources.tables.files import table_file
 from shardline.beam_jobs.sources.tables.files.dialect import Dialect
 from shardline.beam_jobs.sources.tables.files.table_file import TableFile, Tables
-from shardline.config.spec import Data, Split
 from shardline.errors import InputError
 from shardline.fileformats import record_keys, rejects
 from shardline.fileformats.rejects import Finding
-from shardline.runtime import hashing, workers
+from shardline.runtime import hashing
 from shardline.text import fold
 
 Marks = dict[str, str | None]
@@ -37,7 +42,7 @@ class FeatureTables(Layout[Tables]):
     decimal_marks: dict[str, Marks]
     dialects: dict[str, Dialect | None]
 
-    def meanings(self) -> dict[str, Any]:
+    def meanings(self) -> Meanings:
         has_header = all(not dialect or dialect.header for dialect in self.dialects.values())
         label = self.columns.label
         return {"the column of classes": plain(label) if label and has_header else None}
@@ -70,60 +75,17 @@ def list_examples(tree: Tree, layout: FeatureTables) -> Listing:
     pieces = map(rows.take, chunks(np.arange(len(rows)), _ROWS_PER_READER))
     readers = [reader for piece in pieces for reader in already_read([piece])]
     first, roles = layout.content.used[0], layout.columns
-    classes = (
-        roles.label_columns.declared
-        if roles.label_columns
-        else first.classes.get(roles.label or "", ())
-    )
+    several = roles.label_columns
+    classes = several.declared if several else first.classes.get(roles.label or "", ())
     title = first.title(roles.label)
     return Listing(readers, classes, findings=found, notes=roles.notes, label_column=title)
-
-
-@workers.no_collection()
-def rows_to_predict(path: str, wanted: Mapping[str, str]) -> tuple[list[str], dict[str, list[Any]]]:
-    """The name of each row of a file, and the `number` and `text` columns that a model takes."""
-    tree = Tree(Data(source=path), Split(), work="")
-    if not tree.single:
-        raise InputError(f"{path}: no such file. This model takes a table with its columns.")
-    table = table_file.read(tree, next(iter(tree.files)), set(map(plain, wanted)))
-    for fault in (finding for finding in table.findings if finding.action == "rejected"):
-        raise InputError(f"{fault.file}: {fault.reason}")
-    return [f"{path}:{line}" for line in table.lines], _taken(tree, table, wanted)
-
-
-def rows_in_memory(given: Any, wanted: Mapping[str, str]) -> dict[str, list[Any]]:
-    """The same columns, from an array that has them in order, a dict of them or a data frame."""
-    try:
-        if hasattr(given, "keys"):
-            found = {str(name): np.ravel(given[name]).tolist() for name in given}
-        else:
-            found = dict(
-                zip(wanted, np.atleast_2d(np.array(given, object)).T.tolist(), strict=True)
-            )
-        (count,) = set(map(len, found.values()))
-    except ValueError:
-        raise InputError(
-            f"This model takes rows of {len(wanted)} columns: {', '.join(list(wanted)[:20])}. Give "
-            "an array with them in that order, or a dict of equally long columns."
-        ) from None
-    table = TableFile("The rows", dict(found), list(range(count)))
-    return _taken(Tree(Data(), Split(), work=""), table, wanted)
-
-
-def _taken(tree: Tree, table: TableFile, wanted: Mapping[str, str]) -> dict[str, list[Any]]:
-    table.columns = {name: table.columns[columns.require(table, name)] for name in wanted}
-    marks = columns.decimal_marks(tree, table, [c for c in wanted if wanted[c] == "number"])
-    features, faults = _features(table, wanted, marks)
-    for row, reason in faults.items():
-        raise InputError(f"{table.name}:{table.lines[row]}: {reason}")
-    return pa.table(features).to_pydict()
 
 
 def _rows(
     tree: Tree, table: TableFile, roles: FeatureColumns, marks: Marks
 ) -> tuple[pa.Table, list[Finding]]:
     """The rows that can be read, and the faults of the others."""
-    features, faults = _features(table, roles.features, marks)
+    features, faults = features_of(table, roles.features, marks)
     names = [f"{table.name}:{line}" for line in table.lines]
     splits = [split_of_file(table.name)] * len(names)
     for row, cell in enumerate(cells.values(table.columns[roles.split]) if roles.split else ()):
@@ -152,7 +114,7 @@ def _rows(
     return pa.table(listed).filter(~np.isin(np.arange(len(names)), list(faults))), found
 
 
-def _features(
+def features_of(
     table: TableFile, names: Iterable[str], marks: Marks
 ) -> tuple[dict[str, pa.Array], dict[int, str]]:
     """The columns as they are stored, and the rows with a fault. Those in `marks` are numbers."""

@@ -39,9 +39,8 @@ def detect(name: str, content: bytes, known: Collection[str], has_header: bool |
         lambda row: _is_title(row[1], width), rows(content, separator)
     )
     sample = list(itertools.islice(below_titles, _SAMPLE_LINES + 1))
-    if not (
-        sample := sample or list(itertools.islice(rows(content, separator), _SAMPLE_LINES + 1))
-    ):
+    sample = sample or list(itertools.islice(rows(content, separator), _SAMPLE_LINES + 1))
+    if not sample:
         raise InputError(f"{name} is empty. Remove or exclude it.")
     first, *body = (cells for _, cells in sample)
     if has_header is None:
@@ -101,10 +100,9 @@ def _is_units(first: list[str], body: list[list[str]]) -> bool:
 def _is_header(first: list[str], body: list[list[str]], known: Collection[str]) -> bool:
     if any(suffix(cell) in _OF_EXAMPLES for cell in first):
         return False
-    if len(first) > 2 and first in (
-        [str(i) for i in range(len(first))],
-        ["", *map(str, range(len(first) - 1))],
-    ):
+    # pandas numbers the columns that have no names, and leaves its index without one.
+    numbered = list(map(str, range(len(first))))
+    if len(first) > 2 and first in (numbered, ["", *numbered[:-1]]):
         return True
     columns = list(zip(first, *(cells for cells in body if len(cells) >= len(first)), strict=False))
     for title, *cells in columns:

@@ -49,12 +49,16 @@ class TableFile:
     classes: dict[str, list[str]] = field(default_factory=dict)
     """The names that the file declares for a column's classes, in their order."""
 
+    @property
+    def lacks_header(self) -> bool:
+        return self.dialect is not None and not self.dialect.header
+
     def head(self, column: str, rows: int) -> list[Any]:
         return cells.values(self.columns[column][:rows])
 
     def title(self, column: str | None) -> str | None:
         """The column's name, if the file gives it one."""
-        return column if not self.dialect or self.dialect.header else None
+        return None if self.lacks_header else column
 
 
 class Tables(NamedTuple):

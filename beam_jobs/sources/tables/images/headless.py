@@ -18,9 +18,8 @@ def by_position(table: TableFile, image: str) -> dict[str, str]:
         roles["split"] = before[-1]
     elif before:
         return {}
-    span = (
-        int(after[-1].removeprefix("column_")) - int(image.removeprefix("column_")) if after else 0
-    )
+    # How far the last column is from the image's, with the empty ones counted.
+    span = _number(after[-1]) - _number(image) if after else 0
     if len(after) == 9 and all(is_amount[1:]):  # AutoML, with all four corners
         after = [after[i] for i in (0, 1, 2, 5, 6)]
     if len(after) == 5 and (span > 5 or is_amount == [False, True, True, True, True]):  # AutoML
@@ -30,3 +29,7 @@ def by_position(table: TableFile, image: str) -> dict[str, str]:
     if len(after) == 1 or (1 < len(after) < 4 and not is_amount[0]):
         return roles | {"label": after[0]}
     return roles
+
+
+def _number(column: str) -> int:
+    return int(column.removeprefix("column_"))

@@ -84,14 +84,8 @@ def guess(tree: Tree, table: TableFile) -> ImageColumns:
                 "others: --targets NAME,NAME."
             )
     units = box_cells.units(table.head(box_list, 1000) if box_list and not form else [])
-    if (
-        "label" in roles
-        and not form
-        and table.dialect
-        and not table.dialect.header
-        and len(table.columns) > 2
-        and "label" not in tree.data.table.columns
-    ):
+    is_guessed = "label" in roles and "label" not in tree.data.table.columns
+    if is_guessed and not form and table.lacks_header and len(table.columns) > 2:
         notes.append(
             f"Took {roles['label']} of {table.name} as the label. To choose another: "
             "--columns label=NUMBER."
@@ -121,10 +115,10 @@ def guess(tree: Tree, table: TableFile) -> ImageColumns:
 def _check_no_class_column(tree: Tree, table: TableFile, used: set[str | None]) -> None:
     used |= {*columns.split_columns(tree, table).values()}
     used |= {columns.require(table, name) for name in tree.data.table.ignore_columns}
-    for column in (column for column in table.columns if column not in used):
+    if free := [column for column in table.columns if column not in used]:
         raise InputError(
-            f'{table.name}: does "{column}" hold the classes? If so, give --columns '
-            f"label={column}; if not, --ignore-columns {column}."
+            f'{table.name}: does "{free[0]}" hold the classes? If so, give --columns '
+            f"label={free[0]}; if not, --ignore-columns {free[0]}."
         )
 
 
@@ -184,9 +178,8 @@ def is_labelled(tree: Tree, table: TableFile, *, at_all: bool = False) -> bool:
         return True
     if table_columns.find(tree, table):
         return True
-    if (at_all or tree.task in (Multilabel.name, Regression.name)) and _last_resort(
-        tree, table, roles
-    ):
+    do_values_count = at_all or tree.task in (Multilabel.name, Regression.name)
+    if do_values_count and _last_resort(tree, table, roles):
         return True
     # Class folders with a table of yes-or-no attributes beside them stay class folders.
     return bool(_one_hot_classes(tree, table, roles)) and not class_folders.fits(tree)
@@ -195,7 +188,7 @@ def is_labelled(tree: Tree, table: TableFile, *, at_all: bool = False) -> bool:
 def _roles_of(tree: Tree, table: TableFile) -> dict[str, str]:
     roles = columns.roles(tree, table) | {"image": image_column(tree, table) or ""}
     roles = video_parts.roles(tree, table) | roles
-    if table.dialect and not table.dialect.header:
+    if table.lacks_header:
         roles = by_position(table, roles["image"]) | roles
     if "label" not in roles and len(table.columns) == 2 and tree.single:
         roles["label"] = next(column for column in table.columns if column != roles["image"])

@@ -48,10 +48,9 @@ def with_tags_joined(tree: Tree, tables: Sequence[TableFile], rows: list[Entry])
         example = row.example
         key = (row.written, example.origin, example.split) if example.label else len(by_image)
         by_image.setdefault(key, []).append(row)
-    repeated = (
-        {class_key(row.example.label or "") for row in s} for s in by_image.values() if s[1:]
-    )
-    several = [labels for labels in repeated if len(labels) > 1]
+    repeated = (same for same in by_image.values() if len(same) > 1)
+    classes = ({class_key(row.example.label or "") for row in same} for same in repeated)
+    several = [labels for labels in classes if len(labels) > 1]
     if not several or (tree.task == "auto" and not _are_tags(tables, several, len(by_image))):
         return rows
     for same in (same for same in by_image.values() if same[0].example.label):

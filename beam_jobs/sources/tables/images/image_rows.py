@@ -11,7 +11,13 @@ from shardline.beam_jobs.sources.annotations.gathering.entries import Entry
 from shardline.beam_jobs.sources.discovery.names import plain, suffix
 from shardline.beam_jobs.sources.discovery.splits import split_in_cell, split_of_file
 from shardline.beam_jobs.sources.discovery.tree import Tree
-from shardline.beam_jobs.sources.interface import Example, LabelError, Layout, Listing, already_read
+from shardline.beam_jobs.sources.interface import (
+    Example,
+    LabelError,
+    Layout,
+    Listing,
+    Meanings,
+)
 from shardline.beam_jobs.sources.label_values import take_several
 from shardline.beam_jobs.sources.parsing import declared_size, is_set, label_text, number
 from shardline.beam_jobs.sources.tables import cells, columns, numbers
@@ -36,20 +42,18 @@ class ImageTables(Layout[tuple[Tables, entries.Pairs]]):
     columns: dict[str, ImageColumns]
     dialects: dict[str, Dialect | None]
 
-    def meanings(self) -> dict[str, Any]:
-        said: dict[str, Any] = {}
+    def meanings(self) -> Meanings:
+        said: Meanings = {}
         for name, guessed in self.columns.items():
             has_header = not (dialect := self.dialects[name]) or dialect.header
             if has_header and "label" in guessed.roles:
                 said[f"the column of classes in {name}"] = plain(guessed.roles["label"])
             if guessed.box_form or guessed.box_list:
-                said[f"the unit of the boxes in {name}"] = (
-                    "shares" if guessed.relative else "pixels"
-                )
+                unit = "shares" if guessed.relative else "pixels"
+                said[f"the unit of the boxes in {name}"] = unit
             if guessed.box_list:
-                said[f"the end of a box in {name}"] = (
-                    "a corner" if guessed.has_corners else "its size"
-                )
+                end = "a corner" if guessed.has_corners else "its size"
+                said[f"the end of a box in {name}"] = end
         return said
 
 
@@ -83,8 +87,8 @@ def _in_class_folders(tree: Tree, rows: list[Entry]) -> list[Entry]:
 
 def list_examples(tree: Tree, layout: ImageTables) -> Listing:
     tables, pairs = layout.content
-    examples, found = entries.examples(tree, pairs)
-    readers = already_read(examples)
+    of_files = entries.listing(tree, pairs, tables.findings)
+    readers = list(of_files.readers)
     for table in tables.used:
         rows = _rows(tree, table, layout.columns[table.name])
         if table.embedded and suffix(table.name) in table_file.ARROW:
@@ -100,7 +104,7 @@ def list_examples(tree: Tree, layout: ImageTables) -> Listing:
     return Listing(
         readers,
         guessed.label_columns.declared if guessed.label_columns else classes,
-        findings=tables.findings + found,
+        findings=of_files.findings,
         notes=list(dict.fromkeys(notes)),
         label_column=first.title(guessed.roles.get("label")),
     )
@@ -154,7 +158,7 @@ def _present(table: TableFile, guessed: ImageColumns) -> Iterator[tuple[int, int
 def _names_of_codes(tree: Tree, table: TableFile, column: str | None) -> dict[str, str]:
     """A dataset that was built with the codes for its classes keeps them."""
     has_codes = column and any(str(cell).startswith("/m/") for cell in table.head(column, 20))
-    is_kept = any(name.startswith("/m/") for name in tree.classes[:1])
+    is_kept = tree.classes and tree.classes[0].startswith("/m/")
     return class_names.open_images(tree) if has_codes and not is_kept else {}
 
 
