@@ -10,6 +10,14 @@ from shardline.beam_jobs.sources.interface import Example, LabelError
 from shardline.beam_jobs.sources.parsing import label_text
 
 
+def decoded(label: Any) -> Any:
+    """A label that comes as bytes, as text. Any other stays as it is."""
+    try:
+        return label.decode() if isinstance(label, bytes) else label
+    except UnicodeDecodeError:
+        raise LabelError(f"its label {label!r:.60} is not UTF-8 text. Fix the label.") from None
+
+
 def take_several(
     example: Example, value: Any, names: Sequence[str] = (), *, is_vector: bool = False
 ) -> None:
@@ -20,7 +28,7 @@ def take_several(
     """
     if not isinstance(value, Mapping):
         items = value if isinstance(value, list) else np.ravel(value).tolist()
-        items = [item.decode() if isinstance(item, bytes) else item for item in items]
+        items = list(map(decoded, items))
         if any(isinstance(item, list | dict) for item in items):
             raise LabelError("its label is a structure. Give classes or numbers.")
         has_text = any(isinstance(item, str) for item in items)

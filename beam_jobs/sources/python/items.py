@@ -15,7 +15,7 @@ from shardline.beam_jobs.indexing.references import Reference, Spool
 from shardline.beam_jobs.sources.discovery.splits import split_in_cell
 from shardline.beam_jobs.sources.interface import Example, Item, LabelError
 from shardline.beam_jobs.sources.keypoints import in_arrays, values
-from shardline.beam_jobs.sources.label_values import take_several
+from shardline.beam_jobs.sources.label_values import decoded, take_several
 from shardline.beam_jobs.sources.masks import spooling
 from shardline.beam_jobs.sources.parsing import label_text, number
 from shardline.fileformats import rejects
@@ -149,7 +149,7 @@ def _class(value: Any, classes: Sequence[str]) -> str:
     value = np.asarray(value).item()
     if classes and isinstance(value, int) and 0 <= value < len(classes):
         return classes[value]
-    return label_text(value.decode() if isinstance(value, bytes) else value)
+    return label_text(decoded(value))
 
 
 def _image(image: Any, spool: Spool) -> Reference:

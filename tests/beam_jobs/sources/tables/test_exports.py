@@ -101,3 +101,16 @@ def test_the_column_that_a_test_table_lacks_is_the_label(tmp_path):
     )
     put(tmp_path / "source/test.csv", "age,port\n1,2\n3,1\n")
     assert list(build(tmp_path / "source", tmp_path / "out").manifest.columns) == ["age", "port"]
+
+
+def test_a_label_of_bytes_that_are_no_text_rejects_only_its_row(tmp_path):
+    names = [f"a{i}.jpg" for i in range(9)]
+    for i, name in enumerate(names):
+        put(tmp_path / "source" / name, photo(i))
+    tags = [[b"cat", b"dog"], [b"cat"]] * 4 + [[b"caf\xe9"]]
+    pq.write_table(pa.table({"image": names, "labels": tags}), tmp_path / "source/a.parquet")
+    made = build(tmp_path / "source", tmp_path / "out", max_rejected=0.2)
+    assert made.manifest.classes == ["cat", "dog"]
+    (finding,) = made.findings()
+    assert finding.file == "a8.jpg"
+    assert "is not UTF-8 text" in finding.reason
