@@ -93,8 +93,10 @@ class Parser:
             return pixels.letterbox(pixels.with_channels(image, self.channels), self.size)
 
         def from_encoded(example: tuple[tf.Tensor, ...]) -> tf.Tensor:
-            content, id_ = example
-            preview = self.previews and functools.partial(self.previews.fetch, id_, self.channels)
+            content, example_id = example
+            preview = None
+            if self.previews:
+                preview = functools.partial(self.previews.fetch, example_id, self.channels)
             return pixels.from_encoded(content, self.size, self.channels, preview)[0]
 
         if info.encoding == "encoded":
