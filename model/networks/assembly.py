@@ -8,8 +8,8 @@ from shardline.dataset import Dataset
 from shardline.errors import InputError
 from shardline.model import tasks
 from shardline.model.evaluation.class_matching import present_names
-from shardline.model.networks import backbones, bodies, frozen, inputs
-from shardline.model.networks.plan import Plan
+from shardline.model.networks import backbones, frozen, inputs
+from shardline.model.networks.plan import FINE_TUNING, Plan
 from shardline.model.serving.card import Design
 from shardline.runtime import usercode
 
@@ -26,8 +26,7 @@ class Network(NamedTuple):
 
 def assemble(plan: Plan, dataset: Dataset, fold: int, rival: Network | None = None) -> Network:
     """A fresh network. It shares the body of `rival`, if that is the same frozen one."""
-    design = plan.design.model_copy(update={"is_frozen": bool(plan.neck)})
-    plan, is_whole = plan._replace(design=design), False
+    plan, is_whole = plan.with_design(is_frozen=bool(plan.neck)), False
     if rival and plan.neck and plan.body is rival.plan.body:
         body = rival.core.get_layer("body")
     else:
@@ -58,7 +57,7 @@ def adapt(earlier: keras.Model, name: str, old: Design, dataset: Dataset, fold: 
             f"{dataset.path}. Train without --from."
         )
     design = old.model_copy(update={"classes": manifest.present_classes})
-    task, defaults, neck = tasks.named(old.task), bodies.FINE_TUNING, None
+    task, defaults, neck = tasks.named(old.task), FINE_TUNING, None
     if old.is_frozen:
         neck = earlier.get_layer("head").get_layer("neck")
         defaults = task.plan(dataset, fold, name, max(body.input.shape[1:3])).defaults

@@ -14,16 +14,6 @@ from shardline.runtime import usercode
 _NECK_FILTERS = 64
 
 
-def is_from_scratch(name: str) -> bool:
-    """Whether it names one of our networks without pretrained weights. They have only letters."""
-    return name.isalpha()
-
-
-def is_backbone(name: str) -> bool:
-    """Whether it names a pretrained network."""
-    return not is_from_scratch(name) and not usercode.is_reference(name)
-
-
 def backbone(name: str, pixels: Any, stride: int | None = None, largest: float = 0) -> Any:
     """A convolutional backbone. With `stride`, its pyramid is merged down to that."""
     strides = stride and [s for s in (4, 8, 16, 32, 64, 128) if stride <= s <= max(16, largest / 6)]

@@ -9,13 +9,14 @@ import pyarrow.compute as pc
 from keras import ops
 
 from shardline.dataset import Dataset
+from shardline.dataset.manifest import SplitInfo
 from shardline.fileformats.record_keys import FEATURE
 from shardline.imaging.letterboxing import Size
 from shardline.model.serving.card import Design
 
 DTYPES = {"number": "float32", "text": "string"}
 _MOST_CATEGORIES = 200
-# Standard deviations. One wild cell must not swamp its row.
+# In standard deviations. Numbers are clipped, so that one wild cell cannot swamp its row.
 _CLIP = 6
 # In pixels. A thinner image can fall between the rows of a letterbox, and cannot be cropped.
 _THINNEST = 2
@@ -36,6 +37,10 @@ def size_for(dataset: Dataset, longer_side: float, cell: int = 16) -> Size:
 def native_side(dataset: Dataset) -> int:
     info = dataset.manifest.images
     return max(info.height, info.width) if info else 0
+
+
+def training_splits(dataset: Dataset, fold: int) -> list[SplitInfo]:
+    return [dataset.manifest.splits[name] for name in dataset.stored_splits("train", fold)]
 
 
 def of(design: Design) -> Any:

@@ -24,6 +24,13 @@ def convolve(
     return keras.layers.ReLU()(features)
 
 
+def projected(features: Any, filters: int, *, dropout: float = 0.2, momentum: float = 0.9) -> Any:
+    """A frozen body's feature map, narrowed to `filters` channels for a neck."""
+    features = keras.layers.SpatialDropout2D(dropout)(features)
+    features = keras.layers.Conv2D(filters, 1, use_bias=False)(features)
+    return keras.layers.BatchNormalization(momentum=momentum)(features)
+
+
 def merge_upwards(levels: list[Any], filters: int) -> Any:
     """Feature maps from fine to coarse, merged into one at the finest grid."""
     *finer, features = levels

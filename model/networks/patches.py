@@ -12,7 +12,7 @@ import keras
 from keras import ops
 
 from shardline.dataset import Dataset
-from shardline.model.networks import dinov2, frozen, inputs, pretrained
+from shardline.model.networks import dinov2, frozen, pretrained
 from shardline.model.networks.frozen import Views
 from shardline.model.networks.plan import Plan, TrainingDefaults
 from shardline.model.serving.card import Design
@@ -32,9 +32,7 @@ def suits(dataset: Dataset) -> bool:
 
 def longer_side(dataset: Dataset) -> int | None:
     """Of the input, where that is larger than a summary's."""
-    side = min(inputs.native_side(dataset), _CLOSE_SIDE)
-    is_larger = side > max(pretrained.size_for(dataset))
-    return side if is_larger and len(dataset) <= _MOST_TO_SEE_CLOSELY else None
+    return pretrained.closer_side(dataset, _MOST_TO_SEE_CLOSELY, _CLOSE_SIDE)
 
 
 def plan(design: Design) -> Plan:

@@ -24,6 +24,9 @@ class TrainingDefaults(NamedTuple):
     """[B] how much each example's loss counts."""
 
 
+FINE_TUNING = TrainingDefaults(16, 5e-4, 600)
+
+
 class Plan(NamedTuple):
     name: str
     design: Design
@@ -39,3 +42,6 @@ class Plan(NamedTuple):
     @property
     def title(self) -> str:
         return f"{self.name} {self.variant}".strip()
+
+    def with_design(self, **fields: Any) -> "Plan":
+        return self._replace(design=self.design.model_copy(update=fields))

@@ -23,7 +23,8 @@ _LEAST_SIDE, _USUAL_SIDE = 112, 224
 _CPU_SIDES = {3000: _USUAL_SIDE, 6000: 168}
 # Early blocks know colour and texture, and the last knows what things are.
 _BLOCKS = (3, 6, 9, 12)
-_LAST_BLOCK = 2 * dinov2.WIDTH
+LAST_BLOCK = 2 * dinov2.WIDTH
+"""How many numbers at the end of a `summary` come from the last block."""
 
 
 def suits(dataset: Dataset, *releases: weights.Release) -> bool:
@@ -37,12 +38,16 @@ def has_gpu() -> bool:
 
 def size_for(dataset: Dataset, longer_side: int | None = None) -> Size:
     """The input for summing up an image: whole patches, and fewer where a CPU has much to do."""
-    examples = sum(split.examples for split in dataset.manifest.splits.values())
-    affordable = next((s for most, s in _CPU_SIDES.items() if examples <= most), _LEAST_SIDE)
-    side = min(
-        max(inputs.native_side(dataset), _LEAST_SIDE), _USUAL_SIDE if has_gpu() else affordable
-    )
+    affordable = next((s for most, s in _CPU_SIDES.items() if len(dataset) <= most), _LEAST_SIDE)
+    largest = _USUAL_SIDE if has_gpu() else affordable
+    side = min(max(inputs.native_side(dataset), _LEAST_SIDE), largest)
     return dinov2.fitted(inputs.size_for(dataset, longer_side or side, dinov2.PATCH))
+
+
+def closer_side(dataset: Dataset, most_examples: int, most_side: int) -> int | None:
+    """A longer side above the usual one, if the dataset is small and its images are large."""
+    side = min(inputs.native_side(dataset), most_side)
+    return side if side > max(size_for(dataset)) and len(dataset) <= most_examples else None
 
 
 def plan(name: str, design: Design) -> Plan:
@@ -90,7 +95,7 @@ def scaled(features: list[Any], length: float = 20) -> Any:
 
 
 def _last_block_only(features: list[Any]) -> Any:
-    return scaled([features[0][:, -_LAST_BLOCK:]])
+    return scaled([features[0][:, -LAST_BLOCK:]])
 
 
 def _first_blocks(kept: int, pixels: Any) -> list[Any]:

@@ -13,6 +13,7 @@ from shardline.imaging.drawing import Mark
 from shardline.loader.tensors import Batch
 from shardline.model.evaluation.outcome import Arrays, Outcome
 from shardline.model.label_audit.suspect import Suspect
+from shardline.model.networks.choosing import Networks
 from shardline.model.networks.plan import Plan
 from shardline.model.serving.card import Card, Design
 
@@ -39,6 +40,8 @@ class Effort(NamedTuple):
 
 
 class ModelTask(ABC):
+    networks: ClassVar[Networks]
+    """Those that it has for images."""
     heads: ClassVar[Mapping[str, Head]]
     outcome: ClassVar[type[Outcome]]
     needs_feature_map: ClassVar[bool] = False

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from shardline import tasks
 from shardline.dataset import Dataset
 from shardline.errors import plural
+from shardline.model import tasks
 from shardline.model.evaluation.outcome import Outcome
 from shardline.model.evaluation.split_reader import SplitReader
-from shardline.model.networks import backbones, weights
+from shardline.model.networks import weights
 from shardline.model.serving.card import Card
+from shardline.tasks import METRICS
 
 _FEW_EXAMPLES, _FEW_IDENTITIES = 50, 10
 # Shares of the way from guessing to a perfect score.
@@ -33,7 +34,7 @@ def of_guessing(
     best = {}
     for name in figures[0]:
         if values := [value for f in figures if (value := f.get(name)) is not None]:
-            best[name] = (min if tasks.METRICS[name].lower_is_better else max)(values)
+            best[name] = (min if METRICS[name].lower_is_better else max)(values)
     return best
 
 
@@ -59,7 +60,7 @@ def sentences(
     previous = "" if None in earlier else f" and the previous model {np.mean(earlier):.3g}"
     first = (
         f"On {split}, {name} is {score:.3g}, where guessing gets {guess:.3g}{previous} "
-        f"({name} is {tasks.METRICS[name].meaning})."
+        f"({name} is {METRICS[name].meaning})."
     )
     low, high = results[0].get("intervals", {}).get(name, (score, score))
     is_luck = len(results) == 1 and low < guess < high
@@ -74,7 +75,7 @@ def is_like_guessing(name: str, score: float, guess: float) -> bool:
 
 def _gain(name: str, score: float, guess: float) -> float:
     """The share of the way from guessing to a perfect score."""
-    perfect = 0 if tasks.METRICS[name].lower_is_better else 1
+    perfect = 0 if METRICS[name].lower_is_better else 1
     return (score - guess) / (perfect - guess) if guess != perfect else 0
 
 
@@ -94,7 +95,7 @@ def _problems(
     def cure(change: str) -> str:
         return f"The change most likely to help: {change}."
 
-    is_from_scratch = backbones.is_from_scratch(cards[0].network)
+    is_from_scratch = cards[0].network in tasks.named(dataset.manifest.task).networks.from_scratch
     if gain < _NEARLY_ALL and is_from_scratch and weights.suit(dataset):
         yield (
             "The network learnt from scratch, which takes many thousands of photos.",

@@ -15,7 +15,7 @@ from shardline.imaging.drawing import Mark, colour_of
 from shardline.loader.tensors import Batch
 from shardline.model.evaluation.outcome import Arrays, Outcome
 from shardline.model.label_audit.suspect import Suspect
-from shardline.model.networks import dinov2, inputs, pretrained
+from shardline.model.networks import dinov2, pretrained
 from shardline.model.networks.plan import Plan
 from shardline.model.serving.card import Card, Design
 from shardline.model.tasks import whole_examples
@@ -73,13 +73,12 @@ class Classification(whole_examples.WholeExamples):
     ) -> Outcome | None:
         if settings.network != "auto" or not pretrained.suits(dataset, dinov2.RELEASE):
             return None
-        if len(dataset) <= _MOST_TO_AUDIT_CLOSELY and not settings.input_size:
-            side = min(inputs.native_side(dataset), _CLOSE_SIDE)
-            if side > max(pretrained.size_for(dataset)):
-                settings = settings.model_copy(update={"input_size": side})
+        if not settings.input_size:
+            side = pretrained.closer_side(dataset, _MOST_TO_AUDIT_CLOSELY, _CLOSE_SIDE)
+            settings = settings.model_copy(update={"input_size": side})
         summary = frozen_features.of_dataset(dataset, settings)
         # The last block, which knows what things are, counts as much as all blocks together.
-        parts = summary[:, -2 * dinov2.WIDTH :], summary
+        parts = summary[:, -pretrained.LAST_BLOCK :], summary
         present, labels = np.unique(dataset.index["label"].to_numpy(), return_inverse=True)
         chances = {"probabilities": probe.out_of_fold(parts, labels, len(present), fold_of)}
         names = [dataset.classes[number] for number in present]

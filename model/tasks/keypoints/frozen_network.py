@@ -11,7 +11,6 @@ from shardline.model.networks.plan import Plan, TrainingDefaults
 from shardline.model.serving.card import Design
 from shardline.model.tasks.objects import detector
 
-RELEASES = detector.RELEASES
 _VIEWS, _STEPS = 8, 700
 _VARIED_SHARE, _ZOOM, _SHIFT = 0.7, 0.15, 0.08
 

@@ -14,12 +14,13 @@ from shardline.errors import InputError
 from shardline.imaging import letterboxing
 from shardline.imaging.drawing import Mark
 from shardline.model.evaluation.outcome import Arrays
-from shardline.model.networks import backbones, bodies, inputs, pretrained
+from shardline.model.networks import backbones, inputs, pretrained
+from shardline.model.networks.choosing import Networks
 from shardline.model.networks.plan import Plan, TrainingDefaults
 from shardline.model.serving.card import Card, Design
 from shardline.model.tasks.keypoints import by_data, frozen_network, lone, several
 from shardline.model.tasks.keypoints.outcome import PointOutcome
-from shardline.model.tasks.objects import sizing
+from shardline.model.tasks.objects import detector, sizing
 from shardline.model.tasks.objects.heads import heatmap
 from shardline.model.tasks.objects.task import TASK as OBJECTS
 from shardline.model.tasks.task import Head, ModelTask
@@ -35,6 +36,9 @@ _LEAST_PREDICTIONS, _MOST_NAMED_POINTS = 5, 8
 
 
 class Keypoints(ModelTask):
+    networks = Networks(
+        from_scratch=["heatmap"], pretrained=[pretrained.FROZEN], releases=detector.RELEASES
+    )
     heads: ClassVar = {
         _LONE: Head(lone.head, lone.loss, lone.decode),
         _SEVERAL: Head(several.head, several.loss, several.decode),
@@ -49,16 +53,13 @@ class Keypoints(ModelTask):
         return Keypoints(design.points)
 
     def plan(self, dataset: Dataset, fold: int, network: str, longer_side: int | None) -> Plan:
-        name = bodies.choose(network, ["heatmap", pretrained.FROZEN], dataset)
-        if network == "auto" and pretrained.suits(dataset, *frozen_network.RELEASES):
-            name = pretrained.FROZEN
+        name, is_pretrained = choice = self.networks.choose(network, dataset)
         side = by_data.input_side(dataset)
         side = side if name == pretrained.FROZEN else min(side, inputs.native_side(dataset))
         sizes = sizing.Sizer(dataset, fold, longer_side or side).pretrained()
         most = by_data.most_objects(dataset)
-        design = bodies.design_for(
+        design = choice.design(
             dataset,
-            name,
             head=_LONE if most == 1 else _SEVERAL,
             size=sizes.input,
             box=sizes.usual,
@@ -68,7 +69,7 @@ class Keypoints(ModelTask):
         )
         if name == pretrained.FROZEN:
             return frozen_network.plan(design)
-        if backbones.is_backbone(name):
+        if is_pretrained:
             body = partial(backbones.backbone, name, stride=_STRIDE, largest=sizes.largest)
             return Plan(name, design, TrainingDefaults(8, 1e-3, 600), body)
         body = partial(heatmap.body, stride=_STRIDE, largest=max(sizes.largest, _LEAST_VIEW))
@@ -81,10 +82,9 @@ class Keypoints(ModelTask):
         elif design.head == _LONE and most > 1:
             cause = "finds only one object in an image"
         else:
-            fields: dict[str, Any] = {"points_of_classes": by_data.points_of_classes(dataset, fold)}
             if design.head == _SEVERAL:
-                fields["most_objects"] = max(design.most_objects, 2 * most)
-            return plan._replace(design=design.model_copy(update=fields))
+                plan = plan.with_design(most_objects=max(design.most_objects, 2 * most))
+            return plan.with_design(points_of_classes=by_data.points_of_classes(dataset, fold))
         raise InputError(
             f"The earlier model {cause}, so it cannot be fine-tuned on {dataset.path}. Train "
             "without --from."

@@ -14,16 +14,17 @@ from shardline.imaging import letterboxing
 from shardline.imaging.drawing import Mark
 from shardline.imaging.letterboxing import Size
 from shardline.model.evaluation.outcome import Arrays
-from shardline.model.networks import backbones, bodies, pretrained, resnet
+from shardline.model.networks import backbones, pretrained, resnet
+from shardline.model.networks.choosing import Networks
 from shardline.model.networks.frozen import Views
 from shardline.model.networks.plan import Plan, TrainingDefaults
 from shardline.model.serving.card import Card, Design
-from shardline.model.tasks.masks import networks
+from shardline.model.tasks.masks import segmenter
 from shardline.model.tasks.masks.outcome import MaskOutcome, under_pixels
 from shardline.model.tasks.task import Head, ModelTask
 from shardline.tasks.masks import converters, region_mark, regions_of, stored
 
-_FROZEN, _UNET = pretrained.FROZEN_RESNET, "unet"
+_FROZEN = pretrained.FROZEN_RESNET
 # Pixels of the input: the fewest for a pretrained body, and the most.
 _FEWEST, _MOST_ON_CPU, _MOST_ON_GPU, _MOST_END_TO_END = 160**2, 384**2, 512**2, 224**2
 # Frozen features take about 20 bytes for each of the input's pixels.
@@ -32,31 +33,30 @@ _VIEWS = 4
 
 
 class Masks(ModelTask):
-    heads: ClassVar = {"pixels": Head(networks.head, networks.loss, networks.decode)}
+    networks = Networks(from_scratch=["unet"], pretrained=[_FROZEN], releases=[resnet.RELEASE])
+    heads: ClassVar = {"pixels": Head(segmenter.head, segmenter.loss, segmenter.decode)}
     outcome = MaskOutcome
     needs_feature_map = True
     images_at_once = 4
 
     def plan(self, dataset: Dataset, fold: int, network: str, longer_side: int | None) -> Plan:
-        name = bodies.choose(network, [_UNET, _FROZEN], dataset)
-        if network == "auto" and pretrained.suits(dataset, resnet.RELEASE):
-            name = _FROZEN
+        name, is_pretrained = choice = self.networks.choose(network, dataset)
         most = _MOST_ON_CPU if name == _FROZEN else _MOST_END_TO_END
         most = _MOST_ON_GPU if pretrained.has_gpu() else most
         # Sized to all splits, so that folds have one input and share their features.
         sizes = dataset.read_index(["height", "width"])
-        size = _input_size(sizes, longer_side, _FEWEST if backbones.is_backbone(name) else 0, most)
+        size = _input_size(sizes, longer_side, _FEWEST if is_pretrained else 0, most)
         rows = dataset.read_index(splits=dataset.stored_splits("train", fold))
         _, classes, shares = regions_of(rows)
         totals = np.bincount(classes, shares, len(dataset.classes)) / shares.sum()
         by_name = dict(zip(dataset.classes, totals.tolist(), strict=True))
-        design = bodies.design_for(dataset, name, head="pixels", size=size, shares=by_name)
+        design = choice.design(dataset, head="pixels", size=size, shares=by_name)
         if name == _FROZEN:
             return _frozen_plan(design, size, len(rows))
-        if backbones.is_backbone(name):
+        if is_pretrained:
             body = partial(backbones.backbone, name, stride=4, largest=max(size))
             return Plan(name, design, TrainingDefaults(8, 5e-4, 600), body)
-        return Plan(name, design, TrainingDefaults(8, 5e-3, 800), networks.unet)
+        return Plan(name, design, TrainingDefaults(8, 5e-3, 800), segmenter.unet)
 
     def truth(self, rows: pa.Table, numbers: np.ndarray) -> Arrays:
         """The masks stay compressed, each with the table that gives its values their `numbers`."""
@@ -125,17 +125,17 @@ def _input_size(rows: pa.Table, longer_side: int | None, fewest: int, most: int)
     most = max(fewest, min(most, _MOST_KEPT_PIXELS // len(rows)))
     scale = math.sqrt(np.clip(sides.prod(), fewest, most) / sides.prod())
     scale = longer_side / sides.max() if longer_side else scale
-    down, across = (networks.STRIDE * max(1, round(s * scale / networks.STRIDE)) for s in sides)
+    down, across = (segmenter.STRIDE * max(1, round(s * scale / segmenter.STRIDE)) for s in sides)
     return down, across
 
 
 def _frozen_plan(design: Design, size: Size, examples: int) -> Plan:
     affordable = _MOST_KEPT_PIXELS // math.prod(size)
-    crop = partial(networks.cropped, 128 if min(size) > 256 else 96)
+    crop = partial(segmenter.cropped, 128 if min(size) > 256 else 96)
     views = Views(_VIEWS, min(affordable, 1000), vary=crop) if examples <= affordable else None
     steps = 3000 if pretrained.has_gpu() else 600
     defaults = TrainingDefaults(8, 5e-3, steps, weight_decay=0.05, views=views)
-    return Plan(_FROZEN, design, defaults, networks.pretrained_body, networks.neck)
+    return Plan(_FROZEN, design, defaults, segmenter.pretrained_body, segmenter.neck)
 
 
 def _picker(side: Any, scale: Any, length: int) -> Any:

@@ -53,9 +53,7 @@ class Multilabel(whole_examples.WholeExamples):
         rows, classes = whole_examples.training_labels(dataset, fold), dataset.classes
         counts = np.bincount(dataset.manifest.asked.labels(rows).classes, minlength=len(classes))
         odds = dict(zip(classes, np.log((counts + 1) / (len(rows) - counts + 1)), strict=True))
-        return whole_examples.with_fields(
-            plan, log_odds=[float(odds[c]) for c in plan.design.classes]
-        )
+        return plan.with_design(log_odds=[float(odds[name]) for name in plan.design.classes])
 
     def truth(self, rows: pa.Table, numbers: np.ndarray) -> Arrays:
         owner, classes = lists.flattened(rows["tags"])

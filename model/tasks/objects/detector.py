@@ -20,10 +20,10 @@ from shardline.model.tasks.objects import views
 RELEASES = dinov2.RELEASE, resnet.RELEASE
 _BLOCKS = (9, 12)
 _COARSE_FILTERS, _FINE_FILTERS = 64, 48
-_DROPOUT = 0.2
 # Batches are small and unlike each other, so the moving statistics are taken over many.
 _MOMENTUM = 0.98
 _convolve = partial(layers.convolve, momentum=_MOMENTUM)
+_projected = partial(layers.projected, filters=_COARSE_FILTERS, momentum=_MOMENTUM)
 # In a larger input, a patch of DINOv2 covers 32 pixels and not 16, which costs a quarter as much.
 _MOST_PIXELS_FOR_FINE_PATCHES = 288 * 288
 # All the views of all training images together have about this many pixels, on a CPU.
@@ -60,14 +60,8 @@ def _neck(maps: list[Any], stride: int) -> Any:
         features = _doubled(features)
     features = _convolve(keras.layers.ReLU()(features + _projected(middle)), _COARSE_FILTERS)
     features = _doubled(keras.layers.Conv2D(_FINE_FILTERS, 1)(features))
-    features = keras.layers.ReLU()(features + _projected(fine, _FINE_FILTERS, _DROPOUT / 2))
+    features = keras.layers.ReLU()(features + _projected(fine, filters=_FINE_FILTERS, dropout=0.1))
     return _convolve(_convolve(features, _FINE_FILTERS), _FINE_FILTERS)
-
-
-def _projected(features: Any, filters: int = _COARSE_FILTERS, dropout: float = _DROPOUT) -> Any:
-    features = keras.layers.SpatialDropout2D(dropout)(features)
-    features = keras.layers.Conv2D(filters, 1, use_bias=False)(features)
-    return keras.layers.BatchNormalization(momentum=_MOMENTUM)(features)
 
 
 def _doubled(features: Any) -> Any:

@@ -11,7 +11,7 @@ from shardline.dataset import Dataset
 from shardline.errors import InputError
 from shardline.imaging import letterboxing
 from shardline.imaging.letterboxing import Size
-from shardline.model.networks.inputs import native_side, size_for
+from shardline.model.networks.inputs import native_side, size_for, training_splits
 from shardline.tasks.objects import boxes_of
 
 # All in pixels. Images are shrunk until objects of the smallest class are this many across: for a
@@ -42,14 +42,13 @@ class Sizes(NamedTuple):
 
 def most_objects(dataset: Dataset, fold: int) -> int:
     """In one training image."""
-    splits = dataset.stored_splits("train", fold)
-    return max(dataset.manifest.splits[split].most_objects for split in splits)
+    return max(split.most_objects for split in training_splits(dataset, fold))
 
 
 def class_weights(dataset: Dataset, fold: int) -> list[float]:
     """For the present classes: more for the rare ones, as `ap` counts every class alike."""
     manifest = dataset.manifest
-    counts = np.sum([manifest.splits[s].classes for s in dataset.stored_splits("train", fold)], 0)
+    counts = np.sum([split.classes for split in training_splits(dataset, fold)], axis=0)
     counts = counts[np.isin(manifest.classes, manifest.present_classes)].clip(1)
     weights = np.minimum(np.sqrt(counts.max() / counts), _MOST_WEIGHT)
     return (weights / np.average(weights, weights=counts)).tolist()
@@ -122,10 +121,8 @@ class Sizer:
 
     def _within(self, longer_side: int, cell: int = 1) -> Sizes:
         height, width = (_rounded_up(side, cell) for side in size_for(self._dataset, longer_side))
-        pixels, smallest = (
-            self._train.within((height, width)),
-            self._train.smallest_within((height, width)),
-        )
+        pixels = self._train.within((height, width))
+        smallest = self._train.smallest_within((height, width))
         largest, usual = np.quantile(pixels.max(axis=1), 0.97), np.median(pixels, axis=0).tolist()
         return Sizes((height, width), tuple(usual), smallest, float(largest))
 

@@ -16,7 +16,8 @@ from shardline.imaging import letterboxing
 from shardline.imaging.drawing import Mark, colour_of
 from shardline.model.evaluation.outcome import Arrays, Outcome
 from shardline.model.label_audit.suspect import Suspect
-from shardline.model.networks import backbones, bodies, pretrained
+from shardline.model.networks import backbones, inputs, pretrained
+from shardline.model.networks.choosing import Choice, Networks
 from shardline.model.networks.frozen import Views
 from shardline.model.networks.plan import Plan, TrainingDefaults
 from shardline.model.serving.card import Card, Design
@@ -36,6 +37,11 @@ _TILES_IN_ALL, _LEAST_TILES_EACH = 8000, 16
 
 
 class Objects(ModelTask):
+    networks = Networks(
+        from_scratch=["heatmap", "tutorial"],
+        pretrained=[pretrained.FROZEN],
+        releases=detector.RELEASES,
+    )
     heads: ClassVar = {
         "heatmap": Head(heatmap.head, heatmap.loss, heatmap.decode),
         "tutorial": Head(tutorial.head, tutorial.loss, tutorial.decode),
@@ -45,37 +51,36 @@ class Objects(ModelTask):
     needs_feature_map = True
 
     def plan(self, dataset: Dataset, fold: int, network: str, longer_side: int | None) -> Plan:
-        name = bodies.choose(network, ["heatmap", "tutorial", pretrained.FROZEN], dataset)
-        sizer, splits = sizing.Sizer(dataset, fold, longer_side), dataset.manifest.splits
-        may_pretrain = network == "auto" and not sizer.is_too_fine_for_pretrained()
-        if name == pretrained.FROZEN or (
-            may_pretrain and pretrained.suits(dataset, *detector.RELEASES)
-        ):
-            return detector.plan(
-                _design(dataset, fold, pretrained.FROZEN, "edges", sizer.pretrained())
-            )
-        is_single = all(s.most_objects <= 1 and s.objects == s.examples for s in splits.values())
-        if name == "tutorial" and not is_single:
-            raise InputError("The tutorial network needs one object in each image. Use heatmap.")
+        sizer = sizing.Sizer(dataset, fold, longer_side)
+        may_pretrain = not sizer.is_too_fine_for_pretrained()
+        choice = self.networks.choose(network, dataset, may_pretrain=may_pretrain)
+        name = choice.name
+        if name == pretrained.FROZEN:
+            return detector.plan(_design(dataset, fold, choice, "edges", sizer.pretrained()))
         if name == "tutorial":
-            design = _design(dataset, fold, name, name, sizer.from_scratch(may_tile=False))
+            splits = dataset.manifest.splits.values()
+            if any(split.most_objects > 1 or split.objects != split.examples for split in splits):
+                raise InputError(
+                    "The tutorial network needs one object in each image. Use heatmap."
+                )
+            design = _design(dataset, fold, choice, name, sizer.from_scratch(may_tile=False))
             return Plan(name, design, _TUTORIAL, tutorial.body)
         # The user's function is promised a shape, which a network for tiles does not have.
         sizes = sizer.from_scratch(may_tile=not usercode.is_reference(name))
         stride = heatmap.stride_for(sizes.smallest, sizing.most_objects(dataset, fold) > 1)
         defaults, body = _HEATMAP, partial(heatmap.body, stride=stride, largest=sizes.largest)
-        if backbones.is_backbone(name):
+        if choice.is_pretrained:
             defaults = _ON_BACKBONE
             body = partial(backbones.backbone, name, stride=max(stride, 4), largest=sizes.largest)
-        design = _design(dataset, fold, name, "heatmap", sizes)
+        design = _design(dataset, fold, choice, "heatmap", sizes)
         return _on_tiles(Plan(name, design, defaults, body), dataset, fold)
 
     def fine_tuning_plan(self, plan: Plan, dataset: Dataset, fold: int) -> Plan:
         fields = _by_data(dataset, fold, plan.design.head)
         fields["most_objects"] = max(fields["most_objects"], plan.design.most_objects)
-        design = plan.design.model_copy(update=fields)
-        defaults = _TUTORIAL if design.head == "tutorial" else plan.defaults
-        return _on_tiles(plan._replace(design=design, defaults=defaults), dataset, fold)
+        if plan.design.head == "tutorial":
+            plan = plan._replace(defaults=_TUTORIAL)
+        return _on_tiles(plan.with_design(**fields), dataset, fold)
 
     def truth(self, rows: pa.Table, numbers: np.ndarray) -> Arrays:
         """Padded `boxes` from 0 to 1, `classes` and `crowd`, and the source's `size`."""
@@ -144,9 +149,9 @@ class Objects(ModelTask):
         return marks
 
 
-def _design(dataset: Dataset, fold: int, name: str, head: str, sizes: sizing.Sizes) -> Design:
+def _design(dataset: Dataset, fold: int, choice: Choice, head: str, sizes: sizing.Sizes) -> Design:
     fields = {"head": head, "size": sizes.input, "box": sizes.usual, "tile": sizes.tile}
-    return bodies.design_for(dataset, name, **fields, **_by_data(dataset, fold, head))
+    return choice.design(dataset, **fields, **_by_data(dataset, fold, head))
 
 
 def _by_data(dataset: Dataset, fold: int, head: str) -> dict[str, Any]:
@@ -167,7 +172,7 @@ def _on_tiles(plan: Plan, dataset: Dataset, fold: int) -> Plan:
     size, side = plan.design.size, plan.design.tile
     if not (size and side):
         return plan
-    images = sum(dataset.manifest.splits[s].examples for s in dataset.stored_splits("train", fold))
+    images = sum(split.examples for split in inputs.training_splits(dataset, fold))
     count = max(_LEAST_TILES_EACH, min(_TILES_IN_ALL // images, 2 * math.prod(size) // side**2))
     tiles = Views(count, make=partial(views.tile, side=side))
     defaults = plan.defaults._replace(views=tiles, least_epochs=3)

@@ -56,7 +56,7 @@ def _scales(design: Design) -> np.ndarray:
 
 
 def _loss(batch: Batch, outputs: tf.Tensor, design: Design) -> tf.Tensor:
-    """A missing target teaches nothing. Nor does going past a limit at which the label lies."""
+    """No loss for a missing target, or for going past a limit at which the label lies."""
     (mean, deviation, lowest, highest), labels = _scales(design), batch["label"]
     is_known = ~tf.math.is_nan(labels)
     error = outputs - (tf.where(is_known, labels, mean) - mean) / deviation
@@ -78,17 +78,16 @@ class Regression(whole_examples.WholeExamples):
 
     def plan(self, dataset: Dataset, fold: int, network: str, longer_side: int | None) -> Plan:
         plan = super().plan(dataset, fold, network, longer_side)
-        return whole_examples.with_fields(plan, scales=_scales_on_train(dataset, fold))
+        return plan.with_design(scales=_scales_on_train(dataset, fold))
 
     def fine_tuning_plan(self, plan: Plan, dataset: Dataset, fold: int) -> Plan:
         """A known target keeps the units of its weights, and gets the limits that it has now."""
         scales, earlier = _scales_on_train(dataset, fold), (plan.design.model_extra or {})["scales"]
-        for name, old in zip(
-            present_names(earlier, dataset.manifest), earlier.values(), strict=True
-        ):
+        names = present_names(earlier, dataset.manifest)
+        for name, old in zip(names, earlier.values(), strict=True):
             if name in scales:
                 scales[name][:2] = old[:2]
-        return whole_examples.with_fields(plan, scales=scales)
+        return plan.with_design(scales=scales)
 
     def truth(self, rows: pa.Table, numbers: np.ndarray) -> Arrays:
         values = whole_examples.in_columns(values_of(rows), numbers, numbers.max() + 1, np.nan)

@@ -8,7 +8,7 @@ from support import build, put
 
 from shardline.config.settings import make_spec
 from shardline.model.serving import export
-from shardline.model.tasks.masks import networks
+from shardline.model.tasks.masks import segmenter
 from shardline.model.tasks.masks.outcome import MaskOutcome
 from shardline.tasks.masks import converters, stored
 
@@ -38,7 +38,7 @@ def test_crops_keep_features_on_their_labels_and_find_a_speck():
     labels = np.zeros((8, 160, 192), np.int16)
     labels[:, 132:136, 20:24] = 1
     batch = {"label": labels, "frozen/0": np.float32(labels[:, ::4, ::4, None])}
-    crops = networks.cropped(48, batch, np.int64([0, 1]))
+    crops = segmenter.cropped(48, batch, np.int64([0, 1]))
     assert crops["label"].shape == (8, 48, 48) and np.any(crops["label"])
     assert np.array_equal(crops["label"][:, ::4, ::4], crops["frozen/0"][..., 0])
 

@@ -28,18 +28,12 @@ def pretrained_body(pixels: Any) -> list[Any]:
 def neck(features: list[Any]) -> Any:
     """Merges the levels, coarse to fine. The last step sees the pixels, for edges and specks."""
     pixels, *levels = features
-    *finer, merged = (_projected(level, _COARSE_FILTERS) for level in levels)
+    *finer, merged = (layers.projected(level, _COARSE_FILTERS) for level in levels)
     for level in reversed(finer):
         merged = keras.layers.UpSampling2D()(layers.convolve(merged, _COARSE_FILTERS)) + level
     merged = layers.convolve(keras.layers.ReLU()(merged), _FINE_FILTERS)
     fine = layers.convolve(pixels, _FINE_FILTERS, stride=2, kernel=4)
     return layers.convolve(keras.layers.UpSampling2D()(merged) + fine, _FINE_FILTERS)
-
-
-def _projected(level: Any, filters: int) -> Any:
-    level = keras.layers.SpatialDropout2D(0.2)(level)
-    projected = keras.layers.Conv2D(filters, 1, use_bias=False)(level)
-    return keras.layers.BatchNormalization(momentum=0.9)(projected)
 
 
 def unet(pixels: Any) -> Any:
