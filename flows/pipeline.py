@@ -119,7 +119,8 @@ def evaluate(candidate: Candidate) -> State | None:
 
 
 def promote(candidate: Candidate, runs: Runs, spec: Spec) -> State | None:
-    run = (earlier := candidate.earlier_decision()) or candidate.decide()
+    earlier = candidate.earlier_decision()
+    run = earlier or candidate.decide()
     dataset = f"{runs.root}/dataset/{run.version}"
     lineage = {"Model": candidate.model, "Dataset": dataset, "Source": spec.data.source}
     artifacts.of_metrics(candidate.folder, lineage, run)
@@ -160,10 +161,11 @@ def evaluate_model(
 ) -> dict[str, Any]:
     """Only scores the newest model, beside the current one, and writes its report."""
     split, earlier = spec.evaluate.split, storage.stat(f"{out}/metrics.json")
-    if earlier and json.loads(storage.read(earlier.path)).get("split") == "test" != split:
+    holds_test = earlier and json.loads(storage.read(earlier.path)).get("split") == "test"
+    if holds_test and split != "test":
         out = f"{out}-{split}"  # So that the test report stays.
-    current, *_ = found = _models_of(model)
-    model = max(found, key=_saved_at)
+    found = _models_of(model)
+    current, model = found[0], max(found, key=_saved_at)
     reads = [asset(model, "model"), asset(dataset, "dataset")]
     scoring = step(models.evaluate, spec, reads=reads)
     metrics = scoring(model, dataset, spec, out, current if current != model else None).result()

@@ -15,7 +15,8 @@ from shardline.model.serving import card as cards
 from shardline.reports import pages
 from shardline.runtime import ownership, storage
 
-FORMATS = ("jsonl", "csv", *{kind for task in tasks.ALL for kind in task.prediction_converters})
+_CONVERTED = {kind for task in tasks.ALL for kind in task.prediction_converters}
+FORMATS = ("jsonl", "csv", *sorted(_CONVERTED))
 _BY_SUFFIX = {"csv": "csv", "json": "coco"}
 
 
@@ -57,7 +58,7 @@ def predict(
 def predict_to_file(
     model: str, inputs: Sequence[str], out: str | None, kind: str | None = None, **options: Any
 ) -> None:
-    """Unreadable inputs fail it once the rest are written."""
+    """Writes the predictions, and then raises if any input could not be read."""
     check_all_read(write(model, inputs, out, kind, **options))
 
 
@@ -70,8 +71,9 @@ def write(
     task = tasks.named(design.task)
     if kind not in (kinds := ("jsonl", "csv", *task.prediction_converters)):
         raise InputError(f"This model's predictions cannot be {kind}. Choose {' or '.join(kinds)}.")
-    for source in inputs if out else ():
-        ownership.check_outside(storage.absolute(out or ""), storage.absolute(source))
+    if out:
+        for source in inputs:
+            ownership.check_outside(storage.absolute(out), storage.absolute(source))
     results = predict(model, inputs, **options)
     if not results:
         raise InputError(f"{inputs[0]} has no rows to predict. Check the file.")

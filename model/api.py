@@ -87,12 +87,12 @@ def evaluate(
 
 
 def compare(model: str, current: str | None, dataset: str, spec: Spec) -> gate.Evidence:
-    def work() -> Result:
+    def work() -> gate.Evidence:
         from shardline.model.evaluation import comparison
 
         return comparison.compare(model, current, dataset, spec)
 
-    return gate.Evidence(**subprocess.call(work))
+    return subprocess.call(work)
 
 
 def can_fine_tune(model: str, dataset: str, spec: Spec) -> bool:

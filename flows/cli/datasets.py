@@ -3,6 +3,7 @@
 import os
 import sys
 import tempfile
+from functools import partial
 from typing import Any
 
 import click
@@ -13,7 +14,7 @@ from shardline.errors import plural
 from shardline.flows import api
 from shardline.flows.cli import display
 from shardline.flows.cli.options import as_json, command
-from shardline.flows.cli.terminal import say, say_json
+from shardline.flows.cli.terminal import say
 from shardline.runtime import storage
 
 
@@ -42,7 +43,7 @@ def inspect(path: str, sheet: str | None, as_json: bool) -> None:
     if picture and sheet:
         storage.write(sheet, picture)
     described = api.inspect(version) | {"sheet": sheet}
-    say_json(described) if as_json else display.inspection(version, described)
+    display.show(described, partial(display.inspection, version), as_json)
 
 
 @command(["runner"])
@@ -67,8 +68,7 @@ def verify(path: str, repair: bool, **settings: Any) -> None:
 def audit(source: str, labels: bool, page: str | None, as_json: bool, **settings: Any) -> None:
     """Report the leaks and label faults of an existing split. Exits 1 on a leak."""
     result = api.audit(source, labels=labels, page=page or _scratch_file("audit.html"), **settings)
-    show = display.label_audit if labels else display.audit
-    say_json(result) if as_json else show(result)
+    display.show(result, display.label_audit if labels else display.audit, as_json)
     sys.exit(1 if result["leaked_examples"] else 0)
 
 
@@ -88,8 +88,7 @@ def convert(path: str, out: str, kind: str) -> None:
 @as_json
 def diff(old: str, new: str | None, as_json: bool) -> None:
     """Show what changed between two versions; by default, a dataset's newest two."""
-    result = api.diff(old, new)
-    say_json(result) if as_json else display.difference(result)
+    display.show(api.diff(old, new), display.difference, as_json)
 
 
 @command()

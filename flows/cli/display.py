@@ -2,19 +2,27 @@
 
 import math
 import shutil
+from collections.abc import Callable
 from typing import Any
 
 from shardline import tasks
 from shardline.dataset import Dataset
 from shardline.errors import plural
-from shardline.flows.cli.terminal import say, table
+from shardline.flows.cli.terminal import say, say_json, table
+from shardline.model.api import Result
 from shardline.model.evaluation.reporting import scorecard
 from shardline.model.registry.runs import decision
 from shardline.reports.pages import figure
 
-Result = dict[str, Any]
 _MOST_SAMPLES, _MOST_NAMES, _MOST_ROWS = 6, 20, 100
 _WIDE = 140  # A terminal of this many columns has room for what each figure means beside it.
+
+
+def show(result: Any, as_text: Callable[[Any], None], as_json: bool) -> None:
+    if as_json:
+        say_json(result)
+    else:
+        as_text(result)
 
 
 def dataset(version: Dataset) -> None:
@@ -76,7 +84,7 @@ def audit(result: Result) -> None:
     }
     for title, lines in lists.items():
         if lines:
-            more = ["..."] if lines[_MOST_SAMPLES:] else []
+            more = ["..."] if len(lines) > _MOST_SAMPLES else []
             say("\n  ".join([f"\n{title}: {len(lines):,}", *lines[:_MOST_SAMPLES], *more]))
     say()
     for note in result["notes"]:

@@ -81,8 +81,7 @@ def predict(model: str, inputs: list[str], **options: Any) -> None:
 @as_json
 def export(model: str, dataset: str | None, out: str | None, int8: bool, as_json: bool) -> None:
     """Write SavedModel, LiteRT and ONNX files, and compare them with the Keras model."""
-    results = api.export(model, dataset, out=out, int8=int8)
-    say_json(results) if as_json else display.exports(results)
+    display.show(api.export(model, dataset, out=out, int8=int8), display.exports, as_json)
 
 
 @command(["train"])
@@ -92,7 +91,7 @@ def export(model: str, dataset: str | None, out: str | None, int8: bool, as_json
 def diagnose(dataset: str, spec: str | None, as_json: bool, **settings: Any) -> None:
     """Say whether input or compute limits a training, and what to change."""
     result = models.diagnose(dataset, make_spec(spec, ["train"], settings))
-    say_json(result) if as_json else display.diagnosis(result)
+    display.show(result, display.diagnosis, as_json)
 
 
 @command()

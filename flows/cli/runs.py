@@ -10,7 +10,7 @@ from shardline.errors import InputError
 from shardline.flows import api
 from shardline.flows.cli import display
 from shardline.flows.cli.options import as_json, command
-from shardline.flows.cli.terminal import say, say_json
+from shardline.flows.cli.terminal import say
 from shardline.flows.orchestration import prefect_setup
 from shardline.model.registry.runs import Runs
 
@@ -41,7 +41,7 @@ def runs(folder: str, names: list[str], as_json: bool) -> None:
         raise InputError(f"{folder} has no finished run. Give the --out folder of `shardline run`.")
     chosen, current = map(history.find, names) if names else finished, history.current()
     listed = [r.model_dump(exclude={"profile"}) | {"is_current": r.name == current} for r in chosen]
-    say_json(listed) if as_json else (display.comparison if names else display.runs)(listed)
+    display.show(listed, display.comparison if names else display.runs, as_json)
 
 
 @command()

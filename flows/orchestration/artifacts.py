@@ -74,19 +74,14 @@ def picture(image: Image.Image) -> str:
 
 def of_dataset(dataset: Dataset, problems: Sequence[str] = (), *, is_new: bool) -> None:
     """The splits, the rejects, and the leak audit, which found `problems`. Pictures if `is_new`."""
-    manifest, sheet = dataset.manifest, is_new and summary.picture_sheet(dataset)
+    manifest = dataset.manifest
+    sheet = summary.picture_sheet(dataset) if is_new else None
     classes = ", ".join(manifest.present_classes[:50])
     counted = plural(len(manifest.present_classes), manifest.asked.class_noun)
     publish(
         "dataset",
         f"Version {manifest.version}{'' if is_new else ', unchanged'}",
-        paths(
-            {
-                "Dataset": dataset.path,
-                "Task": manifest.task,
-                counted: classes,
-            }
-        ),
+        paths({"Dataset": dataset.path, "Task": manifest.task, counted: classes}),
         table(*scorecard.splits(manifest)),
         *map(_said, manifest.notes),
         picture(sheet) if sheet else "",

@@ -126,4 +126,7 @@ def _reset(values: dict[str, Any], word: str) -> None:
     if not (found := [place for place in places if word in (place[-1], ".".join(place))]):
         raise InputError(f'"{word}" is not a setting. {suggest(word, {p[-1] for p in places})}')
     for *sections, name in found:
-        (functools.reduce(lambda part, key: part.get(key) or {}, sections, values)).pop(name, None)
+        part = values
+        for section in sections:
+            part = part.get(section) or {}
+        part.pop(name, None)

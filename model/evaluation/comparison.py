@@ -10,13 +10,14 @@ from shardline.errors import CheckError, InputError
 from shardline.model.evaluation.intervals import intervals
 from shardline.model.evaluation.outcome import Outcome
 from shardline.model.evaluation.scorer import Scorer
+from shardline.model.registry.gate import Evidence, Pair
 from shardline.model.serving import card as cards
 from shardline.model.training.hardware import devices as device_setup
 from shardline.model.training.hardware.devices import Devices
 
 
-def compare(model: str, current: str | None, dataset: str, spec: Spec) -> dict[str, Any]:
-    """The fields of `gate.Evidence`. Each model is scored on examples that it did not train on."""
+def compare(model: str, current: str | None, dataset: str, spec: Spec) -> Evidence:
+    """What the gate decides on. Each model is scored on examples that it did not train on."""
     devices, data = device_setup.set_up(spec.train.replicas), open_dataset(dataset)
     new = Scorer(cards.model_file(model), data, "val", ["train"])
     predicted, distance = new.predict(devices), new.card.max_distance
@@ -24,18 +25,18 @@ def compare(model: str, current: str | None, dataset: str, spec: Spec) -> dict[s
     outcome = new.outcome(predicted)
     guesses = [paired(outcome, new.outcome(guess)) for guess in ways]
     if not current:
-        return {"guesses": guesses}
+        return Evidence(guesses=guesses)
     try:
         other = Scorer(_whole_file(current), data, "val", ["train"])
     except (InputError, CheckError) as error:
-        return {"guesses": guesses, "obstacle": str(error)}
+        return Evidence(guesses=guesses, obstacle=str(error))
     if not (shared := new.unseen & other.unseen).any():
-        return {"guesses": guesses, "obstacle": "One or the other trained on each val example."}
+        return Evidence(guesses=guesses, obstacle="One or the other trained on each val example.")
     theirs = other.outcome(other.predict(devices), distance, shared)
     pair = paired(new.outcome(predicted, distance, shared), theirs)
     for name in theirs.flattering:
-        pair["other"].pop(name, None)
-    return {"guesses": guesses, "current": pair}
+        pair.other.pop(name, None)
+    return Evidence(guesses=guesses, current=pair)
 
 
 def of_previous(
@@ -56,18 +57,19 @@ def of_previous(
     return {"model": model, "examples": count, **figures}, notes
 
 
-def paired(new: Outcome, other: Outcome) -> dict[str, Any]:
+def paired(new: Outcome, other: Outcome) -> Pair:
     """Both sides' figures on the same examples, and 95% intervals of `new` minus `other`."""
 
     def difference(weights: np.ndarray) -> dict[str, float]:
         ours, theirs = new.score(weights), other.score(weights)
         return {name: ours[name] - theirs[name] for name in ours if name in theirs}
 
-    return {
-        "new": {"examples": len(new.rows), **new.figures()},
-        "other": {"examples": len(other.rows), **other.figures()},
-        "intervals": intervals(difference, new.identity_numbers(), new.covered),
-    }
+    ranges = intervals(difference, new.identity_numbers(), new.covered)
+    return Pair(
+        new={"examples": len(new.rows), **new.figures()},
+        other={"examples": len(other.rows), **other.figures()},
+        intervals={name: (low, high) for name, (low, high) in ranges.items()},
+    )
 
 
 def can_fine_tune(model: str, dataset: str, spec: Spec) -> bool:

@@ -32,7 +32,8 @@ def evaluate(
     """
     devices, files = device_setup.set_up(spec.train.replicas), cards.model_files(model)
     out = out if devices.is_chief else None
-    folders = [out and f"{out}/fold{fold}" for fold in range(len(files))] if files[1:] else [out]
+    has_folds = len(files) > 1
+    folders = [out and f"{out}/fold{fold}" for fold in range(len(files))] if has_folds else [out]
     earlier = cards.files_in(previous) if previous else []
     rivals = earlier if len(earlier) == len(files) else [None] * len(files)
     results = [
@@ -40,7 +41,7 @@ def evaluate(
         for file, rival, folder in zip(files, rivals, folders, strict=True)
     ]
     metrics = results[0]
-    if files[1:]:
+    if has_folds:
         made, scored = [cards.read_card(file) for file in files], open_dataset(metrics["dataset"])
         metrics = _over_folds(results) | {"model": model}
         metrics["headline"] = verdict.headline(results, scored)
@@ -74,7 +75,8 @@ def _evaluate_one(
     if rival:
         figures, notes = comparison.of_previous(rival, scorer, result, devices)
         metrics["notes"] += notes
-        metrics |= {"previous": figures} if figures else {}
+        if figures:
+            metrics["previous"] = figures
     metrics["headline"] = verdict.headline([metrics], dataset)
     metrics["verdict"] = verdict.sentences([metrics], [card], dataset, split.name)
     if out:
@@ -102,6 +104,7 @@ def _over_folds(results: list[dict[str, Any]]) -> dict[str, Any]:
         for side in ("guessing", "previous")
         if all(side in result for result in results)
     }
+    notes = dict.fromkeys(note for result in results for note in result["notes"])
     return {
         **{name: first[name] for name in ("split", "dataset", "split_check")},
         "examples": sum(result["examples"] for result in results),
@@ -113,7 +116,7 @@ def _over_folds(results: list[dict[str, Any]]) -> dict[str, Any]:
         "folds": results,
         "notes": [
             f"The mean of {len(results)} folds; the spread is their standard deviation.",
-            *{n for r in results for n in r["notes"] if n.startswith(edited_copies.ONLY_EXACT)},
+            *(note for note in notes if note.startswith(edited_copies.ONLY_EXACT)),
         ],
     }
 

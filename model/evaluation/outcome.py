@@ -18,6 +18,9 @@ from shardline.splitting import groups
 
 Arrays = dict[str, np.ndarray]
 
+# The colours of predictions that are right and wrong, and of labels that are missed.
+RIGHT, WRONG, MISSED = "#3dff7a", "#ff4040", "#ffb300"
+
 
 class Validation(NamedTuple):
     score: float
@@ -51,6 +54,7 @@ class Outcome(ABC):
     errors: Arrays = field(init=False)
     """Columns of the table of errors. The higher `suspicion`, the likelier a wrong label."""
     badness: np.ndarray = field(init=False)
+    """[N] how wrong each prediction is. The report shows the highest first."""
     per_class: Arrays = field(init=False, default_factory=dict)
     flattering: tuple[str, ...] = field(init=False, default=())
     """Metrics that must not count in this model's favour when it is compared."""

@@ -43,10 +43,8 @@ class Scorer:
                 f"The model knows {', '.join(design.classes[:5])}, and {dataset.path} has none of "
                 "these classes. Build it with `rename` if they are only named otherwise."
             )
-        known, rows = (
-            (locations.seen_datasets(file), cards.read_fingerprints(file)),
-            self.split.rows,
-        )
+        known = locations.seen_datasets(file), cards.read_fingerprints(file)
+        rows = self.split.rows
         self.unseen = ~seen_examples.seen(*known, dataset, fold, rows, roles, design.columns)
         edited, self.notes = edited_copies.seen(*known, dataset, rows, roles)
         self.unseen &= ~edited
@@ -65,10 +63,8 @@ class Scorer:
         self, predicted: Arrays, max_distance: float | None = None, rows: np.ndarray | None = None
     ) -> Outcome:
         """Of the `rows` that are true, by default the unseen ones."""
-        distance, rows = (
-            max_distance or self.card.max_distance,
-            self.unseen if rows is None else rows,
-        )
+        distance = max_distance or self.card.max_distance
+        rows = self.unseen if rows is None else rows
         return self.split.outcome(predicted, distance, self.card.min_confidence, rows)
 
 

@@ -25,12 +25,12 @@ def of_training(
     dataset: Dataset, fold: int, columns: Collection[str], parent: str | None
 ) -> tuple[list[SeenDataset], dict[str, np.ndarray]]:
     """All that a model will have seen, with what the model that it starts from saw."""
-    datasets, marks = [], {}
+    datasets, fingerprints = [], {}
     if parent:
         file = cards.model_file(parent)
-        datasets, marks = cards.read_card(file).sightings, cards.read_fingerprints(file)
-    marks |= fingerprints_of(dataset, fold, len(datasets), columns)
-    return [*datasets, _described(dataset, fold)], marks
+        datasets, fingerprints = cards.read_card(file).sightings, cards.read_fingerprints(file)
+    fingerprints |= fingerprints_of(dataset, fold, len(datasets), columns)
+    return [*datasets, _described(dataset, fold)], fingerprints
 
 
 def fingerprints_of(
@@ -62,10 +62,11 @@ def seen(
     alone decides what is held out.
     """
     here, met = _described(dataset, fold), np.zeros(len(rows), bool)
+    latest = datasets[-1]
     others = [
         (number, there)
         for number, there in enumerate(datasets)
-        if len({(one.fingerprint, one.fold) for one in (here, there, datasets[-1])}) > 1
+        if not (_is_same_fold(here, latest) and _is_same_fold(here, there))
     ]
     if not others:
         return met
@@ -92,6 +93,10 @@ def seen(
         if is_same_line and not columns:
             met |= _joined_to(dataset, rows, [known[f"{number}/{role}/hash"] for role in roles])
     return met
+
+
+def _is_same_fold(one: SeenDataset, other: SeenDataset) -> bool:
+    return (one.fingerprint, one.fold) == (other.fingerprint, other.fold)
 
 
 def _joined_to(dataset: Dataset, rows: pa.Table, hashes: Sequence[np.ndarray]) -> np.ndarray:

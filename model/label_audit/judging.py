@@ -47,7 +47,8 @@ def _by_training(folded: Dataset, spec: Spec, devices: Devices) -> Iterator[Outc
         with devices.strategy.scope():
             network = assembly.assemble(plan, folded, fold, rival=network)  # One frozen body.
         job = Job(folded, fold, f"{folded.path}/model{fold}", spec, "audit", devices)
-        (training := Training(job, network)).run()
+        training = Training(job, network)
+        training.run()
         yield training.val.outcome(training.predictions(), spec.evaluate.training_distance)
 
 

@@ -45,7 +45,8 @@ def diagnose(path: str, spec: Spec) -> dict[str, Any]:
         progress, times = Progress("Timing", _ROUNDS), {name: list[float]() for name in jobs}
         for done in range(1, _ROUNDS + 1):
             for name, job in jobs.items():
-                _drain(batches if name == "loader" else iter(()))
+                if name == "loader":
+                    _drain(batches)
                 times[name].append(_pace(job, _SECONDS_EACH))
             progress.update(done)
     replay, alone, real = (sorted(times[name])[_ROUNDS // 2] for name in jobs)

@@ -45,7 +45,7 @@ class Job:
 
 
 class Training:
-    """Once `run`, the network has the weights of its best epoch, and `at` has the history."""
+    """Once `run`, the network has the weights of its best epoch, and `position` has the history."""
 
     def __init__(self, job: Job, network: Network, attempt: int = 0) -> None:
         self._job, self.network, settings = job, network, job.spec.train
@@ -55,7 +55,7 @@ class Training:
         self._trainer = Trainer(network, self._train, settings, job.devices)
         logs = f"{job.folder}/logs" + (f"/attempt{attempt + 1}" if attempt else "")
         self._logs = TensorBoardLogs(logs, settings, job.devices.is_chief)
-        self.at, self._best = Position(attempt), list[np.ndarray]()
+        self.position, self._best = Position(attempt), list[np.ndarray]()
         self._best_predictions: Arrays | None = None
         self._clock = self._saved = time.monotonic()
 
@@ -71,26 +71,26 @@ class Training:
             batches_of=val.in_order if val else None,
         )
         stored = checkpoint.load(job.folder, job.key)
-        # An earlier attempt is quick, so it is made again, and leaves a later one's checkpoint.
-        self._may_save = job.devices.is_chief and not (
-            stored and stored.position.attempt > self.at.attempt
-        )
-        if stored and stored.position.attempt == self.at.attempt:
+        # An earlier attempt is quick, so it is repeated. It must not replace a later checkpoint.
+        is_repeat = stored and stored.position.attempt > self.position.attempt
+        self._may_save = job.devices.is_chief and not is_repeat
+        if stored and stored.position.attempt == self.position.attempt:
             self._trainer.restore(stored.state)
-            self.at, self._best = stored.position, stored.best_weights
-            log.info("Resuming at epoch %d, step %d.", self.at.epoch + 1, self.at.step)
+            self.position, self._best = stored.position, stored.best_weights
+            log.info("Resuming at epoch %d, step %d.", self.position.epoch + 1, self.position.step)
         title = f"Training fold {job.fold}" if job.dataset.manifest.folds else "Training"
         progress = Progress(title, epochs * steps)
         patience = job.spec.train.patience or math.ceil(epochs / 2)
-        batches = self._trainer.batches(self.at.epoch, self.at.step, train)
+        position = self.position
+        batches = self._trainer.batches(position.epoch, position.step, train)
         with explained(job.dataset):
-            while self.at.epoch < epochs and self.at.epoch - self.at.best_epoch < patience:
-                with self._logs.profiling(self.at.epoch, epochs):
+            while position.epoch < epochs and position.epoch - position.best_epoch < patience:
+                with self._logs.profiling(position.epoch, epochs):
                     self._learn(batches, progress)
                 self._validate()
-        best = self.at.best_epoch
+        best = position.best_epoch
         progress.update(
-            epochs * steps, f"kept epoch {best} of {self.at.epoch}: {self._shown(best)}"
+            epochs * steps, f"kept epoch {best} of {position.epoch}: {self._shown(best)}"
         )
         self._trainer.learning.set_weights(self._best)
         if job.devices.is_chief:
@@ -135,37 +135,43 @@ class Training:
         return train, val
 
     def _learn(self, batches: Iterator[Any], progress: Progress) -> None:
-        at, (_, steps, epochs, _) = self.at, self._trainer.schedule
-        detail = f"epoch {at.epoch + 1}/{epochs}"
-        if at.epoch:
-            detail += f"; after epoch {at.epoch}: {self._shown(at.epoch)}"
-        while at.step < steps:
-            ahead = min(_GPU_STEPS_AHEAD if self._job.devices.gpus else 1, steps - at.step)
+        position, (_, steps, epochs, _) = self.position, self._trainer.schedule
+        detail = f"epoch {position.epoch + 1}/{epochs}"
+        if position.epoch:
+            detail += f"; after epoch {position.epoch}: {self._shown(position.epoch)}"
+        while position.step < steps:
+            ahead = min(_GPU_STEPS_AHEAD if self._job.devices.gpus else 1, steps - position.step)
             for loss in [self._trainer.step(next(batches)) for _ in range(ahead)]:
-                at.loss_sum, at.step = at.loss_sum + float(loss), at.step + 1
-                self._check_finite("loss", [at.loss_sum])
-            progress.update(min(at.epoch * steps + at.step, epochs * steps - 1), detail)
-            if at.step < steps and time.monotonic() - self._saved > CHECKPOINT_SECONDS:
+                position.loss_sum += float(loss)
+                position.step += 1
+                self._check_finite("loss", [position.loss_sum])
+            progress.update(min(position.epoch * steps + position.step, epochs * steps - 1), detail)
+            if position.step < steps and time.monotonic() - self._saved > CHECKPOINT_SECONDS:
                 self._save()
 
     def _validate(self) -> None:
-        at, weights = self.at, self._trainer.learning.get_weights()
+        position, weights = self.position, self._trainer.learning.get_weights()
         self._check_finite("weights", weights)
         loss = float((predicted := self._predict()).pop("loss").mean())
         outcome = self.val.outcome(predicted, self._job.spec.evaluate.training_distance)
         result = outcome.validation(loss, self.network.design)
-        at.seconds, self._clock = at.seconds + time.monotonic() - self._clock, time.monotonic()
+        now = time.monotonic()
+        position.seconds += now - self._clock
+        self._clock = now
         figures = {f"val_{n}": v for n, v in (finite({"loss": loss}) | result.figures).items()}
-        at.history.append({"loss": at.loss_sum / at.step, **figures, "seconds": at.seconds})
-        at.epoch, at.step, at.loss_sum = at.epoch + 1, 0, 0.0
-        if result.score > at.best_score or not self._best:
-            at.best_score, at.best_epoch, self._best = float(result.score), at.epoch, weights
-            at.min_confidence, self._best_predictions = result.min_confidence, predicted
-        self._logs.record(at.epoch, at.history[-1])
+        position.history.append(
+            {"loss": position.loss_sum / position.step, **figures, "seconds": position.seconds}
+        )
+        position.epoch, position.step, position.loss_sum = position.epoch + 1, 0, 0.0
+        if result.score > position.best_score or not self._best:
+            position.best_score, position.best_epoch = float(result.score), position.epoch
+            position.min_confidence = result.min_confidence
+            self._best, self._best_predictions = weights, predicted
+        self._logs.record(position.epoch, position.history[-1])
         self._save()
 
     def _shown(self, epoch: int) -> str:
-        figures = self.at.history[epoch - 1]
+        figures = self.position.history[epoch - 1]
         known = {n: v for n, v in figures.items() if n.startswith("val_") and v is not None}
         shown = [f"{name.removeprefix('val_')} {value:.4g}" for name, value in known.items()]
         return f"val {'  '.join(shown)}" if shown else ""
@@ -173,13 +179,13 @@ class Training:
     def _check_finite(self, what: str, values: list[Any]) -> None:
         if not all(np.isfinite(value).all() for value in values):
             raise CheckError(
-                f"The {what} stopped being finite in epoch {self.at.epoch + 1}, step "
-                f"{self.at.step}, so no model was saved. Lower --learning-rate (it was "
+                f"The {what} stopped being finite in epoch {self.position.epoch + 1}, step "
+                f"{self.position.step}, so no model was saved. Lower --learning-rate (it was "
                 f"{self._trainer.schedule.learning_rate:.2g})."
             )
 
     def _save(self) -> None:
         if self._may_save:
-            state = Checkpoint(self.at, self._trainer.state(), self._best)
+            state = Checkpoint(self.position, self._trainer.state(), self._best)
             checkpoint.save(self._job.folder, self._job.key, state)
         self._saved = time.monotonic()

@@ -56,7 +56,7 @@ class Extractor:
     def _computed(self, images: np.ndarray) -> Iterator[bytes]:
         for start in range(0, len(images), self._at_once):
             some = images[start : start + self._at_once]
-            # Every batch has one shape, so an image's features do not depend on its company.
+            # Every batch has one shape, so an image's features do not depend on the others.
             flat = self._run(np.resize(some, (self._at_once, *some.shape[1:]))).numpy()
             yield from (row.tobytes() for row in flat[: len(some)])
 

@@ -55,7 +55,7 @@ def _learning(dataset: Dataset, folder: str, policy: str, devices: Devices) -> I
     except CheckError as error:
         yield Check(claim, False, str(error))
     else:
-        score = max(epoch["val_f1"] or 0 for epoch in training.at.history)
+        score = max(epoch["val_f1"] or 0 for epoch in training.position.history)
         yield Check(claim, score >= _LEAST_SCORE, f"f1 {score:.3f}")
 
 

@@ -44,9 +44,8 @@ def train(path: str, out: str, spec: Spec) -> list[str]:
             _make_model(dataset, fold, folder, spec, key, devices)
     if devices.is_chief:
         made = [cards.read_card(file) for file in files]
-        log.info(
-            "%s", " ".join(verdict.sentences([c.val_metrics for c in made], made, dataset, "val"))
-        )
+        sentences = verdict.sentences([card.val_metrics for card in made], made, dataset, "val")
+        log.info("%s", " ".join(sentences))
     return files
 
 
@@ -70,20 +69,20 @@ def _make_model(
 ) -> None:
     network = first_network(dataset, fold, spec.train, devices)
     # Taken now, because the version may be pruned before the training ends.
-    seen, marks = seen_examples.of_training(
+    seen, fingerprints = seen_examples.of_training(
         dataset, fold, network.design.columns, spec.train.from_model
     )
     # What `auto` stands for can change between two tries, with the weights that can be had.
     started = f"{key} {network.plan.name} {network.design.size}"
     job = Job(dataset, fold, folder, spec, started, devices)
     attempts = _attempts(job, network)
-    best = max(attempts, key=lambda attempt: attempt.at.best_score)
-    if attempts[1:]:
+    best = max(attempts, key=lambda attempt: attempt.position.best_score)
+    if len(attempts) > 1:
         log.info("Keeping %s, which is the best on val.", best.network.plan.title)
-    card = _card(job, best, key, seen, sum(attempt.at.seconds for attempt in attempts))
+    card = _card(job, best, key, seen, sum(attempt.position.seconds for attempt in attempts))
     if devices.is_chief:
         set_precision(best.network.core, "float32")
-        saving.save(best.network.core, card, marks, f"{folder}/{cards.MODEL_FILE}")
+        saving.save(best.network.core, card, fingerprints, f"{folder}/{cards.MODEL_FILE}")
         storage.write(f"{folder}/card.json", card.model_dump_json(indent=1))
         storage.remove(f"{folder}/{checkpoint.CHECKPOINT}")
     devices.wait_for_all()
@@ -91,8 +90,9 @@ def _make_model(
 
 def _attempts(job: Job, network: Network) -> list[Training]:
     """Trains the network, and then its rivals unless the settings have made the choice."""
-    settings, attempts = job.spec.train, [first := Training(job, network)]
+    settings, first = job.spec.train, Training(job, network)
     first.run()
+    attempts = [first]
     if settings.network != "auto" or settings.from_model or settings.learning_rate:
         return attempts
     for plan in first.val.task.rivals(network.plan, job.dataset, job.fold):
@@ -106,13 +106,13 @@ def _attempts(job: Job, network: Network) -> list[Training]:
 
 def _card(job: Job, best: Training, key: str, seen: list[SeenDataset], seconds: float) -> Card:
     distance, every_row = job.spec.evaluate.training_distance, np.ones(len(best.val.rows), bool)
-    outcome = best.val.outcome(best.predictions(), distance, best.at.min_confidence)
+    outcome = best.val.outcome(best.predictions(), distance, best.position.min_confidence)
     guessing = verdict.of_guessing(best.val, best.predictions(), every_row, outcome)
     return Card(
         design=best.network.design,
         network=best.network.plan.name,
         parameters=best.network.core.count_params(),
-        min_confidence=best.at.min_confidence,
+        min_confidence=best.position.min_confidence,
         max_distance=distance,
         dataset=job.dataset.path,
         fold=job.fold,
@@ -125,8 +125,8 @@ def _card(job: Job, best: Training, key: str, seen: list[SeenDataset], seconds: 
             "shardline": __version__,
             **{m.__name__: m.__version__ for m in (tf, keras, np)},
         },
-        history=best.at.history,
-        best_epoch=best.at.best_epoch,
+        history=best.position.history,
+        best_epoch=best.position.best_epoch,
         seconds=seconds,
         val_metrics=outcome.summary() | {"guessing": guessing},
     )

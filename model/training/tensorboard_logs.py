@@ -39,5 +39,6 @@ class TensorBoardLogs:
             yield
 
     def close(self) -> None:
-        for file in storage.walk(self._local) if self._staging else ():
-            storage.copy(file.path, self._folder + file.path[len(self._local) :])
+        if self._staging:
+            for file in storage.walk(self._local):
+                storage.copy(file.path, self._folder + file.path[len(self._local) :])

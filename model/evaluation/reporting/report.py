@@ -67,15 +67,17 @@ def _scores(card: Card, dataset: Dataset, metrics: dict[str, Any]) -> dict[str, 
         "metrics": metrics,
         "lines": lines,
         "bars": _bars(lines[0]) if lines else [],
-        "is_poor": any(
-            line.guessing is not None
-            and verdict.is_like_guessing(line.name, line.value, line.guessing)
-            for line in lines[:1]
-        ),
+        "is_poor": bool(lines) and _is_poor(lines[0]),
         "figures": scorecard.table(metrics),
         "notes": scorecard.notes(metrics),
         "split_check": split_check.of(dataset),
     }
+
+
+def _is_poor(line: scorecard.Line) -> bool:
+    if line.guessing is None:
+        return False
+    return verdict.is_like_guessing(line.name, line.value, line.guessing)
 
 
 def _bars(line: scorecard.Line) -> list[tuple[str, float, float]]:

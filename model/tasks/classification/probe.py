@@ -32,7 +32,7 @@ def out_of_fold(
 
 
 def _components(parts: Sequence[np.ndarray]) -> np.ndarray:
-    """The standardised features along their main axes. No label has a say in those."""
+    """The standardised features along their main axes. Labels play no part in this."""
     scaled = ((part - part.mean(axis=0)) / (part.std(axis=0) + 1e-6) for part in parts)
     units = np.hstack([one / (np.linalg.norm(one, axis=1, keepdims=True) + 1e-6) for one in scaled])
     sample = units[:: math.ceil(len(units) / _MOST_ROWS_FOR_COMPONENTS)]

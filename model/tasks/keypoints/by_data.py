@@ -24,9 +24,8 @@ def input_side(dataset: Dataset) -> int:
     boxes = pc.list_flatten(rows["boxes"]).to_numpy().reshape(-1, 4)
     share = np.median(((boxes[:, 2:] - boxes[:, :2]) * sides).max(axis=1) / sides.max(axis=1))
     most = _MOST_SIDE_ON_GPU if pretrained.has_gpu() else _MOST_SIDE_ON_CPU
-    return 32 * round(
-        max(_LEAST_SIDE, min(_OBJECT_SIDE / share, most, inputs.native_side(dataset))) / 32
-    )
+    side = max(_LEAST_SIDE, min(_OBJECT_SIDE / share, most, inputs.native_side(dataset)))
+    return 32 * round(side / 32)
 
 
 def points_of_classes(dataset: Dataset, fold: int) -> dict[str, list[int]]:

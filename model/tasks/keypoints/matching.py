@@ -31,16 +31,14 @@ def match(truth: Arrays, predicted: Arrays, reach: np.ndarray) -> Matches:
     for k in range(predicted["classes"].shape[1]):
         gaps = np.linalg.norm(truth["points"] - predicted["points"][:, k, None], axis=-1)
         gaps = np.where(visible & ~np.isnan(gaps), gaps, np.inf)
-        is_right, is_alike = (
-            gaps <= reach[:, None, None],
-            truth["classes"] == predicted["classes"][:, k, None],
-        )
+        is_right = gaps <= reach[:, None, None]
+        is_alike = truth["classes"] == predicted["classes"][:, k, None]
         # A right point counts for more than 1 - 1/K, and for the more the nearer it is.
         worth = np.sum(
             1 - gaps / reach[:, None, None] / (visible.shape[2] + 1), axis=2, where=is_right
         )
-        may = is_free & is_alike & (is_right.sum(axis=2) >= fewest[:, None])
-        chosen, has_one = np.where(may, worth, -1).argmax(axis=1), may.any(axis=1)
+        is_eligible = is_free & is_alike & (is_right.sum(axis=2) >= fewest[:, None])
+        chosen, has_one = np.where(is_eligible, worth, -1).argmax(axis=1), is_eligible.any(axis=1)
         pairs = images[has_one], chosen[has_one]
         partner[has_one, k], distances[pairs], is_free[pairs] = pairs[1], gaps[pairs], False
 

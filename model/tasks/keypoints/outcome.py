@@ -1,18 +1,28 @@
 """Predicted points against the labelled ones, in the source's pixels."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from shardline.imaging.drawing import TRUTH, Mark
-from shardline.model.evaluation.outcome import Mistake, Outcome, Validation, finite, rates
+from shardline.model.evaluation.outcome import (
+    MISSED,
+    RIGHT,
+    WRONG,
+    Arrays,
+    Mistake,
+    Outcome,
+    Validation,
+    finite,
+    rates,
+)
 from shardline.model.evaluation.reporting import charts
 from shardline.model.serving.card import Design
 from shardline.model.tasks.keypoints import matching
 from shardline.model.tasks.objects.outcome import best_cut
 
-_RIGHT, _WRONG, _MISSED = "#3dff7a", "#ff4040", "#ffb300"
 _STRETCHES = np.array([0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.6, 0.8, 1, 1.5, 2])
 
 
@@ -21,14 +31,7 @@ class PointOutcome(Outcome):
 
     def __post_init__(self) -> None:
         sides = self.truth["size"].astype(np.float64)
-        truth, predicted = (
-            side
-            | {
-                "points": side["points"] * sides[:, None, None],
-                "boxes": side["boxes"] * np.tile(sides, 2)[:, None],
-            }
-            for side in (self.truth, self.predicted)
-        )
+        truth, predicted = _in_pixels(self.truth, sides), _in_pixels(self.predicted, sides)
         self._reach = self.max_distance * sides.max(axis=1)[:, None, None]
         self._visible, scores = truth["visible"], predicted["scores"]
         partner, self._distances, is_excused = matching.match(
@@ -58,9 +61,8 @@ class PointOutcome(Outcome):
     def validation(self, loss: float, design: Design) -> Validation:
         """By how near the points are, which a few images measure more steadily than `pck`."""
         nearness = 1 - np.minimum(self._distances / self._reach / 2, 1)[self._visible]
-        score = nearness.sum() / (
-            len(nearness) + self._invented.sum() * self._visible.shape[2] + 1e-9
-        )
+        invented_points = self._invented.sum() * self._visible.shape[2]
+        score = nearness.sum() / (len(nearness) + invented_points + 1e-9)
         return Validation(score or -loss, self.figures(), self.min_confidence)
 
     def metrics(self) -> dict[str, Any]:
@@ -85,9 +87,9 @@ class PointOutcome(Outcome):
     def colour_key(self) -> dict[str, str]:
         return {
             "label": TRUTH,
-            "right point": _RIGHT,
-            "wrong point": _WRONG,
-            "missed object": _MISSED,
+            "right point": RIGHT,
+            "wrong point": WRONG,
+            "missed object": MISSED,
         }
 
     def panels(self) -> dict[str, Image.Image]:
@@ -119,19 +121,17 @@ class PointOutcome(Outcome):
             {n: v[i] for n, v in side.items()} for side in (self.truth, self.predicted)
         )
         marks = [
-            Mark(box, "", _MISSED) for box in truth["boxes"][self._objects[i] & ~self._found[i]]
+            Mark(box, "", MISSED) for box in truth["boxes"][self._objects[i] & ~self._found[i]]
         ]
-        marks += [Mark(box, "", _WRONG) for box in predicted["boxes"][self._invented[i]]]
+        marks += [Mark(box, "", WRONG) for box in predicted["boxes"][self._invented[i]]]
         for own in np.flatnonzero(self._partner[i] >= 0):
             n = self._partner[i, own]
             for k in np.flatnonzero(self._measured[i, n]):
-                ends, is_right = (
-                    (*predicted["points"][own, k], *truth["points"][n, k]),
-                    self._right[i, n, k],
-                )
+                ends = (*predicted["points"][own, k], *truth["points"][n, k])
+                is_right = self._right[i, n, k]
                 if not is_right:
-                    marks.append(Mark(ends, "", _WRONG, shape="line"))
-                marks.append(Mark(ends, "", _RIGHT if is_right else _WRONG, shape="dot"))
+                    marks.append(Mark(ends, "", WRONG, shape="line"))
+                marks.append(Mark(ends, "", RIGHT if is_right else WRONG, shape="dot"))
         points, wrong, error = (self.errors[name][i] for name in ("points", "wrong", "error_px"))
         off = f", {error:.1f} px off" if np.isfinite(error) else ""
         return marks, f"{wrong} of {points} points wrong{off}"
@@ -145,7 +145,7 @@ class PointOutcome(Outcome):
         is_one = (self._objects.sum(axis=1) == 1).all() and self.existing == 1
         return bool(is_one and self._partner.shape[1] == 1)
 
-    def _by(self, total: Any) -> dict[str, np.ndarray]:
+    def _by(self, total: Callable[[np.ndarray], np.ndarray]) -> Arrays:
         """The figures of groups of points. `total` sums a value [B,N,K] over each group."""
         labelled, right, measured, error = map(
             total, (self._visible, self._right, self._measured, self._error)
@@ -192,3 +192,8 @@ class PointOutcome(Outcome):
         self.badness = (
             (labelled - right) / labelled.clip(1) + invented / (objects + 1) + 1e-3 * slack
         )
+
+
+def _in_pixels(objects: Arrays, sides: np.ndarray) -> Arrays:
+    points = objects["points"] * sides[:, None, None]
+    return objects | {"points": points, "boxes": objects["boxes"] * np.tile(sides, 2)[:, None]}

@@ -16,7 +16,7 @@ from shardline.loader.tasks.keypoints import in_view
 from shardline.loader.tensors import Batch
 from shardline.model.serving.card import Design
 from shardline.model.tasks.keypoints import spots
-from shardline.model.tasks.objects.heads import heatmap, suppression
+from shardline.model.tasks.objects.heads import grids, heatmap, suppression
 
 # In cells: how far from a point its map learns, and how far from the rough place it is looked for.
 _LEARNT_WITHIN, _SOUGHT_WITHIN = 6, 4
@@ -43,9 +43,8 @@ def loss(batch: Batch, outputs: tf.Tensor, design: Design) -> tf.Tensor:
     cells = tf.clip_by_value(cells, 0.0, [[[grid.rows - 1.0, grid.columns - 1.0]]])
     row, column = tf.unstack(tf.cast(cells, tf.int32), 2, axis=-1)
     ways = tf.reshape(ways, [-1, grid.rows, grid.columns, len(design.points), 2])
-    own = tf.gather_nd(
-        ways, tf.stack([seen[:, :1] + 0 * row, row, column, seen[:, 2:] + 0 * row], -1)
-    )
+    image, point = seen[:, :1] + tf.zeros_like(row), seen[:, 2:] + tf.zeros_like(row)
+    own = tf.gather_nd(ways, tf.stack([image, row, column, point], -1))
     wanted = tf.gather_nd(batch["points"], seen)[:, None] * grid.extent - cells - 0.5
     misses = tf.reduce_mean(tf.abs(own - wanted / _usual_side(design, grid)), axis=[1, 2])
     return (
@@ -71,16 +70,15 @@ def decode(outputs: Any, design: Design) -> dict[str, Any]:
     centre = [cell((near[axis] + far[axis]) / 2, axis) for axis in (0, 1)]
     first, usual = 2 * np.arange(len(design.points), dtype=np.int32), _usual_side(design, grid)
     y, x = (
-        spots.at_cells(ways, centre[0], centre[1], first + axis) * usual
+        grids.at_cells(ways, centre[0], centre[1], first + axis) * usual
         + ops.cast(centre[axis], "float32")
         + 0.5
         for axis in (0, 1)
     )
     row, column = cell(y, 0), cell(x, 1)
     window = spots.around(maps, row, column, _SOUGHT_WITHIN)
-    gaps = ops.square(window.y - ops.expand_dims(y, -1)) + ops.square(
-        window.x - ops.expand_dims(x, -1)
-    )
+    gaps = ops.square(window.y - ops.expand_dims(y, -1))
+    gaps += ops.square(window.x - ops.expand_dims(x, -1))
     spread = _ROUGHNESS * ops.maximum(far[0] - near[0], far[1] - near[1]) + _LEAST_ROUGHNESS
     likely = window.logits - gaps / ops.expand_dims(2 * ops.square(spread), -1)
     down, across = spots.best(likely, 2 * _SOUGHT_WITHIN + 1)

@@ -14,6 +14,7 @@ from keras import ops
 
 from shardline.loader.tasks.keypoints import in_view
 from shardline.loader.tensors import Batch
+from shardline.model.tasks.objects.heads.grids import at_cells, row_and_column, steps_within
 
 _SIGMA = 0.6
 _NEVER = -1e4
@@ -28,9 +29,8 @@ class Grid(NamedTuple):
     @classmethod
     def of(cls, outputs: Any, size: Any) -> "Grid":
         rows, columns = outputs.shape[1:3]
-        return cls(
-            rows, columns, (size / np.ceil(np.divide(size, (rows, columns)))).astype("float32")
-        )
+        cell_sides = np.ceil(np.divide(size, (rows, columns)))
+        return cls(rows, columns, (size / cell_sides).astype("float32"))
 
 
 class Window(NamedTuple):
@@ -45,11 +45,6 @@ class Window(NamedTuple):
 def layer(features: Any, points: int) -> Any:
     small = keras.initializers.RandomNormal(stddev=0.01)
     return keras.layers.Conv2D(3 * points, 1, kernel_initializer=small, name="spots")(features)
-
-
-def steps_within(radius: int) -> np.ndarray:
-    """[W,2]"""
-    return np.indices((2 * radius + 1,) * 2, np.int32).reshape(2, -1).T - radius
 
 
 def loss(batch: Batch, maps: tf.Tensor, grid: Grid, radius: int | None) -> tf.Tensor:
@@ -79,15 +74,6 @@ def loss(batch: Batch, maps: tf.Tensor, grid: Grid, radius: int | None) -> tf.Te
 def mean_by_image(losses: tf.Tensor, image: tf.Tensor, images: tf.Tensor) -> tf.Tensor:
     counts = tf.math.unsorted_segment_sum(tf.ones_like(losses), image, images)
     return tf.math.unsorted_segment_sum(losses, image, images) / tf.maximum(counts, 1)
-
-
-def at_cells(maps: Any, row: Any, column: Any, channel: Any) -> Any:
-    """The values of maps [B,h,w,c] at places [B,...], in Keras operations."""
-    _, rows, columns, channels = maps.shape
-    places = (row * columns + column) * channels + channel
-    flat = ops.reshape(places, (-1, int(np.prod(places.shape[1:]))))
-    values = ops.take_along_axis(ops.reshape(maps, (-1, rows * columns * channels)), flat, 1)
-    return ops.reshape(values, (-1, *places.shape[1:]))
 
 
 def around(maps: Any, row: Any, column: Any, radius: int) -> Window:
@@ -125,5 +111,4 @@ def log_total(logits: Any) -> Any:
 
 def best(logits: Any, width: int) -> tuple[Any, Any]:
     """The row and column of the greatest along the last axis, which has rows of `width` cells."""
-    cell = ops.top_k(logits, 1)[1][..., 0]
-    return cell // width, cell - cell // width * width
+    return row_and_column(ops.top_k(logits, 1)[1][..., 0], width)

@@ -108,8 +108,8 @@ class Keypoints(ModelTask):
         if "size" in predicted:
             points = points / predicted["size"][:, None, None]
         else:
-            sides = (rows[side].to_numpy()[:, None, None] for side in ("height", "width"))
-            points = np.stack(_in_image(points, *sides, design=design), axis=-1).clip(0, 1)
+            height, width = (rows[side].to_numpy()[:, None, None] for side in ("height", "width"))
+            points = np.stack(_in_image(points, height, width, design), axis=-1).clip(0, 1)
         known = {class_key(name): k for k, name in enumerate(design.points)}
         order = np.array([known.get(class_key(name), -1) for name in wanted])
         if (order < 0).all():
@@ -129,12 +129,11 @@ class Keypoints(ModelTask):
         ways = [{name: truth[name][other, :most] for name in ("boxes", "classes", "points")}]
         if (known := truth["visible"].any(axis=2) & rows[:, None]).any():
             hidden = np.repeat(~truth["visible"][known][..., None], 2, axis=2)
+            points = np.ma.array(truth["points"][known], mask=hidden)
             usual = {
                 "boxes": np.median(truth["boxes"][known], axis=0),
                 "classes": np.bincount(truth["classes"][known]).argmax(),
-                "points": np.ma.median(np.ma.array(truth["points"][known], mask=hidden), 0).filled(
-                    0
-                ),
+                "points": np.ma.median(points, axis=0).filled(0),
             }
             ways.append(
                 {n: np.broadcast_to(v, (len(rows), 1, *np.shape(v))) for n, v in usual.items()}
@@ -152,7 +151,7 @@ class Keypoints(ModelTask):
         points = decoded["points"]
         if sides:
             height, width = (ops.expand_dims(side, -1) for side in sides)
-            y, x = (ops.clip(v, 0, 1) for v in _in_image(points, height, width, design=card.design))
+            y, x = (ops.clip(v, 0, 1) for v in _in_image(points, height, width, card.design))
             points = ops.stack([y * height, x * width], axis=-1)
         is_own = ops.take(card.design.points_by_class(), decoded["classes"], axis=0)
         own = {
@@ -188,10 +187,10 @@ class Keypoints(ModelTask):
         return marks
 
 
-def _in_image(points: Any, *sides: Any, design: Design) -> list[Any]:
+def _in_image(points: Any, height: Any, width: Any, design: Design) -> list[Any]:
     assert design.size
     corners = [points[..., 0], points[..., 1]] * 2
-    return letterboxing.out_of_letterbox(corners, sides[0], sides[1], design.size)[:2]
+    return letterboxing.out_of_letterbox(corners, height, width, design.size)[:2]
 
 
 TASK = Keypoints()

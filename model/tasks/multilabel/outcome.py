@@ -76,10 +76,10 @@ class TagOutcome(Outcome):
             values.cumsum(axis=1)[self._label, self._last] for values in (right, ordered)
         )
         actual, found = total(own), total(own * self._found[self._example, self._label])
+        precisions = total(own * hits / np.maximum(taken, 1e-30))
         return {
             "examples": actual,
-            "average_precision": total(own * hits / np.maximum(taken, 1e-30))
-            / np.maximum(actual, 1e-30),
+            "average_precision": precisions / np.maximum(actual, 1e-30),
             **rates(found, weights @ self._found, actual),
         }
 
@@ -122,9 +122,8 @@ class TagOutcome(Outcome):
     def panels(self) -> dict[str, Image.Image]:
         """Of many classes, those with the lowest average precision."""
         known, curves = np.flatnonzero(self.per_class["examples"]), {}
-        for label in np.sort(
-            known[np.argsort(self.per_class["average_precision"][known])[:_MOST_CURVES]]
-        ):
+        worst = known[np.argsort(self.per_class["average_precision"][known])[:_MOST_CURVES]]
+        for label in np.sort(worst):
             last = self._last[self._label == label]
             hits = last.searchsorted(last, "right")
             curves[self.classes[label]] = hits / len(last), hits / (last + 1)

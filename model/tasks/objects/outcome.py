@@ -8,6 +8,9 @@ from PIL import Image
 
 from shardline.imaging.drawing import TRUTH, Mark
 from shardline.model.evaluation.outcome import (
+    MISSED,
+    RIGHT,
+    WRONG,
     Arrays,
     Mistake,
     Outcome,
@@ -22,7 +25,6 @@ from shardline.model.tasks.objects import centres
 from shardline.model.tasks.objects.average_precision import AveragePrecision
 from shardline.model.tasks.objects.centres import in_blocks, is_real
 
-_RIGHT, _WRONG, _MISSED = "#3dff7a", "#ff4040", "#ffb300"
 _OF_LONE_OBJECTS = (
     "position_color_accuracy",
     "position_accuracy",
@@ -95,9 +97,9 @@ class ObjectOutcome(Outcome):
     def colour_key(self) -> dict[str, str]:
         return {
             "label": TRUTH,
-            "missed label": _MISSED,
-            "right prediction": _RIGHT,
-            "wrong prediction": _WRONG,
+            "missed label": MISSED,
+            "right prediction": RIGHT,
+            "wrong prediction": WRONG,
         }
 
     def panels(self) -> dict[str, Image.Image]:
@@ -120,11 +122,11 @@ class ObjectOutcome(Outcome):
         shown, missed = np.flatnonzero(self._confident[i]), is_real(self.truth)[i]
         missed[self._partner[i, self._confident[i] & self._hit[i]]] = False
         marks = [
-            Mark(box / self._sides[i, 0], "", _MISSED) for box in self.truth["boxes"][i, missed]
+            Mark(box / self._sides[i, 0], "", MISSED) for box in self.truth["boxes"][i, missed]
         ]
         for k in shown:
             text = f"{self.classes[labels[k]]} {scores[k]:.2f}" if len(shown) <= _MOST_NAMED else ""
-            colour = _RIGHT if self._hit[i, k] else _WRONG
+            colour = RIGHT if self._hit[i, k] else WRONG
             marks.append(Mark(boxes[k] / self._sides[i, 0], text, colour))
         own = {name: values[i] for name, values in self.errors.items()}
         caption = f"{own['missed']} of {own['objects']} missed, {own['unlabelled_or_wrong']} wrong"

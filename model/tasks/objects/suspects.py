@@ -12,7 +12,7 @@ from scipy.optimize import linear_sum_assignment
 
 from shardline.fileformats.corrections import Action, Change
 from shardline.imaging.drawing import Mark
-from shardline.model.evaluation.outcome import Outcome
+from shardline.model.evaluation.outcome import RIGHT, WRONG, Outcome
 from shardline.model.label_audit.suspect import Suspect
 from shardline.tasks.objects.correcting import overlaps
 
@@ -21,7 +21,6 @@ _WORTH_A_CORRECTION = 0.5
 _TOUCHING, _APART, _SAME = 0.1, 0.3, 0.5
 # A model misses hard objects more often than it invents or misplaces easy ones.
 _MOST_DOUBT_OF_UNSEEN = 0.6
-_SUGGESTED, _DOUBTED = "#3dff7a", "#ff4040"
 
 
 class _Boxes(NamedTuple):
@@ -127,14 +126,14 @@ def _suspect(
         label, suggested = name(scene.labels, t), name(scene.found, p)
         if t is not None:
             corners = scene.labels.corners[t]
-            marks.append(Mark(corners / np.tile(size, 2), label or "", _DOUBTED))
+            marks.append(Mark(corners / np.tile(size, 2), label or "", WRONG))
             if problem == "wrong class":
                 changes.append(change("label", suggested, corners))
                 continue
             changes.append(change("remove", label, corners))
         if p is not None:
             corners = scene.found.corners[p]
-            marks.append(Mark(corners / np.tile(size, 2), suggested or "", _SUGGESTED))
+            marks.append(Mark(corners / np.tile(size, 2), suggested or "", RIGHT))
             changes.append(change("add", suggested, corners))
     score, problem, t, p = serious[0]
     worst = name(scene.labels, t), name(scene.found, p)

@@ -35,7 +35,7 @@ class AmountOutcome(Outcome):
         usual = np.where(each["mae"] > 0, each["mae"], 1)
         self.errors = {"suspicion": (np.abs(self._error) / usual).max(axis=1)}
         for i, name in enumerate(self._names):
-            of = f" {name}" if self._names[1:] else ""
+            of = f" {name}" if len(self._names) > 1 else ""
             self.errors |= {f"label{of}": labels[:, i], f"predicted{of}": self._guesses[:, i]}
 
     def _of_each_target(self, weights: np.ndarray) -> dict[str, np.ndarray]:
@@ -81,7 +81,7 @@ class AmountOutcome(Outcome):
         ]
 
     def legend(self) -> str:
-        mean = " Each figure is the mean over the targets." if self._names[1:] else ""
+        mean = " Each figure is the mean over the targets." if len(self._names) > 1 else ""
         return f"A mistake is an error of over {_FAR:g} standard deviations of the labels.{mean}"
 
     def panels(self) -> dict[str, Image.Image]:

@@ -15,7 +15,9 @@ def policy_for(wanted: str) -> str:
         return wanted
     details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
     oldest = min((d.get("compute_capability", (0,))[0] for d in details), default=0)
-    return "mixed_bfloat16" if oldest >= 8 else "mixed_float16" if oldest >= 7 else "float32"
+    if oldest >= 8:
+        return "mixed_bfloat16"
+    return "mixed_float16" if oldest >= 7 else "float32"
 
 
 def set_precision(core: keras.Model, policy: str) -> None:
@@ -23,7 +25,9 @@ def set_precision(core: keras.Model, policy: str) -> None:
 
     So does a softmax or sigmoid: in float16 its small chances would be 0, and their logs infinite.
     """
-    for layer in layers_of(core.get_layer("body")) if not isinstance(core.input, dict) else ():
+    if isinstance(core.input, dict):  # Table rows.
+        return
+    for layer in layers_of(core.get_layer("body")):
         if not isinstance(layer, keras.layers.InputLayer):
             gives_chances = activation_of(layer) in ("softmax", "sigmoid")
             layer.dtype_policy = "float32" if gives_chances else policy

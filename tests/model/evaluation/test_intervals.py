@@ -25,9 +25,9 @@ def test_the_interval_is_paired_and_over_identities():
         return of_classes(people(100, 10), np.ones(1000, int), answers)
 
     new, other = scored(np.arange(100) < 60), scored(np.arange(100) < 50)
-    assert comparison.paired(new, new)["intervals"]["accuracy"] == [0, 0]
+    assert comparison.paired(new, new).intervals["accuracy"] == (0, 0)
     # They differ on 10 people of 100: 0.1 ± 1.96 × sqrt(0.1 × 0.9 / 100).
-    assert comparison.paired(new, other)["intervals"]["accuracy"] == pytest.approx(
+    assert comparison.paired(new, other).intervals["accuracy"] == pytest.approx(
         [0.041, 0.159], abs=0.015
     )
 
@@ -36,7 +36,7 @@ def test_the_interval_is_paired_and_over_identities():
 def test_a_perfect_score_gets_the_exact_binomial_bound(count):
     outcome = of_classes(people(count), np.zeros(count, int), np.eye(3)[np.zeros(count, int)])
     exact = stats.binomtest(count, count).proportion_ci()
-    assert outcome.metrics()["intervals"]["accuracy"] == pytest.approx([exact.low, 1])
+    assert outcome.metrics().intervals["accuracy"] == pytest.approx([exact.low, 1])
 
 
 def test_a_figure_that_covers_few_identities_gets_no_interval():

@@ -85,7 +85,7 @@ def lit_source(root, seeds, colours=COLOURS):
 
 def assert_beats_guessing(file, dataset):
     spec = make_spec(None, [], {})
-    evidence = gate.Evidence(**comparison.compare(file, None, dataset.path, spec))
+    evidence = comparison.compare(file, None, dataset.path, spec)
     assert gate.decide(gate.Gate(), dataset.manifest.headlines, evidence, {}).outcome == "promoted"
 
 

@@ -15,7 +15,7 @@ from keras import ops
 
 from shardline.loader.tensors import Batch
 from shardline.model.serving.card import Design
-from shardline.model.tasks.objects.heads import heatmap, refinement, suppression, targets
+from shardline.model.tasks.objects.heads import grids, heatmap, refinement, suppression, targets
 
 STRIDE = 8
 # Cells where an object's bell is at least this high should give its full score.
@@ -23,7 +23,7 @@ _PLATEAU = 0.3
 _REFINED_WEIGHT = 2.0
 _LARGEST_LOG = 6.0
 # The cells that vote on a peak's box, as steps down and across from it.
-_VOTERS = np.indices((5, 5), np.int32).reshape(2, -1) - 2
+_VOTERS = grids.steps_within(2)
 
 
 def head(features: Any, design: Design) -> Any:
@@ -74,7 +74,9 @@ def loss(batch: Batch, outputs: tf.Tensor, design: Design) -> tf.Tensor:
     weights, cells = tf.math.top_k(share * tf.cast(is_central, tf.float32), most)
     rough, true = (tf.gather(boxes, cells, batch_dims=1) for boxes in (mine, theirs))
     refined = _misfit(refinement.refined(rough, votes), true, weights)
-    return _each(focal, positives) + _misfit(mine, theirs, share) + _REFINED_WEIGHT * refined
+    return (
+        _per_positive(focal, positives) + _misfit(mine, theirs, share) + _REFINED_WEIGHT * refined
+    )
 
 
 def _misfit(mine: tf.Tensor, theirs: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
@@ -82,10 +84,10 @@ def _misfit(mine: tf.Tensor, theirs: tf.Tensor, weights: tf.Tensor) -> tf.Tensor
     shared, union = suppression.shared_and_union(mine, theirs)
     hull = tf.maximum(mine[..., 2:], theirs[..., 2:]) - tf.minimum(mine[..., :2], theirs[..., :2])
     each = 2 - shared / tf.maximum(union, 1e-3) - union / tf.maximum(suppression.area(hull), 1e-3)
-    return _each(tf.reduce_sum(weights * each, axis=1), tf.reduce_sum(weights, axis=1))
+    return _per_positive(tf.reduce_sum(weights * each, axis=1), tf.reduce_sum(weights, axis=1))
 
 
-def _each(total: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
+def _per_positive(total: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
     """[B] the loss for each positive. A crowded image counts no more than an average one."""
     return total / tf.maximum(count, tf.maximum(tf.reduce_mean(count), 1))
 
@@ -95,21 +97,12 @@ def decode(outputs: Any, design: Design) -> dict[str, Any]:
     outputs, votes = outputs[..., : -refinement.CHANNELS], outputs[..., -refinement.CHANNELS :]
     count, (rows, columns) = len(design.classes), outputs.shape[1:3]
     scores, cells, classes = suppression.peaks(outputs[..., :count], design.most_objects)
-    cells = ops.expand_dims(cells, -1)
-    row = ops.clip(cells // columns + _VOTERS[0], 0, rows - 1)
-    column = ops.clip(cells - cells // columns * columns + _VOTERS[1], 0, columns - 1)
-    flat = ops.reshape(outputs, (-1, rows * columns * (count + 4)))
-
-    def of_voters(channel: Any) -> Any:
-        places = (row * columns + column) * (count + 4) + channel
-        values = ops.take_along_axis(
-            flat, ops.reshape(places, (-1, row.shape[1] * row.shape[2])), 1
-        )
-        return ops.reshape(values, (-1, *row.shape[1:]))
-
-    logs = ops.stack([of_voters(count + edge) for edge in range(4)], axis=-1)
-    scores_of_voters = ops.sigmoid(of_voters(ops.expand_dims(classes, -1)))
-    boxes = suppression.voted(_boxes(logs, row, column, design), scores_of_voters)
+    row, column = grids.row_and_column(ops.expand_dims(cells, -1), columns)
+    row = ops.clip(row + _VOTERS[:, 0], 0, rows - 1)
+    column = ops.clip(column + _VOTERS[:, 1], 0, columns - 1)
+    logs = ops.stack([grids.at_cells(outputs, row, column, count + i) for i in range(4)], axis=-1)
+    own_logits = grids.at_cells(outputs, row, column, ops.expand_dims(classes, -1))
+    boxes = suppression.voted(_boxes(logs, row, column, design), ops.sigmoid(own_logits))
     grid = np.array([rows, columns] * 2, np.float32)
     boxes = ops.clip(refinement.refined(boxes, votes) / grid, 0, 1)
     # An untrained cell can put an edge past the opposite one.

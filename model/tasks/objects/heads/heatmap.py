@@ -15,7 +15,7 @@ from keras import ops
 from shardline.loader.tensors import Batch
 from shardline.model.networks import layers
 from shardline.model.serving.card import Design
-from shardline.model.tasks.objects.heads import suppression, targets
+from shardline.model.tasks.objects.heads import grids, suppression, targets
 
 _FILTERS = {2: 16, 4: 32, 8: 48, 16: 64, 32: 96, 64: 128}
 _PRIOR = 0.01
@@ -24,7 +24,9 @@ _FOOT_OF_BELL = 0.05
 
 def stride_for(smallest: float, several: bool) -> int:
     """The coarsest grid on which neighbouring objects of the smallest class stay apart."""
-    return 2 if smallest < 8 and several else 4 if smallest < 14 else 8
+    if smallest < 8 and several:
+        return 2
+    return 4 if smallest < 14 else 8
 
 
 def body(features: Any, stride: int, largest: float) -> Any:
@@ -98,7 +100,7 @@ def decode(outputs: Any, design: Design) -> dict[str, Any]:
     geometry = ops.reshape(outputs[..., count:], (-1, rows * columns, 4))
     geometry = ops.take_along_axis(geometry, ops.expand_dims(cells, -1), axis=1)
     starts, ends = [], []
-    for axis, cell in enumerate((cells // columns, cells - cells // columns * columns)):
+    for axis, cell in enumerate(grids.row_and_column(cells, columns)):
         length = (design.size or (1, 1))[axis]
         in_cells = ops.cast(cell, "float32") + 0.5 + geometry[..., axis]
         centre = in_cells * float(side[axis] / length)
