@@ -64,8 +64,18 @@ NO_GATE = Decision("promoted", "There is no gate.")
 
 def metric_of(gate: Gate | None, headlines: Sequence[str], figures: Figures) -> str:
     """The metric that the gate names, else the first of the data's `headlines` that is given."""
-    named = gate.metric if gate else None
-    return named or next(name for name in headlines if figures.get(name) is not None)
+    if gate and gate.metric:
+        return gate.metric
+    for name in headlines:
+        if figures.get(name) is not None:
+            return name
+    raise InputError(f"val has too few labels to give {' or '.join(headlines)}. Add examples.")
+
+
+def check_given(metric: str, figures: Figures) -> None:
+    if figures.get(metric) is None:
+        known = ", ".join(name for name in METRICS if figures.get(name) is not None)
+        raise InputError(f"The gate names {metric}, but this data only gives: {known}.")
 
 
 def decide(
@@ -99,9 +109,7 @@ def decide(
 
 def _faults(gate: Gate, metric: str, val: Figures, drift: Mapping[str, float]) -> list[str]:
     for name in (metric, *gate.floors):
-        if val.get(name) is None:
-            known = ", ".join(m for m in METRICS if val.get(m) is not None)
-            raise InputError(f"The gate names {name}, but this data only gives: {known}.")
+        check_given(name, val)
     faults = [
         f"{name} on val is {val[name]:.4g}, past its limit of {floor:g}."
         for name, floor in gate.floors.items()

@@ -154,8 +154,9 @@ class Runs:
     def roll_back(self, wanted: str | None) -> Run:
         """Makes the named run current; by default, the promoted one before the current one."""
         with self.exclusively():
-            current = self.current() or ""
-            earlier = [r for r in self.finished() if r.outcome == "promoted" and r.name < current]
+            current = _order(self.current() or "")
+            promoted = (run for run in self.finished() if run.outcome == "promoted")
+            earlier = [run for run in promoted if _order(run.name) < current]
             if not wanted and not earlier:
                 raise InputError(
                     f"{self.root} has no earlier promoted run. Name one from `shardline runs`."
@@ -187,7 +188,7 @@ class Runs:
 
     def _names(self) -> list[str]:
         names = filter(_NAME.fullmatch, storage.names(f"{self.root}/runs"))
-        return sorted(names, key=lambda name: (len(name), name))
+        return sorted(names, key=_order)
 
 
 def decision(name: str, outcome: str, reason: str) -> str:
@@ -206,6 +207,11 @@ def find_model(path: str) -> str:
     if cards.files_in(path) or cards.files_in(f"{runs.root}/model") or not (name := runs.current()):
         return path
     return f"{runs.folder(name)}/model{inner}"
+
+
+def _order(name: str) -> tuple[int, str]:
+    """Sorts runs by their numbers, which can outgrow four digits."""
+    return len(name), name
 
 
 def _is_copy(path: str, original: str) -> bool:

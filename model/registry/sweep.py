@@ -51,8 +51,16 @@ def sweep(
         folder = f"{out}/trial-{training_key(version, its_spec)[:8]}"
         val = run_trial(version.path, folder, its_spec)
         metric = gate.metric_of(spec.gate, version.manifest.headlines, val)
+        if metric not in val:  # A null can be the fault of this one trial.
+            gate.check_given(metric, val)
         results.append({"settings": choice, "model": folder, "metric": metric, "val": val[metric]})
-    lower_is_better = METRICS[results[0]["metric"]].lower_is_better
-    results.sort(key=lambda result: result["val"] or 0, reverse=not lower_is_better)
+    results.sort(key=_rank)
     storage.write(f"{out}/sweep.json", json.dumps(results, indent=1))
     return results
+
+
+def _rank(result: dict[str, Any]) -> float:
+    """Lower is better. A trial without the figure, such as one that finds nothing, is the worst."""
+    if result["val"] is None:
+        return math.inf
+    return result["val"] if METRICS[result["metric"]].lower_is_better else -result["val"]

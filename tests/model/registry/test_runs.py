@@ -75,6 +75,16 @@ def copy(original, tmp_path):
     return shutil.copytree(original, tmp_path / "run", symlinks=True)
 
 
+def test_a_rollback_goes_by_the_runs_numbers(copy):
+    runs = Runs(str(copy))
+    for old, number in zip(runs.finished(), (9999, 10000), strict=True):
+        name = f"{number}{old.name[4:]}"
+        os.rename(runs.folder(old.name), runs.folder(name))
+        runs.record(name, **old.model_dump(exclude={"name", "time"}))
+    runs.make_current(name)
+    assert runs.roll_back(None).name.startswith("9999-")
+
+
 def test_a_first_model_that_learnt_nothing_passes_only_without_a_gate(tmp_path):
     table(tmp_path, tmp_path / "run/dataset", noise=True)
     held = run(tmp_path / "run", gate=Gate())
