@@ -36,7 +36,7 @@ def test_the_interval_is_paired_and_over_identities():
 def test_a_perfect_score_gets_the_exact_binomial_bound(count):
     outcome = of_classes(people(count), np.zeros(count, int), np.eye(3)[np.zeros(count, int)])
     exact = stats.binomtest(count, count).proportion_ci()
-    assert outcome.metrics().intervals["accuracy"] == pytest.approx([exact.low, 1])
+    assert outcome.metrics()["intervals"]["accuracy"] == pytest.approx([exact.low, 1])
 
 
 def test_a_figure_that_covers_few_identities_gets_no_interval():

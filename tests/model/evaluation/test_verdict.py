@@ -8,9 +8,9 @@ from model_support import evaluate
 from shardline.model.evaluation.reporting import verdict
 
 
-def said(dataset, *folds, losses=(0.3, 0.4), epochs=3, given=()):
+def said(dataset, *folds, losses=(0.3, 0.4), epochs=3, given=(), network="convnet"):
     history = [{"loss": losses[0], "val_loss": losses[1]}] * epochs
-    card = SimpleNamespace(network="convnet", history=history, best_epoch=min(2, epochs))
+    card = SimpleNamespace(network=network, history=history, best_epoch=min(2, epochs))
     card.spec = {"train": {"input_size": None, "epochs": None} | dict(given)}
     card.design = SimpleNamespace(tile=None)
     usual = {"accuracy": 0.8, "guessing": {"accuracy": 0.5}, "examples": 200, "identities": 200}
@@ -68,3 +68,9 @@ def test_shortcuts_are_blamed_before_labels(pictures):
     *_, advice = said(pictures, {}, given={"input_size": 8, "epochs": 3})
     assert advice.endswith("train again without --input-size and --epochs.")
     assert "labels" in said(pictures, {}, given={"input_size": 224, "epochs": 50})[-1]
+
+
+@pytest.mark.parametrize("network", ["convnet", "dinov2", "timm/resnet18.a1_in1k", "net.py:build"])
+def test_only_our_small_network_is_said_to_learn_from_scratch(pictures, monkeypatch, network):
+    monkeypatch.setattr(verdict.weights, "suit", lambda dataset: True)
+    assert ("from scratch" in said(pictures, {}, network=network)[1]) == (network == "convnet")
