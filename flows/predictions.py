@@ -12,6 +12,7 @@ from shardline.imaging.videos import DEFAULT_FPS
 from shardline.model import api as models
 from shardline.model.registry import runs
 from shardline.model.serving import card as cards
+from shardline.progress import log
 from shardline.reports import pages
 from shardline.runtime import ownership, storage
 
@@ -90,6 +91,7 @@ def write(
         print(text, end="")
     elif good:
         storage.write(storage.absolute(out), text)
+        log.info("Wrote %s to %s.", plural(len(good), "prediction"), out)
     return results
 
 

@@ -89,7 +89,7 @@ def audit(result: Result) -> None:
     say()
     for note in result["notes"]:
         say(note)
-    say(f"Pictures:   {result['page']}\nEvery leak: {result['csv']}")
+    say(f"Pictures:   {result['page']}\nAs a table: {result['csv']}")
 
 
 def label_audit(result: Result) -> None:

@@ -124,7 +124,7 @@ def _download(release: Release) -> Path:
         log.info(
             "Downloading the pretrained weights of %s (%d MB) from Hugging Face, once.",
             release.name,
-            release.size // 10**6,
+            round(release.size / 1e6),
         )
         file = _hub().hf_hub_download(
             release.name, _FILE, revision=release.revision, token=False, force_download=bool(cached)

@@ -305,7 +305,9 @@ class Train(Section):
     cache: Literal["auto", "memory", "disk", "none"] = setting(
         "auto", "Where decoded images are kept between epochs. `none` also stores no features."
     )
-    augment: bool | None = setting(None, "Augment images. Default: yes, unless generated.")
+    augment: bool | None = setting(
+        None, "Augment images. Default: yes, except generated ones and for regression."
+    )
     augmentation: Augment = Augment()
     transform: str | None = setting(
         None, "`file.py:function`, applied to each training example in worker processes."
@@ -343,7 +345,8 @@ class Gate(Section):
     metric: str | None = setting(
         None,
         "The metric to compare. Default: `ap` for objects (`f1` for dots and dense scenes), "
-        "`miou` for masks, `pck` for keypoints, else `auc` or `accuracy`.",
+        "`miou` for masks, `pck` for keypoints, `map` for several labels, `mae` for regression, "
+        "else `auc` or `accuracy`.",
     )
     margin: float = setting(0, "How much better than the current model the new one must be.", ge=0)
     floors: dict[str, float] = setting(

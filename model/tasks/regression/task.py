@@ -78,7 +78,7 @@ class Regression(whole_examples.WholeExamples):
 
     def plan(self, dataset: Dataset, fold: int, network: str, longer_side: int | None) -> Plan:
         plan = super().plan(dataset, fold, network, longer_side)
-        return plan.with_design(scales=_scales_on_train(dataset, fold))
+        return _unaugmented(plan).with_design(scales=_scales_on_train(dataset, fold))
 
     def fine_tuning_plan(self, plan: Plan, dataset: Dataset, fold: int) -> Plan:
         """A known target keeps the units of its weights, and gets the limits that it has now."""
@@ -87,7 +87,7 @@ class Regression(whole_examples.WholeExamples):
         for name, old in zip(names, earlier.values(), strict=True):
             if name in scales:
                 scales[name][:2] = old[:2]
-        return plan.with_design(scales=scales)
+        return _unaugmented(plan).with_design(scales=scales)
 
     def truth(self, rows: pa.Table, numbers: np.ndarray) -> Arrays:
         values = whole_examples.in_columns(values_of(rows), numbers, numbers.max() + 1, np.nan)
@@ -127,6 +127,11 @@ class Regression(whole_examples.WholeExamples):
 
     def marks(self, prediction: dict[str, Any], classes: Sequence[str]) -> list[Mark]:
         return [Mark((0, 0, 1, 1), as_text(prediction["values"].values(), classes), colour_of(0))]
+
+
+def _unaugmented(plan: Plan) -> Plan:
+    """A number often measures size, place or brightness, which augmentation would change."""
+    return plan._replace(defaults=plan.defaults._replace(augment=False))
 
 
 def _scales_on_train(dataset: Dataset, fold: int) -> dict[str, list[float]]:
