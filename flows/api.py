@@ -15,6 +15,7 @@ from shardline.errors import CheckError
 from shardline.flows import predictions
 from shardline.imaging.videos import DEFAULT_FPS
 from shardline.model import api as models
+from shardline.model import subprocess
 from shardline.model.api import Metrics, Result, TrainedModel
 from shardline.model.registry.runs import Runs
 from shardline.runtime import storage
@@ -189,11 +190,13 @@ def run(
 ) -> Result:
     """Builds, trains, evaluates and promotes. Returns the run's outcome, folder and metrics."""
     spec, folder = prepare_run(source, out, settings)
-    from shardline.flows.orchestration import prefect_setup
-    from shardline.flows.pipeline import pipeline
+    # A first run is sure to train and to evaluate. Those get ready while Prefect starts.
+    with subprocess.started_early(0 if Runs(folder).current() else 2):
+        from shardline.flows.orchestration import prefect_setup
+        from shardline.flows.pipeline import pipeline
 
-    prefect_setup.start_embedded_server()
-    return pipeline(spec, folder) | {"out": folder}
+        prefect_setup.start_embedded_server()
+        return pipeline(spec, folder) | {"out": folder}
 
 
 def name_of(source: Path | Spec | None, spec: Spec) -> str:

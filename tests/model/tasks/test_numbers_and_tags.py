@@ -150,3 +150,18 @@ def test_a_model_learns_numbers_of_rows_in_their_own_units(tmp_path):
     low, high = (one["values"] for one in prediction.predict_rows(file, [0, 1], {"x": [-0.9, 0.5]}))
     assert low["stock"] == 0 and high == pytest.approx({"price": 5450, "stock": 0.5}, rel=0.15)
     assert_exports_agree(file, tmp_path / "export", "mae", scores["mae"])
+
+
+def test_regression_is_augmented_only_on_request(tmp_path):
+    levels = np.random.default_rng(0).uniform(60, 200, 120).round(2)
+    for i, level in enumerate(levels):
+        noise = np.random.default_rng(i).normal(level, 5, (16, 16))
+        put(tmp_path / f"source/{i}.png", Image.fromarray(noise.astype(np.uint8)))
+    rows = "".join(f"{i}.png,{level}\n" for i, level in enumerate(levels))
+    put(tmp_path / "source/labels.csv", f"file,target\n{rows}")
+    dataset = build(tmp_path / "source", tmp_path / "data")
+    default, plain, augmented = (
+        read_card(train(dataset, tmp_path / f"{augment}", epochs=2, augment=augment)).val_metrics
+        for augment in (None, False, True)
+    )
+    assert default["mae"] == plain["mae"] != augmented["mae"]
