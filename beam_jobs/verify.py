@@ -102,11 +102,9 @@ def _check_shard(path: str, shard: Shard) -> pa.Table:
                 return str(error).rstrip(".")
         if digesting.digest.hexdigest() != shard.checksum:
             return "has another checksum than was recorded"
-        return (
-            f"has {count:,} records instead of {shard.examples:,}"
-            if count != shard.examples
-            else None
-        )
+        if count != shard.examples:
+            return f"has {count:,} records instead of {shard.examples:,}"
+        return None
 
     return pa.table({"fault": pa.array([fault()], pa.string())})
 
@@ -166,10 +164,10 @@ def _rewrite(version: Dataset, numbers: list[int], current: Spec) -> None:
             schemas = validation.FOR_WRITING, validation.FOR_WRITING_IMAGES, index.task.for_writing
             for name in (name for schema in schemas for name in schema.names):
                 wanted = wanted.append_column(name, fresh[name])
-        writer, units = (
-            write.Writer(manifest.task, manifest.classes, index.listing.render, manifest.levels),
-            [],
+        writer = write.Writer(
+            manifest.task, manifest.classes, index.listing.render, manifest.levels
         )
+        units = []
         for number in numbers:
             shard, plan = version.shards()[number], f"{space.work}/repairs/{number}.arrow"
             storage.write_table(plan, wanted.filter(pc.equal(wanted["shard"], number)))

@@ -93,16 +93,10 @@ def _recall(workspace: Workspace, hashes: np.ndarray) -> tuple[np.ndarray, np.nd
 def _mirror_images(index: Index, rows: np.ndarray) -> np.ndarray:
     """The `PAIR`s of small images that are exact mirror images or quarter turns of each other."""
     hashes = read_column(index.parts, "symmetry", 0)[rows]
-    order = np.argsort(hashes >> 3, kind="stable")
-    ordered = hashes[order] >> 3
-    first = order[np.searchsorted(ordered, ordered)]
-    first, second = first[first != order], order[first != order]
+    alike = groups.with_first_equal(hashes >> 3)
+    first, second = alike[alike[:, 0] != alike[:, 1]].T
     pairs = np.zeros(len(first), trials.PAIR)
-    pairs["first"], pairs["second"], pairs["kind"], pairs["score"] = (
-        first,
-        second,
-        Kind.EDITED_COPY,
-        1,
-    )
+    pairs["first"], pairs["second"] = first, second
+    pairs["kind"], pairs["score"] = Kind.EDITED_COPY, 1
     pairs["map"] = symmetries.map_between(hashes[first], hashes[second])
     return pairs

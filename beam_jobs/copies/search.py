@@ -47,15 +47,15 @@ def find(
     if index.listing.render:
         return NONE
     hashes = index.column("checksum" if index.features else "hash")
-    order = np.argsort(hashes, kind="stable")
-    first = order[np.searchsorted(hashes[order], hashes[order])]
-    exact = np.stack([first, order], axis=1)[first != order]
+    pairs = groups.with_first_equal(hashes)
+    is_first = pairs[:, 0] == pairs[:, 1]
+    exact = pairs[~is_first]
     if not near or index.features:
         return Copies(exact)
     from shardline.beam_jobs.copies import pictures  # Here, as only this search needs OpenCV.
 
     # One row for each distinct image, in the order of the hashes and so not of the files.
-    rows = order[first == order]
+    rows = pairs[is_first, 0]
     identities = np.arange(index.examples) if every else index.column("identity_key")
     found = pictures.find(index, rows, groups.join(identities, exact)[1], workspace, executor)
     copies = Copies(exact, *found)

@@ -168,12 +168,7 @@ def _on_one_scale(
 
 def _task_of(listed: Sequence[str], data: Data, source: Listing) -> Task:
     """Adds a note to the `source` if its labels would serve another task too."""
-    found = {
-        task.name: task
-        for rows in map(storage.read_table, listed)
-        for task in tasks.ALL
-        if rows[task.listed.names[0]].null_count < len(rows)
-    }
+    found = listing.tasks_in(listed)
     for name, task in [(name, task) for name, task in found.items() if task.extends]:
         is_main = source.task == name
         if source.task == "auto":

@@ -13,8 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardline import tasks
-from shardline.beam_jobs.indexing import relabelling
+from shardline.beam_jobs.indexing import listing, relabelling
 from shardline.beam_jobs.sources import label_texts
 from shardline.beam_jobs.sources.interface import Contents, Listing
 from shardline.config.spec import Data
@@ -47,27 +46,24 @@ def as_meant(
     """The files of listed rows, with the labels of one task. Changed ones go to `folder`."""
     source, files, found = contents.listing, list(listed), list[Finding]()
     change, note, keeps_classes = _choose(listed, contents, data)
-    for i, path in enumerate(listed):
-        if change:
+    if change:
+        files = []
+        for i, path in enumerate(listed):
             rows, faults = change(storage.read_table(path))
-            files[i], found = f"{folder}/{i}.arrow" if len(rows) else "", found + faults
+            found += faults
             if len(rows):
-                storage.write_table(files[i], rows, durable=False)
+                files.append(f"{folder}/{i}.arrow")
+                storage.write_table(files[-1], rows, durable=False)
     notes = [*source.notes, note] if note else source.notes
     source = dataclasses.replace(
         source, classes=source.classes if keeps_classes else (), notes=notes
     )
-    return list(filter(None, files)), source, found
+    return files, source, found
 
 
 def _choose(listed: Sequence[str], contents: Contents, data: Data) -> _Choice:
     wanted = contents.listing.task
-    found = {
-        task.name
-        for rows in map(storage.read_table, listed)
-        for task in tasks.ALL
-        if rows[task.listed.names[0]].null_count < len(rows)
-    }
+    found = set(listing.tasks_in(listed))
     if found == {Classification.name}:
         return _of_texts(listed, contents, data)
     if found == {Regression.name}:

@@ -3,7 +3,7 @@
 import itertools
 import json
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ from shardline.config.spec import SPLITS
 from shardline.fileformats import record_keys, rejects
 from shardline.fileformats.rejects import Finding
 from shardline.runtime import hashing, storage
+from shardline.tasks import Task
 from shardline.text import fold
 
 # What `source_split` counts along. Folds come only from a dataset of ours.
@@ -72,6 +73,16 @@ def list_piece(reader: bytes, spool_folder: str, rules: Rules) -> pa.Table:
     spool.flush()
     table = pa.concat_tables(tables) if tables else SCHEMA.empty_table()
     return table.replace_schema_metadata({"findings": json.dumps(found)})
+
+
+def tasks_in(listed: Sequence[str]) -> dict[str, Task]:
+    """By name, the tasks for which these files of listed rows have any label."""
+    return {
+        task.name: task
+        for rows in map(storage.read_table, listed)
+        for task in tasks.ALL
+        if rows[task.listed.names[0]].null_count < len(rows)
+    }
 
 
 def findings_in(path: str) -> list[Finding]:

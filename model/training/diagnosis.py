@@ -56,14 +56,16 @@ def diagnose(path: str, spec: Spec) -> dict[str, Any]:
         "factor": max(alone, replay) / min(alone, replay),
         "waiting": max(0.0, 1 - replay / real),
         "batch_size": trainer.schedule.batch_size,
-        "cache": loader.cache_place,
+        "cache": loader.reader.cache_place,
         "step_ms": {
             "real": 1000 * real,
             "replayed": 1000 * replay,
             "loader": 1000 * alone,
             "loader_first_epoch": 1000 * first_epoch,
         },
-        "advice": _advice(bottleneck, spec, loader.cache_place, loader.parse.is_stored_ready),
+        "advice": _advice(
+            bottleneck, spec, loader.reader.cache_place, loader.parse.is_stored_ready
+        ),
     }
 
 

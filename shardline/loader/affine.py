@@ -23,3 +23,19 @@ class Affine(NamedTuple):
     def __call__(self, points: tf.Tensor) -> tf.Tensor:
         """Where points [B,N,2] land."""
         return (points @ self.matrix + self.shift[:, None]) / self.divisor[:, None]
+
+
+def resampled(images: tf.Tensor, back: tf.Tensor, fill: float, interpolation: str) -> tf.Tensor:
+    """Images [B,H,W,C] of which pixel (y, x) is taken from `(y, x, 1) @ back`, for `back` [B,3,2].
+
+    So `back` leads from the centre of a new pixel to that of an old one.
+    """
+    (yy, yx), (xy, xx), (y, x) = (tf.unstack(row, 2, axis=1) for row in tf.unstack(back, 3, axis=1))
+    moved = tf.raw_ops.ImageProjectiveTransformV3(
+        images=images,
+        transforms=tf.stack([xx, yx, x, xy, yy, y, 0 * x, 0 * x], axis=1),
+        output_shape=tuple(images.shape[1:3]),
+        fill_value=fill,
+        interpolation=interpolation,
+    )
+    return tf.ensure_shape(moved, images.shape)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from shardline.config.spec import Augment
-from shardline.loader.affine import Affine
+from shardline.loader.affine import Affine, resampled
 from shardline.loader.pixels import to_uint8
 from shardline.loader.tasks.task import LoaderTask
 from shardline.loader.tensors import Batch, padded
@@ -74,19 +74,10 @@ def _turned_and_cropped(
     matrix = turn * sides[:, None] / sides
     affine = Affine(matrix, 0.5 - tf.reduce_sum(matrix, axis=1) / 2 - start, side)
 
-    # The operation wants the way back, from the centre of a new pixel to that of an old one.
     back = tf.linalg.matrix_transpose(turn)
     first = ((start - 0.5) * sides + side / 2)[:, None] @ back + (sides - 1) / 2
     steps = tf.concat([back * side[:, None], first], axis=1)
-    (yy, yx), (xy, xx), (y, x) = (tf.unstack(row, 2, axis=1) for row in tf.unstack(steps, 3, 1))
-    turned = tf.raw_ops.ImageProjectiveTransformV3(
-        images=tf.cast(images, tf.float32),
-        transforms=tf.stack([xx, yx, x, xy, yy, y, 0 * x, 0 * x], axis=1),
-        output_shape=tuple(images.shape[1:3]),
-        fill_value=0.0,
-        interpolation="BILINEAR",
-    )
-    return tf.ensure_shape(turned, images.shape), affine
+    return resampled(tf.cast(images, tf.float32), steps, 0.0, "BILINEAR"), affine
 
 
 def _recoloured(

@@ -1,6 +1,5 @@
 """From shards to batches, with tf.data."""
 
-import functools
 import itertools
 import math
 import os
@@ -8,24 +7,20 @@ from collections.abc import Callable
 from typing import Any, Unpack
 
 import numpy as np
-import pyarrow as pa
 import tensorflow as tf
 
-from shardline import __version__
 from shardline.config import keywords
 from shardline.config.spec import Augment
 from shardline.dataset import Dataset, open_dataset
 from shardline.errors import InputError
-from shardline.loader import order, parsing, raw_pixels
+from shardline.loader import order, parsing
 from shardline.loader.augment import augment
-from shardline.loader.cache import decoded as cache
-from shardline.loader.cache.downloads import ShardCache
 from shardline.loader.cache.previews import Previews
 from shardline.loader.options import Options
-from shardline.loader.shards import LocalShards
+from shardline.loader.reading import Reader
 from shardline.loader.tensors import Batch
 from shardline.loader.transform.in_loader import Transform
-from shardline.runtime import hashing, storage, workers
+from shardline.runtime import workers
 
 # Shapes a batch for users, whose transform then gets the task's labels unflagged.
 Finish = Callable[[Batch], Any]
@@ -68,19 +63,13 @@ class Loader:
     def __init__(
         self, dataset: Dataset, split: str, options: Options, most_objects: int = 1
     ) -> None:
-        self._dataset, self._options = dataset, options
-        self._stored = dataset.stored_splits(split, options.fold)
-        shards, manifest = dataset.shards(self._stored), dataset.manifest
-        total = sum(shard.examples for shard in shards)
+        self._options, manifest = options, dataset.manifest
+        stored = dataset.stored_splits(split, options.fold)
+        total = sum(shard.examples for shard in dataset.shards(stored))
         if total < options.workers:
             raise InputError(
                 f"{split} has {total} examples, too few for {options.workers} workers."
             )
-        self._pieces = order.pieces(shards, options.worker, options.workers)
-        self._count = sum(piece.take for piece in self._pieces)
-        self._remote = storage.is_remote(dataset.path)
-        own = (piece.shard for piece in self._pieces)
-        self._shards = ShardCache(dataset) if self._remote else LocalShards(dataset, own)
 
         shuffle = split == "train" if options.shuffle is None else options.shuffle
         self._seed = options.seed if shuffle else None
@@ -96,25 +85,17 @@ class Loader:
         if info is None and (options.augment or options.transform):
             raise InputError("augment and transform are for images, not for table rows.")
         sides = np.broadcast_to(options.image_size or ((info.height, info.width) if info else 1), 2)
-        most = max(most_objects, *(stored.most_objects for stored in manifest.splits.values()))
+        most = max(most_objects, *(one.most_objects for one in manifest.splits.values()))
         channels = options.channels or (info.channels if info else 0)
-        size, previews = (int(sides[0]), int(sides[1])), Previews.of(dataset, self._stored)
+        size, previews = (int(sides[0]), int(sides[1])), Previews.of(dataset, stored)
         self.parse = parsing.Parser(manifest, size, channels, most, previews)
         if isinstance(options.augment, Augment):
             self.parse.task.check(options.augment)
         contract = self.parse.task.transform_example
         self._transform = Transform(options.transform, contract) if options.transform else None
-        self.cache_place, self._raw = "none", self._make_raw_reader()
-        self._cache = None if self._raw else self._make_cache()
+        self.reader = Reader(dataset, stored, self.parse, options)
         if self._transform:
-            self._transform.try_on(self._sample())
-
-    @functools.cached_property
-    def _parsed(self) -> Any:
-        """Traced once, for the cache's layout, the transform's sample and every pass."""
-        parse = tf.function(self.parse.__call__, autograph=False)
-        with tf.init_scope():
-            return parse.get_concrete_function(tf.TensorSpec([None], tf.string))
+            self._transform.try_on(self.reader.sample())
 
     # Nothing here branches on a tensor, and AutoGraph would take a second to find that out.
     @tf.autograph.experimental.do_not_convert
@@ -125,10 +106,7 @@ class Loader:
         positions = itertools.chain([(options.epoch, options.step)], later)
 
         def begin() -> np.ndarray:
-            if self._raw:
-                self._raw.rewind()
-            is_cached = bool(self._cache and self._cache.is_full())
-            return np.array([*next(positions), is_cached], np.int64)
+            return np.array([*next(positions), self.reader.begin_pass()], np.int64)
 
         def one_pass(_: tf.Tensor) -> tf.data.Dataset:
             epoch, step, cached = tf.unstack(tf.numpy_function(begin, [], tf.int64), 3)
@@ -146,35 +124,10 @@ class Loader:
     def _pass(
         self, epoch: tf.Tensor, step: tf.Tensor, cached: tf.Tensor, finish: Finish | None
     ) -> tf.data.Dataset:
-        options, task, at_once = self._options, self.parse.task, workers.cores()
-
-        def batches(
-            read: Any, convert: Any, readers: int | None = None, together: int = 1
-        ) -> tf.data.Dataset:
-            # Records are shuffled and skipped while still cheap, and parsed only by the batch.
-            grouped = order.arrange(self._pieces, read, self._seed, epoch, readers=readers)
-            grouped = grouped.batch(options.batch_size)
-            if math.ceil(self._count / options.batch_size) < self.steps:
-                nothing = tf.zeros([0], grouped.element_spec.dtype)
-                grouped = grouped.concatenate(tf.data.Dataset.from_tensors(nothing))
-            elif together > 1:
-                several = grouped.skip(step).rebatch(together * options.batch_size)
-                return several.map(convert, at_once, deterministic=True).rebatch(options.batch_size)
-            return grouped.skip(step).map(convert, at_once, deterministic=True)
-
-        if raw := self._raw:
-            together = raw.records_at_once // options.batch_size
-            decoded = batches(self._positions, lambda p: self.parse(*raw.fetch(p)), None, together)
-        elif store := self._cache:
-            reading = batches(self._records, lambda b: store.store(self._parsed(b)), at_once)
-            replaying = batches(self._positions, store.fetch)
-            # A count of -1 takes everything and 0 nothing, so exactly one of the two runs.
-            replayed = -tf.cast(cached, tf.int64)
-            decoded = reading.take(-1 - replayed).concatenate(replaying.take(replayed))
-        else:
-            decoded = batches(self._records, self._parsed, at_once)
+        options, task = self._options, self.parse.task
+        decoded = self.reader.batches(self._seed, epoch, step, cached, self.steps)
         numbered = decoded.enumerate(step)
-        if self.steps * options.batch_size < self._count:
+        if self.steps * options.batch_size < self.reader.examples:
             # Dropped here, not before the cache, which must see every example to fill.
             numbered = numbered.filter(lambda number, _: number < self.steps)
 
@@ -192,65 +145,8 @@ class Loader:
 
         if not (self._transform or options.augment):
             return numbered.map(vary)
-        calls = self._transform.batches_at_once if self._transform else at_once
+        calls = self._transform.batches_at_once if self._transform else workers.cores()
         return numbered.map(vary, calls, deterministic=True)
-
-    def _records(self, number: tf.Tensor) -> tf.data.Dataset:
-        path = tf.numpy_function(
-            lambda i: os.fsencode(self._shards.path(self._pieces[i].shard)), [number], tf.string
-        )
-        records = tf.data.TFRecordDataset(tf.ensure_shape(path, []))
-        if self._options.workers > 1:
-            spans = tf.constant([piece[1:] for piece in self._pieces], tf.int64)[number]
-            return records.skip(spans[0]).take(spans[1])
-        return records
-
-    def _positions(self, number: tf.Tensor) -> tf.data.Dataset:
-        edges = tf.constant([0, *itertools.accumulate(p.take for p in self._pieces)], tf.int64)
-        return tf.data.Dataset.range(edges[number], edges[number + 1])
-
-    def _rows(self, *columns: str) -> pa.Table:
-        """Columns of the index, with a row for each position that `_positions` gives."""
-        rows = self._dataset.read_index([*columns, "shard"], self._stored)
-        numbers = {shard.name: i for i, shard in enumerate(self._dataset.shards())}
-        starts = np.searchsorted(rows["shard"], [numbers[p.shard.name] for p in self._pieces])
-        spans = zip(starts, self._pieces, strict=True)
-        return pa.concat_tables([rows.slice(start + p.skip, p.take) for start, p in spans])
-
-    def _make_raw_reader(self) -> raw_pixels.RawPixels | None:
-        """Where local shards hold the very pixels that are wanted, a cache would gain little."""
-        info, wants_cache = self._dataset.manifest.images, self._options.cache in ("memory", "disk")
-        if not (info and self.parse.is_stored_ready and isinstance(self._shards, LocalShards)):
-            return None
-        if (
-            wants_cache
-            or math.prod(shape := (*self.parse.size, info.channels)) < raw_pixels.LEAST_BYTES
-        ):
-            return None
-        return raw_pixels.RawPixels(
-            self._shards, self._pieces, self._rows("offset", "length"), shape
-        )
-
-    def _make_cache(self) -> cache.Cache | None:
-        if self._options.cache == "none" or not self._dataset.manifest.images:
-            return None
-        spec = tf.nest.map_structure(tf.TensorSpec.from_tensor, self._parsed.structured_outputs)
-        size = cache.size_of(spec, self._count)
-        needs_decoding = not self.parse.is_stored_ready
-        self.cache_place = place = cache.choose(self._options.cache, size, needs_decoding)
-        if place == "none":
-            return None
-        content = [(piece.shard.checksum, *piece[1:]) for piece in self._pieces]
-        form = cache.layout(spec, self._count), __version__, tf.__version__
-        key = f"{hashing.of_text(content, form):016x}"
-        return cache.Cache(
-            spec, self._rows("id")["id"].to_numpy(), key if place == "disk" else None
-        )
-
-    def _sample(self) -> dict[str, np.ndarray]:
-        batch = self._parsed(next(iter(self._records(tf.constant(0, tf.int64))))[None])
-        batch |= self.parse.task.unflagged(batch)
-        return {name: values.numpy() for name, values in batch.items()}
 
     def _tf_options(self) -> tf.data.Options:
         settings = tf.data.Options()
@@ -264,7 +160,7 @@ class Loader:
         ]
         settings.experimental_distribute.auto_shard_policy = policy
         waiting = self._transform.batches_at_once if self._transform else 0
-        waiting += 3 * order.SHARDS_AT_ONCE if self._remote else 0
+        waiting += 3 * order.SHARDS_AT_ONCE if self.reader.is_remote else 0
         if waiting:
             # Threads that wait for Python must not be the ones that the training step needs.
             settings.threading.private_threadpool_size = workers.cores() + waiting

@@ -46,6 +46,13 @@ def look_up(known: np.ndarray, keys: np.ndarray) -> np.ndarray:
     return np.where(known[places] == keys, places, NOWHERE)
 
 
+def with_first_equal(keys: np.ndarray) -> np.ndarray:
+    """[N,2] in the order of the keys: the first place that has the same key, and the key's own."""
+    order = np.argsort(keys, kind="stable")
+    ordered = keys[order]
+    return np.stack([order[np.searchsorted(ordered, ordered)], order], axis=1)
+
+
 def components(count: int, pairs: np.ndarray) -> np.ndarray:
     """For each of `count` nodes, the lowest node that `pairs` [P,2] connect it to."""
     nodes = np.arange(count, dtype=np.int32)

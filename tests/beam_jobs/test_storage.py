@@ -77,16 +77,18 @@ def test_an_upload_interrupted_twice_leaves_no_truncated_object(place, monkeypat
     def interrupted_halfway(source, target, size):
         target.write(source.read(3))
         for _ in range(2):
-            os.kill(os.getpid(), signal.SIGUSR1)
             time.sleep(0.2)
+            os.kill(os.getpid(), signal.SIGUSR1)
+        time.sleep(0.2)
         target.write(source.read())
 
     monkeypatch.setattr(storage.buckets.shutil, "copyfileobj", interrupted_halfway)
     before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
         storage.write(f"{place}/checkpoint", b"0123456789" * 10_000)
-    signal.signal(signal.SIGUSR1, before)
+    signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # On a busy machine, the second can come late.
     assert wait_for(lambda: storage.stat(f"{place}/checkpoint")).size == 100_000
+    signal.signal(signal.SIGUSR1, before)
 
 
 @pytest.mark.parametrize("place", ["s3", "gs"], indirect=True)

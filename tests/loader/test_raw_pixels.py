@@ -26,7 +26,7 @@ def large(tmp_path_factory):
     "options", [{}, {"epoch": 3, "step": 2, "channels": 1}, {"worker": 1, "workers": 5}]
 )
 def test_batches_equal_those_that_tensorflow_parses(large, options):
-    assert Loader(large, "train", Options(**options))._raw
+    assert Loader(large, "train", Options(**options)).reader._raw
     direct, parsed = (
         list(shardline.batches(large, batch_size=7, cache=cache, **options))
         for cache in ("auto", "memory")

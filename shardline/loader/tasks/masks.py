@@ -11,7 +11,7 @@ import tensorflow as tf
 from shardline.fileformats.record_keys import Key
 from shardline.imaging import letterboxing
 from shardline.imaging.letterboxing import Size
-from shardline.loader.affine import Affine
+from shardline.loader.affine import Affine, resampled
 from shardline.loader.tasks.task import Frame, LoaderTask
 from shardline.loader.tensors import Batch
 from shardline.tasks.masks import MASK_KEY
@@ -38,20 +38,12 @@ class Masks(LoaderTask):
     def moved(self, batch: Batch, affine: Affine) -> Batch:
         masks = batch["label"]
         sides = tf.constant(tuple(masks.shape[1:]), tf.float32)
-        # The operation wants the way back, from the centre of a new pixel to that of an old one.
         back = tf.linalg.inv(affine.matrix) * sides
         steps = back * (affine.divisor / sides)[:, :, None]
         first = (affine.divisor / sides / 2 - affine.shift)[:, None] @ back - 0.5
-        rows = tf.unstack(tf.concat([steps, first], axis=1), 3, axis=1)
-        (yy, yx), (xy, xx), (y, x) = (tf.unstack(row, 2, axis=1) for row in rows)
-        moved = tf.raw_ops.ImageProjectiveTransformV3(
-            images=tf.cast(masks, tf.int32)[..., None],
-            transforms=tf.stack([xx, yx, x, xy, yy, y, 0 * x, 0 * x], axis=1),
-            output_shape=tuple(masks.shape[1:]),
-            fill_value=-1.0,
-            interpolation="NEAREST",
-        )
-        return {"label": tf.ensure_shape(tf.cast(moved[..., 0], tf.int16), masks.shape)}
+        classes = tf.cast(masks, tf.int32)[..., None]
+        moved = resampled(classes, tf.concat([steps, first], axis=1), -1.0, "NEAREST")
+        return {"label": tf.cast(moved[..., 0], tf.int16)}
 
     def renumbered(self, batch: Batch, numbers: np.ndarray) -> Batch:
         return {"label": tf.gather(np.insert(numbers, 0, -1), self.for_users(batch) + 1)}
