@@ -13,7 +13,7 @@ from shardline.config import keywords
 from shardline.config.spec import Augment
 from shardline.dataset import Dataset, open_dataset
 from shardline.errors import InputError
-from shardline.loader import order, parsing
+from shardline.loader import order, parsing, passes
 from shardline.loader.augment import augment
 from shardline.loader.cache.previews import Previews
 from shardline.loader.options import Options
@@ -108,17 +108,17 @@ class Loader:
         def begin() -> np.ndarray:
             return np.array([*next(positions), self.reader.begin_pass()], np.int64)
 
-        def one_pass(_: tf.Tensor) -> tf.data.Dataset:
+        def one_pass() -> tf.data.Dataset:
             epoch, step, cached = tf.unstack(tf.numpy_function(begin, [], tf.int64), 3)
             # tf.data's optimizer crashes on a `skip` count that is not its op's first output.
             return self._pass(epoch, tf.identity(step), cached > 0, finish)
 
-        batches = tf.data.Dataset.range(1).flat_map(one_pass)
+        batches, traced = passes.made_anew(one_pass)
         # Later iterations of a resumed dataset are longer than its first, so it has no one length.
         if not options.step:
             batches = batches.apply(tf.data.experimental.assert_cardinality(self.steps))
         result = batches.prefetch(2).with_options(self._tf_options())
-        result._shardline_loader = self  # TensorFlow holds our Python functions only weakly.
+        result._shardline_loader = self, traced  # TensorFlow holds our functions only weakly.
         return result
 
     def _pass(

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import threading
 import time
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -34,6 +35,8 @@ def pool(size: int) -> Any:
 
     import loky
 
+    # Loky replaces a worker that has grown, which does no harm, and warns of a leak when it does.
+    warnings.filterwarnings("ignore", "A worker was restarted", UserWarning)
     executor = loky.ProcessPoolExecutor(
         size, initializer=follow_parent, initargs=(os.getpid(),), env=_ONE_THREAD | KEEP_MEMORY
     )
