@@ -43,7 +43,7 @@ def chart(results: Results, path: Path) -> None:
             axes.barh(names, seconds, color=[_COLOURS[role] for role in roles]), fmt=" %.1f s"
         )
         axes.set(xticks=[], xlim=(0, 1.2 * max(seconds)), frame_on=False)
-        axes.set_title(title, loc="left", size=10)
+        axes.set_title(title, loc="right", size=10)
         axes.invert_yaxis()
     figure.savefig(path, dpi=80)
 
