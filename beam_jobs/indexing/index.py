@@ -52,8 +52,8 @@ class Index:
 
     def knows_subjects(self) -> bool:
         """Whether those identities say who or what is shown, and do not only tie copies."""
-        tied = sum(exports.count_tied_as_copies(table) for _, table in self.tables())
-        return self.is_identified() and tied <= self.examples / 2
+        tables = (table for _, table in self.tables())
+        return self.is_identified() and not exports.tie_most(tables, self.examples)
 
     def take(self, rows: np.ndarray, columns: Sequence[str] | None = None) -> pa.Table:
         """The given rows, in the order given."""

@@ -38,7 +38,7 @@ def of(dataset: Dataset) -> SplitCheck:
 def _knows_subjects(dataset: Dataset) -> bool:
     if not dataset.manifest.identified:
         return False
-    return exports.count_tied_as_copies(dataset.read_index(exports.COLUMNS)) <= len(dataset) / 2
+    return not exports.tie_most([dataset.read_index(exports.COLUMNS)], len(dataset))
 
 
 def _copies_sought(dataset: Dataset) -> str:
